@@ -1,0 +1,91 @@
+/// @file
+/// What accel throws. A message says who, what, with which values, and what to try.
+#pragma once
+
+#include <accel/core/text.hpp>
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace accel {
+
+/// The base of every error that accel throws. `what()` starts with "accel: ".
+class Error : public std::runtime_error {
+ public:
+  explicit Error(const std::string& message) : std::runtime_error(std::string(prefix) + message) {}
+
+  /// `what()` without the prefix.
+  [[nodiscard]] std::string_view message() const noexcept { return std::string_view(what()).substr(prefix.size()); }
+
+ private:
+  static constexpr std::string_view prefix = "accel: ";
+};
+
+/// A bad argument, option, variable or file, or calls in the wrong order.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Ranks disagree about a collective, a model or a setting.
+class MismatchError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Another rank failed, died or left early. The group cannot be used again.
+class JobError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A rank did not arrive in time.
+class TimeoutError : public JobError {
+ public:
+  using JobError::JobError;
+};
+
+/// Training cannot go on, because gradients stay non-finite or replicas have drifted apart.
+class NumericError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The operating system refused something.
+class SystemError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A GPU, its driver or one of its libraries failed.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+namespace detail {
+
+[[noreturn, gnu::cold]] inline void throw_errno(std::string_view doing, int code = errno) {
+  throw SystemError(cat(doing, " failed: ", std::generic_category().message(code)));
+}
+
+/// Passes on the result of a system call, or throws if it is negative.
+template <class Result>
+Result check_errno(Result result, std::string_view doing) {
+  if (result < 0) throw_errno(doing);
+  return result;
+}
+
+/// Throws a UsageError made of `parts` unless `holds`.
+template <class... Parts>
+void require(bool holds, const Parts&... parts) {
+  if (!holds) [[unlikely]] {
+    throw UsageError(cat(parts...));
+  }
+}
+
+}  // namespace detail
+}  // namespace accel

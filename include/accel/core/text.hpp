@@ -1,0 +1,72 @@
+/// @file
+/// Builds messages without <sstream> or <format>, which would dominate the library's compile time.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdio>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace accel::detail {
+
+inline void append(std::string& out, std::string_view text) { out += text; }
+inline void append(std::string& out, char letter) { out += letter; }
+
+template <std::integral T>
+void append(std::string& out, T value) {
+  out += std::to_string(value);
+}
+
+template <std::floating_point T>
+void append(std::string& out, T value) {
+  std::array<char, 32> digits{};
+  (void)std::snprintf(digits.data(), digits.size(), "%g", static_cast<double>(value));
+  out += digits.data();
+}
+
+inline std::string_view base_name(std::string_view path) { return path.substr(path.find_last_of('/') + 1); }
+
+inline void append(std::string& out, const std::source_location& where) {
+  out.append(base_name(where.file_name())).append(":").append(std::to_string(where.line()));
+}
+
+/// Joins text and numbers. Kept out of line and cold, so that a check costs its caller one branch.
+template <class... Parts>
+[[nodiscard, gnu::cold, gnu::noinline]] std::string cat(const Parts&... parts) {
+  std::string out;
+  (append(out, parts), ...);
+  return out;
+}
+
+/// "1 rank", "2 ranks".
+template <std::integral T>
+std::string counted(T count, std::string_view noun) {
+  return cat(count, ' ', noun, count == 1 ? "" : "s");
+}
+
+/// "rank 3" or "ranks 0, 2, 4-7", from ascending numbers.
+inline std::string numbered(std::string_view noun, const std::vector<int>& numbers) {
+  std::string out = cat(noun, numbers.size() == 1 ? " " : "s ");
+  for (std::size_t first = 0; first < numbers.size();) {
+    std::size_t last = first;
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    out += cat(first == 0 ? "" : ", ", numbers[first]);
+    if (last > first) out += cat('-', numbers[last]);
+    first = last + 1;
+  }
+  return out;
+}
+
+/// Outside text made safe for one line of a message: quoted, cut short, and free of control characters.
+inline std::string quote(std::string_view text) {
+  constexpr std::size_t longest = 200;
+  std::string out = "'";
+  for (const char letter : text.substr(0, longest)) out += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
+  return out + (text.size() > longest ? "...'" : "'");
+}
+
+}  // namespace accel::detail
