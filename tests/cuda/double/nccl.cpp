@@ -1,0 +1,320 @@
+// NCCL's calls and rules. A non-blocking communicator always answers ncclInProgress, and its work reaches the stream
+// only when it has been polled twice, so an event recorded too early marks the wrong point every time.
+#include <nccl.h>
+
+#include <cstdlib>
+#include <set>
+#include <utility>
+
+#include "machine.hpp"
+#include "wire.hpp"
+
+namespace cuda_double {
+namespace {
+
+struct Pending {
+  ncclComm_t handle;
+  Transfer transfer;
+  std::shared_ptr<Stream> stream;
+};
+
+struct Communicator {
+  int rank = 0;
+  int size = 0;
+  int device = 0;
+  bool blocking = true;
+  bool joined = false;
+  bool finalized = false;
+  int polls_left = 0;
+  ncclResult_t state = ncclInProgress;
+  std::shared_ptr<Wire> wire{};
+  std::vector<Pending> unlaunched{};
+};
+
+struct Library {
+  std::map<ncclComm_t, Communicator> communicators;
+  std::set<std::string> reasons;  // Kept for good, because ncclGetLastError hands out a pointer.
+  const char* last_reason = "";
+
+  static Library& get() {
+    static Library& library = *new Library;
+    return library;
+  }
+  ncclResult_t fail(ncclResult_t error, const std::string& reason) {
+    last_reason = reasons.insert(reason).first->c_str();
+    return error;
+  }
+};
+
+struct Group {
+  int depth = 0;
+  ncclResult_t error = ncclSuccess;
+  std::vector<Pending> calls;
+
+  static Group& get() {
+    thread_local Group group;
+    return group;
+  }
+};
+
+Communicator* find(const Call& call, ncclComm_t handle) {
+  const auto found = Library::get().communicators.find(handle);
+  return found != Library::get().communicators.end() ? &found->second : call.refuse(nullptr, "no such communicator");
+}
+
+void launch_all(Call& call, Communicator& comm) {
+  for (const auto& [handle, transfer, stream] : std::exchange(comm.unlaunched, {})) {
+    const bool broken = call.strikes("network", comm.device);
+    const bool stalled = call.strikes("stall", comm.device) || broken;
+    ++call.gpu(comm.device).counters.collectives;
+    auto& last = call->last_collectives[handle];  // A communicator's work runs in order, whatever its streams.
+    const auto run = [wire = comm.wire, transfer, handle, broken, stalled] {
+      if (broken) {
+        const Lock lock;
+        const auto found = Library::get().communicators.find(handle);
+        if (found == Library::get().communicators.end()) return;
+        found->second.state = Library::get().fail(ncclRemoteError, "injected: the connection was closed by a peer");
+      }
+      stalled ? wire->stall("an injected fault") : wire->run(transfer);
+    };
+    last = enqueue(call, stream, run, last);
+  }
+}
+
+ncclResult_t poll(Call& call, Communicator& comm) {
+  if (comm.state != ncclInProgress || comm.polls_left-- > 0) return comm.state;
+  if (!comm.joined) {
+    std::string reason;
+    comm.state = comm.wire->joined(reason);
+    comm.joined = comm.state == ncclSuccess;
+    return reason.empty() ? comm.state : Library::get().fail(comm.state, reason);
+  }
+  launch_all(call, comm);
+  return comm.state = ncclSuccess;
+}
+
+ncclResult_t end_group(Call& call) {
+  Group& group = Group::get();
+  const auto calls = std::exchange(group.calls, {});
+  if (group.error != ncclSuccess || calls.empty()) return std::exchange(group.error, ncclSuccess);
+  Communicator* comm = find(call, calls.front().handle);
+  if (comm == nullptr) return ncclInvalidArgument;
+  comm->unlaunched = calls;
+  if (comm->blocking) return launch_all(call, *comm), ncclSuccess;
+  comm->polls_left = 1;
+  return comm->state = ncclInProgress;
+}
+
+/// Whether the buffers are apart, or lie in the one way that NCCL calls in place.
+bool placed_legally(const Transfer& t, int rank) {
+  if (t.send_bytes == 0 || t.receive_bytes == 0 || !overlap(t.send, t.send_bytes, t.receive, t.receive_bytes)) {
+    return true;
+  }
+  const auto* send = static_cast<const std::byte*>(t.send);
+  const auto* receive = static_cast<const std::byte*>(t.receive);
+  const std::size_t own = static_cast<std::size_t>(rank) * std::min(t.send_bytes, t.receive_bytes);
+  if (t.signature.collective == Collective::all_gather) return send == receive + own;
+  if (t.signature.collective == Collective::reduce_scatter) return receive == send + own;
+  return send == receive;
+}
+
+ncclResult_t add(Call& call, const Signature& s, const void* send, void* receive, ncclComm_t handle, cudaStream_t on) {
+  Communicator* comm = find(call, handle);
+  if (comm == nullptr) return ncclInvalidArgument;
+  if (comm->state == ncclInProgress) {
+    return comm->state = call.refuse(ncclInvalidArgument, "the communicator's last call is still in progress");
+  }
+  if (comm->state != ncclSuccess) return comm->state;
+  if (comm->finalized) return call.refuse(ncclInvalidArgument, "the communicator is finalized");
+  if (call.gpu(comm->device).ruin != cudaSuccess) {
+    return comm->state = Library::get().fail(ncclUnhandledCudaError, cudaGetErrorString(call.gpu(comm->device).ruin));
+  }
+  if (call.strikes(call.name(), comm->device)) return comm->state = Library::get().fail(ncclSystemError, "injected");
+  if (comm->size == 1 && call.device() != comm->device) {
+    return call.refuse(ncclInvalidUsage, "a lone rank's work goes to the current device, which is another");
+  }
+  if (!Group::get().calls.empty() && Group::get().calls.front().handle != handle) {
+    return call.refuse(ncclInvalidUsage, "the double takes one communicator in a group");
+  }
+  if (size_of(s.type) == 0 || s.op >= ncclNumOps || s.root < 0 || s.root >= comm->size) {
+    return call.refuse(ncclInvalidArgument, "no such type, operation or root");
+  }
+  const auto stream = call.stream(on, comm->device);
+  if (!stream) return ncclInvalidArgument;
+  if (s.count == 0) return ncclSuccess;
+
+  const std::size_t part = s.count * size_of(s.type);
+  const std::size_t whole = part * static_cast<std::size_t>(comm->size);
+  Transfer transfer{.signature = s, .send = send, .receive = receive, .send_bytes = part, .receive_bytes = part};
+  if (s.collective == Collective::reduce_scatter) transfer.send_bytes = whole;
+  if (s.collective == Collective::all_gather) transfer.receive_bytes = whole;
+  if (s.collective == Collective::broadcast && comm->rank != s.root) transfer.send_bytes = 0;
+  if (s.collective == Collective::reduce && comm->rank != s.root) transfer.receive_bytes = 0;
+  const auto usable = [&](const void* data, std::size_t bytes, const char* role) {
+    if (bytes == 0) return true;
+    const bool aligned = reinterpret_cast<std::uintptr_t>(data) % size_of(s.type) == 0;
+    return aligned ? call.on_device(data, bytes, comm->device, role) : call.refuse(false, "a buffer is misaligned");
+  };
+  if (!usable(send, transfer.send_bytes, "the input") || !usable(receive, transfer.receive_bytes, "the output")) {
+    return ncclInvalidArgument;
+  }
+  if (!placed_legally(transfer, comm->rank)) return call.refuse(ncclInvalidArgument, "input and output overlap");
+  Group::get().calls.push_back({handle, transfer, stream});
+  return ncclSuccess;
+}
+
+ncclResult_t issue(const char* name, const Signature& signature, const void* send, void* receive, ncclComm_t handle,
+                   cudaStream_t stream) {
+  Call call(name);
+  const ncclResult_t result = add(call, signature, send, receive, handle, stream);
+  if (result != ncclSuccess) Group::get().error = result;
+  return Group::get().depth > 0 ? result : end_group(call);
+}
+
+ncclResult_t close(const char* name, ncclComm_t handle, bool abort) {
+  Call call(name);
+  if (handle == nullptr) return ncclSuccess;
+  const Communicator* comm = find(call, handle);
+  if (comm == nullptr) return ncclInvalidArgument;
+  if (!abort && comm->state != ncclSuccess) call.complain("ncclCommDestroy: a failed or busy communicator needs abort");
+  if (abort) comm->wire->abort();
+  Library::get().communicators.erase(handle);
+  if (call->last_collectives.contains(handle)) await(call, call->last_collectives[handle], name);
+  call->last_collectives.erase(handle);
+  return ncclSuccess;
+}
+
+ncclResult_t tell(const char* name, ncclComm_t handle, int Communicator::* member, int* value) {
+  const Call call(name);
+  const Communicator* comm = find(call, handle);
+  if (comm == nullptr) return ncclInvalidArgument;
+  *value = comm->*member;
+  return ncclSuccess;
+}
+
+}  // namespace
+}  // namespace cuda_double
+
+using namespace cuda_double;
+
+ncclResult_t ncclGetVersion(int* version) { return *version = NCCL_VERSION_CODE, ncclSuccess; }
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  switch (result) {
+    case ncclSuccess: return "no error";
+    case ncclUnhandledCudaError: return "unhandled cuda error (run with NCCL_DEBUG=INFO for details)";
+    case ncclSystemError: return "unhandled system error (run with NCCL_DEBUG=INFO for details)";
+    case ncclInvalidArgument: return "invalid argument (run with NCCL_DEBUG=WARN for details)";
+    case ncclInvalidUsage: return "invalid usage (run with NCCL_DEBUG=WARN for details)";
+    case ncclRemoteError: return "remote process exited or there was a network error";
+    case ncclInProgress: return "NCCL operation in progress";
+    default: return "unknown result code";
+  }
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) {
+  const Lock lock;
+  return Library::get().last_reason;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  const Call call(__func__);
+  return !call.strikes(__func__, call.device()) && Wire::create(*id) ? ncclSuccess : ncclSystemError;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
+  Call call("ncclCommInitRank");
+  *handle = nullptr;
+  if (const auto error = call.begin(cudaErrorMemoryAllocation)) {
+    return Library::get().fail(ncclUnhandledCudaError, cudaGetErrorString(error));
+  }
+  if (config != nullptr && config->magic != 0xcafebeef) {
+    return call.refuse(ncclInvalidArgument, "the config did not start from NCCL_CONFIG_INITIALIZER");
+  }
+  if (rank < 0 || rank >= size || size > Wire::max_ranks) return call.refuse(ncclInvalidArgument, "no such rank");
+  const char* host = std::getenv("NCCL_HOSTID");
+  const std::uint64_t gpu = (host != nullptr ? std::hash<std::string>{}(host) : host_identity()) * 64 +
+                            static_cast<std::uint64_t>(call.gpu(call.device()).physical);
+  *handle = call.new_handle<ncclComm_t>();
+  Communicator& comm = Library::get().communicators[*handle];
+  comm = {.rank = rank, .size = size, .device = call.device(), .blocking = config == nullptr || config->blocking != 0};
+  comm.wire = std::make_shared<Wire>(id, rank, size, gpu, call->settings.hang_seconds);
+  if (!comm.blocking) return ncclInProgress;
+
+  const auto deadline = Clock::now() + std::chrono::seconds(call->settings.hang_seconds);
+  while (poll(call, comm) == ncclInProgress) {
+    if (Clock::now() > deadline) die("a blocking ncclCommInitRank waits for a rank that has not come");
+    std::condition_variable().wait_for(call.held(), std::chrono::milliseconds(1));
+  }
+  return comm.state;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int rank) {
+  return ncclCommInitRankConfig(handle, size, id, rank, nullptr);
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
+  Call call(__func__);
+  Communicator* comm = find(call, handle);
+  if (comm == nullptr) return ncclInvalidArgument;
+  *state = poll(call, *comm);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t handle) {
+  const Call call(__func__);
+  Communicator* comm = find(call, handle);
+  if (comm == nullptr) return ncclInvalidArgument;
+  if (comm->state != ncclSuccess || std::exchange(comm->finalized, true)) {
+    return call.refuse(ncclInvalidArgument, "the communicator is busy, failed or already finalized");
+  }
+  comm->polls_left = 1;
+  return comm->blocking ? ncclSuccess : comm->state = ncclInProgress;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t handle) { return cuda_double::close(__func__, handle, false); }
+
+ncclResult_t ncclCommAbort(ncclComm_t handle) { return cuda_double::close(__func__, handle, true); }
+
+ncclResult_t ncclCommCount(ncclComm_t handle, int* size) { return tell(__func__, handle, &Communicator::size, size); }
+
+ncclResult_t ncclCommUserRank(ncclComm_t handle, int* rank) {
+  return tell(__func__, handle, &Communicator::rank, rank);
+}
+
+ncclResult_t ncclCommCuDevice(ncclComm_t handle, int* gpu) {
+  return tell(__func__, handle, &Communicator::device, gpu);
+}
+
+ncclResult_t ncclGroupStart() { return ++Group::get().depth, ncclSuccess; }
+
+ncclResult_t ncclGroupEnd() {
+  Call call(__func__);
+  if (Group::get().depth == 0) return call.refuse(ncclInvalidUsage, "no group is open on this thread");
+  return --Group::get().depth > 0 ? ncclSuccess : end_group(call);
+}
+
+ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return issue(__func__, {Collective::all_reduce, count, type, op, 0}, send, receive, comm, stream);
+}
+
+ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
+  return issue(__func__, {Collective::reduce, count, type, op, root}, send, receive, comm, stream);
+}
+
+ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return issue(__func__, {Collective::broadcast, count, type, ncclSum, root}, send, receive, comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return issue(__func__, {Collective::all_gather, count, type, ncclSum, 0}, send, receive, comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                               ncclComm_t comm, cudaStream_t stream) {
+  return issue(__func__, {Collective::reduce_scatter, count, type, op, 0}, send, receive, comm, stream);
+}

@@ -1,0 +1,78 @@
+/// @file
+/// Carries a communicator's data through shared memory, between threads and processes alike. The segment is removed as
+/// soon as it is made, so it goes when its last user does, however that ends. As in NCCL, a rank waits for its peers
+/// until it is aborted itself: it does not notice that one has died.
+#pragma once
+
+#include <nccl.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace cuda_double {
+
+enum class Collective : int { all_reduce, reduce, broadcast, all_gather, reduce_scatter };
+
+/// What all ranks must agree on.
+struct Signature {
+  Collective collective = Collective::all_reduce;
+  std::size_t count = 0;
+  ncclDataType_t type = ncclUint8;
+  ncclRedOp_t op = ncclSum;
+  int root = 0;
+  bool operator==(const Signature&) const = default;
+};
+
+struct Transfer {
+  Signature signature;
+  const void* send = nullptr;
+  void* receive = nullptr;
+  std::size_t send_bytes = 0;  ///< 0 where this rank's buffer is not used.
+  std::size_t receive_bytes = 0;
+};
+
+/// 0 for a type that the double lacks.
+[[nodiscard]] std::size_t size_of(ncclDataType_t type);
+
+class Wire {
+ public:
+  static constexpr int max_ranks = 64;
+
+  /// Fills in the id of a new segment, which this process keeps alive until it has joined it.
+  [[nodiscard]] static bool create(ncclUniqueId& id);
+
+  /// Takes the rank's place. `gpu` identifies the hardware, which no two ranks may share.
+  Wire(const ncclUniqueId& id, int rank, int size, std::uint64_t gpu, int hang_seconds);
+  Wire(const Wire&) = delete;
+  Wire& operator=(const Wire&) = delete;
+  ~Wire();
+
+  /// ncclInProgress until all ranks have come; then success, or an error with its reason.
+  [[nodiscard]] ncclResult_t joined(std::string& reason) const;
+
+  /// Returns when the transfer is done or this rank is aborted.
+  void run(const Transfer& transfer);
+  /// Returns only when this rank is aborted.
+  void stall(const std::string& why);
+  void abort();
+
+ private:
+  struct Segment;
+
+  bool meet();
+  void sleep_unless_changed(std::uint32_t round, int& naps, const std::string& why);
+  void take(const Transfer& transfer, std::size_t offset, std::size_t bytes, std::size_t side) const;
+
+  Segment* segment_ = nullptr;
+  int id_ = 0;
+  int rank_;
+  int size_;
+  int hang_seconds_;
+  bool rank_was_taken_ = false;
+  std::uint64_t chunks_ = 0;
+  std::atomic<bool> aborted_ = false;
+};
+
+}  // namespace cuda_double
