@@ -57,9 +57,9 @@ struct AnyPointer {
 namespace detail {
 
 template <class V>
-concept DeviceView = requires(const V& view) { view.device_span(); } ||
-                     std::is_same_v<std::remove_cvref_t<V>,
-                                    DeviceSpan<std::remove_pointer_t<decltype(std::declval<V&>().data())>>>;
+concept DeviceView = requires(const V& view) {
+  view.device_span();
+} || std::is_same_v<std::remove_cvref_t<V>, DeviceSpan<std::remove_pointer_t<decltype(std::declval<V&>().data())>>>;
 
 template <class V>
 concept HostView = requires(V& view) { std::span(view); };

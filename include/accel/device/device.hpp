@@ -50,16 +50,16 @@ concept StreamOf = std::movable<S> && requires(S& stream, Event& event, void* me
 /// Events are the only way to learn that work is done: `done()` never blocks, is true before the first record, and
 /// throws if the work failed. `ProcessGroup::wait` polls it under the job's deadline.
 template <class D>
-concept Device = std::copyable<D> && std::movable<typename D::Event> &&
-                 StreamOf<typename D::Stream, typename D::Event> &&
-                 requires(const D& device, const typename D::Event& event, void* memory, std::size_t bytes) {
-                   { D::name } -> std::convertible_to<std::string_view>;
-                   { D::host_memory } -> std::convertible_to<bool>;
-                   { device.allocate(bytes, Memory::device) } -> std::same_as<void*>;
-                   { device.deallocate(memory, bytes, Memory::device) } noexcept;
-                   { device.make_stream(StreamUse::compute) } -> std::same_as<typename D::Stream>;
-                   { device.make_event() } -> std::same_as<typename D::Event>;
-                   { event.done() } -> std::same_as<bool>;
-                 };
+concept Device =
+    std::copyable<D> && std::movable<typename D::Event> && StreamOf<typename D::Stream, typename D::Event> &&
+    requires(const D& device, const typename D::Event& event, void* memory, std::size_t bytes) {
+      { D::name } -> std::convertible_to<std::string_view>;
+      { D::host_memory } -> std::convertible_to<bool>;
+      { device.allocate(bytes, Memory::device) } -> std::same_as<void*>;
+      { device.deallocate(memory, bytes, Memory::device) } noexcept;
+      { device.make_stream(StreamUse::compute) } -> std::same_as<typename D::Stream>;
+      { device.make_event() } -> std::same_as<typename D::Event>;
+      { event.done() } -> std::same_as<bool>;
+    };
 
 }  // namespace accel

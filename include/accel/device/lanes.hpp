@@ -13,14 +13,27 @@
 
 /// Opens a kernel function that takes any `Lanes`. Only the CPU instantiates it with its own, which nvcc cannot know.
 #ifdef __NVCC__
-#define ACCEL_ANY_LANES _Pragma("nv_exec_check_disable") template <class Lanes> ACCEL_HOST_DEVICE
+#define ACCEL_ANY_LANES                                   \
+  _Pragma("nv_exec_check_disable") template <class Lanes> \
+  ACCEL_HOST_DEVICE
 #else
-#define ACCEL_ANY_LANES template <class Lanes> ACCEL_HOST_DEVICE
+#define ACCEL_ANY_LANES  \
+  template <class Lanes> \
+  ACCEL_HOST_DEVICE
 #endif
 
 namespace accel::detail {
 
 inline constexpr std::size_t lane_count = 8;
+
+/// nvcc would otherwise fuse it with an addition, or not, depending on the user's flags.
+ACCEL_HOST_DEVICE inline float product(float a, float b) noexcept {
+#ifdef __CUDA_ARCH__
+  return __fmul_rn(a, b);
+#else
+  return a * b;
+#endif
+}
 
 struct Float8 {
   float lane[lane_count];
@@ -37,7 +50,7 @@ struct Float8 {
     return a;
   }
   ACCEL_HOST_DEVICE friend Float8 operator*(Float8 a, const Float8& b) noexcept {
-    for (std::size_t i = 0; i < lane_count; ++i) a.lane[i] *= b.lane[i];
+    for (std::size_t i = 0; i < lane_count; ++i) a.lane[i] = product(a.lane[i], b.lane[i]);
     return a;
   }
   ACCEL_HOST_DEVICE friend Float8 operator/(Float8 a, const Float8& b) noexcept {
