@@ -1,0 +1,175 @@
+/// @file
+/// Starts this host's ranks as an exec of the running program, and watches them until the last has gone.
+/// The kernel kills the ranks if the launcher dies, so none is left behind even after SIGKILL.
+#pragma once
+
+#include <accel/core/clock.hpp>
+#include <accel/core/log.hpp>
+#include <accel/job/environment.hpp>
+#include <accel/job/failure.hpp>
+#include <accel/job/relay.hpp>
+#include <accel/job/signals.hpp>
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace accel::detail {
+
+struct RankStart {
+  int rank;  ///< For messages. Rank 0 alone gets standard input.
+  Environment environment;
+};
+
+class Supervisor {
+ public:
+  /// `grace` is how many seconds the ranks have to end after a signal.
+  Supervisor(std::vector<std::string> arguments, double grace) : arguments_(std::move(arguments)), grace_(grace) {}
+
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+
+  ~Supervisor() {
+    signal_all(SIGKILL);
+    for (const Child& child : children_) ::waitpid(child.pid, nullptr, 0);
+  }
+
+  /// Returns the status of the rank that failed first, a signal being 128 plus its number, or else 0.
+  int run(std::vector<RankStart> ranks) {
+    (void)std::fflush(nullptr);
+    for (RankStart& rank : ranks) start(rank);
+    std::vector<pollfd> entries;
+    while (!children_.empty()) {
+      entries.assign(1, {signals_.fd(), POLLIN, 0});
+      relay_.add_interest(entries);
+      (void)::poll(entries.data(), entries.size(), 100);
+      while (const int signal = signals_.next()) {
+        if (signal != SIGCHLD) forward(signal);
+      }
+      reap();
+      relay_.pump();
+      if (!killed_ && kill_at_ && now() >= *kill_at_) kill_the_rest();
+    }
+    relay_.drain();
+    if (!report_.empty()) notice(report_);
+    return status_ != 0 ? status_ : failed_ ? 1 : 0;
+  }
+
+ private:
+  static constexpr double seconds_to_notice_failure = 2;
+
+  struct Child {
+    pid_t pid;
+    int rank;
+  };
+
+  static std::vector<char*> pointers(const std::vector<std::string>& texts) {
+    std::vector<char*> list;
+    list.reserve(texts.size() + 1);
+    for (const std::string& text : texts) list.push_back(const_cast<char*>(text.c_str()));
+    list.push_back(nullptr);
+    return list;
+  }
+
+  /// By its real path, so that `ps` shows its name, unless a rebuild has replaced the file.
+  static std::string program() {
+    std::array<char, 4096> path{};
+    const bool found = ::readlink("/proc/self/exe", path.data(), path.size() - 1) > 0;
+    return found && ::access(path.data(), X_OK) == 0 ? path.data() : "/proc/self/exe";
+  }
+
+  void start(RankStart& rank) {
+    const pid_t launcher = ::getpid();
+    if (output_is_terminal()) rank.environment.set("ACCEL_TERMINAL_OF", cat(launcher));
+    const Fd out = relay_.open(STDOUT_FILENO);
+    const Fd err = relay_.open(STDERR_FILENO);
+    const Fd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+    const auto argv = pointers(arguments_);
+    const auto envp = pointers(rank.environment.entries());
+    const std::string cannot_run = cat("accel: cannot run ", program_, " again as rank ", rank.rank, '\n');
+    const pid_t pid = check_errno(::fork(), "starting a rank");
+    if (pid != 0) return children_.push_back({pid, rank.rank});
+
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != launcher) ::_exit(1);  // It died before the line above.
+    if (rank.rank != 0) ::dup2(nothing.get(), STDIN_FILENO);
+    ::dup2(out.get(), STDOUT_FILENO);
+    ::dup2(err.get(), STDERR_FILENO);
+    signals_.restore();
+    ::execve(program_.c_str(), argv.data(), envp.data());
+    write_all(STDERR_FILENO, cannot_run);
+    ::_exit(127);
+  }
+
+  void forward(int signal) {
+    if (signal == SIGINT && signal_ == SIGINT) return kill_the_rest();
+    signal_all(signal);
+    // The user signals mean whatever the program wants, so they start no clock.
+    if (signal == SIGUSR1 || signal == SIGUSR2) return;
+    signal_ = signal;
+    kill_within(grace_);
+  }
+
+  void reap() {
+    int status = 0;
+    // As a container's first process, the launcher inherits every orphan.
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+      const auto child = std::find_if(children_.begin(), children_.end(), [pid](Child c) { return c.pid == pid; });
+      if (child == children_.end()) continue;
+      note_exit(child->rank, status);
+      children_.erase(child);
+    }
+  }
+
+  void note_exit(int rank, int wait_status) {
+    const int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+    const int status = signal != 0 ? 128 + signal : WEXITSTATUS(wait_status);
+    if (status == 0) return;
+    failed_ = true;
+    kill_within(seconds_to_notice_failure);
+    if (status_ != 0 || status == exit_other_rank_failed || (killed_ && signal == SIGKILL)) return;
+    status_ = status;
+    if (signal != 0 && signal != signal_) {
+      report_ = cat("rank ", rank, " was killed by signal ", signal, " (", ::strsignal(signal), ")",
+                    signal == SIGKILL ? ". If nobody sent it, the host may have run out of memory." : ".");
+    } else if (signal == 0 && status != 1) {  // With 1 it has said why itself.
+      report_ = cat("rank ", rank, " exited with status ", status, '.');
+    }
+  }
+
+  void kill_within(double seconds) { kill_at_ = std::min(kill_at_.value_or(now() + seconds), now() + seconds); }
+
+  void kill_the_rest() {
+    if (signal_ != 0 && !failed_) {
+      status_ = 128 + signal_;
+      report_ = cat("killed ", counted(children_.size(), "rank"), " that had not yet ended on signal ", signal_, '.');
+    }
+    killed_ = true;
+    signal_all(SIGKILL);
+  }
+
+  void signal_all(int signal) const noexcept {
+    for (const Child& child : children_) ::kill(child.pid, signal);
+  }
+
+  std::vector<std::string> arguments_;
+  std::string program_ = program();
+  double grace_;
+  SignalQueue signals_;
+  Relay relay_;
+  std::vector<Child> children_;
+  std::optional<double> kill_at_;
+  std::string report_;
+  int signal_ = 0;  // The last that asked the job to end.
+  int status_ = 0;
+  bool failed_ = false;
+  bool killed_ = false;
+};
+
+}  // namespace accel::detail
