@@ -1,0 +1,36 @@
+/// @file
+/// Checks at set-up that ranks were given the same settings or model. Costs one small collective when they were.
+#pragma once
+
+#include <accel/comm/process_group.hpp>
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace accel::detail {
+
+/// Throws a MismatchError on all ranks, showing the first line of `text` in which one differs from rank 0.
+template <class B>
+void require_same(ProcessGroup<B>& group, std::string_view what, std::string_view text, Where where) {
+  std::vector<std::uint64_t> hashes(static_cast<std::size_t>(group.size()));
+  group.all_gather(std::array{hash(text)}, hashes, where);
+  const auto odd = std::find_if(hashes.begin(), hashes.end(), [&](std::uint64_t h) { return h != hashes[0]; });
+  if (odd == hashes.end()) return;
+
+  const auto other = static_cast<std::size_t>(odd - hashes.begin());
+  const auto texts = group.gather(group.is_main() || std::cmp_equal(group.rank(), other) ? text : "", {}, where);
+  const std::string_view first(texts[0].data(), texts[0].size());
+  const std::string_view second(texts[other].data(), texts[other].size());
+  const auto same = std::mismatch(first.begin(), first.end(), second.begin(), second.end()).first - first.begin();
+  const std::size_t start = first.substr(0, static_cast<std::size_t>(same)).rfind('\n') + 1;
+  const auto line = [start](std::string_view lines) {
+    return start == lines.size() ? "nothing more" : lines.substr(start, lines.find('\n', start) - start);
+  };
+  throw MismatchError(cat("ranks disagree about ", what, " at ", where, ".\n  rank 0: ", line(first), "\n  rank ",
+                          other, ": ", line(second), "\nGive every rank the same."));
+}
+
+}  // namespace accel::detail

@@ -1,0 +1,226 @@
+/// @file
+/// The untyped half of ProcessGroup: it numbers and checks collectives, orders them on one communication stream,
+/// stages host values through device memory, and does all the waiting. It allocates nothing after construction.
+#pragma once
+
+#include <accel/comm/backend.hpp>
+#include <accel/core/clock.hpp>
+#include <accel/device/buffer.hpp>
+#include <accel/job/control.hpp>
+
+#include <sched.h>
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <utility>
+
+namespace accel::detail {
+
+template <Backend B>
+class Channel {
+ public:
+  using Device = typename B::Device;
+  using Stream = typename Device::Stream;
+  using Event = typename Device::Event;
+
+  template <class... BackendArguments>
+  Channel(std::shared_ptr<Control> control, const GroupOptions& options, BackendArguments&&... arguments)
+      : control_(std::move(control)),
+        backend_(*control_, options, std::forward<BackendArguments>(arguments)...),
+        fence_(device().make_event()),
+        staged_on_host_(device(), staging_bytes),
+        staged_on_device_(device(), 2 * staging_bytes),
+        compute_(device().make_stream(StreamUse::compute)),
+        communication_(device().make_stream(StreamUse::communication)) {}
+
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+
+  ~Channel() {
+    quiesce();
+    if (std::uncaught_exceptions() > exceptions_ || control_->failure() != nullptr) backend_.abort();
+    // `launch` shares the control channel, and knows better how the rank ended.
+    if (control_.use_count() > 1) return;
+    std::uncaught_exceptions() > exceptions_ ? control_->fail("an exception left its ProcessGroup's scope.")
+                                             : control_->leave();
+  }
+
+  [[nodiscard]] Control& control() const noexcept { return *control_; }
+  [[nodiscard]] B& backend() noexcept { return backend_; }
+  [[nodiscard]] const Device& device() const noexcept { return backend_.device(); }
+  [[nodiscard]] Stream& compute() noexcept { return compute_; }
+  [[nodiscard]] Stream& communication() noexcept { return communication_; }
+
+  /// Makes `later` wait for what `earlier` has been given so far.
+  void order(Stream& earlier, Stream& later) {
+    if (&earlier == &later) return;
+    earlier.record(fence_);
+    later.wait(fence_);
+  }
+
+  /// Runs `collective` as if on `stream`.
+  void enqueue(Collective collective, Stream& stream) {
+    collective.call = control_->begin(collective.call);
+    if constexpr (!B::checks_calls) control_->submit(collective.call);
+    order(stream, communication_);
+    backend_.run(collective, communication_);
+    order(communication_, stream);
+  }
+
+  /// Runs `collective` after the work on both of the group's streams, and waits for it.
+  void complete(Collective collective, bool on_host) {
+    Call& call = collective.call;
+    call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;
+    if (Device::host_memory || call.operation == Operation::barrier) synchronize();
+    call = control_->begin(call);
+    if constexpr (!B::checks_calls) control_->confirm(call);
+    if constexpr (Device::host_memory) {
+      Stream direct = Device::inline_stream();
+      backend_.run(collective, direct);
+    } else if (call.staged) {
+      run_staged(collective);
+    } else if (call.count != 0) {
+      order(compute_, communication_);
+      backend_.run(collective, communication_);
+      synchronize(communication_);
+    }
+  }
+
+  /// Copies between host memory and device memory, after the compute stream's work, and waits.
+  void transfer(void* to, const void* from, std::size_t bytes, bool to_host) {
+    if constexpr (Device::host_memory) {
+      compute_.copy(to, from, bytes);
+      synchronize(compute_);
+    } else {
+      for (std::size_t at = 0; at < bytes; at += staging_bytes) {
+        const std::size_t piece = std::min(bytes - at, staging_bytes);
+        std::byte* const target = static_cast<std::byte*>(to) + at;
+        const std::byte* const source = static_cast<const std::byte*>(from) + at;
+        if (!to_host) std::memcpy(staged_on_host_.data(), source, piece);
+        compute_.copy(to_host ? staged_on_host_.data() : target, to_host ? source : staged_on_host_.data(), piece);
+        synchronize(compute_);
+        if (to_host) std::memcpy(target, staged_on_host_.data(), piece);
+      }
+    }
+  }
+
+  void wait(const Event& event) {
+    if constexpr (Device::host_memory) {
+      event.await();
+    } else {
+      try {
+        if (!event.done()) poll(event);
+        backend_.check();  // An aborted collective completes its events too.
+      } catch (...) {
+        backend_.abort();
+        throw;
+      }
+    }
+  }
+
+  void synchronize(Stream& stream) {
+    if constexpr (Device::host_memory) {
+      if (stream.is_inline()) return;
+    }
+    stream.record(fence_);
+    wait(fence_);
+  }
+
+  void synchronize() {
+    synchronize(compute_);
+    synchronize(communication_);
+  }
+
+  /// For destructors: returns when neither stream will touch memory again. While an exception unwinds, other ranks may
+  /// never join what is in flight, so after a moment the job is failed instead of waited for.
+  void quiesce() noexcept {
+    for (Stream* stream : {&communication_, &compute_}) {
+      try {
+        stream->record(fence_);
+        if (std::uncaught_exceptions() > exceptions_ && !done_within(0.5)) {
+          control_->fail("an exception was thrown while a collective was in flight.");
+        }
+        wait(fence_);
+      } catch (...) {
+        backend_.abort();
+        (void)done_within(5);
+      }
+    }
+  }
+
+ private:
+  static constexpr std::size_t staging_bytes = Device::host_memory ? 0 : std::size_t{1} << 20U;
+
+  void poll(const Event& event) {
+    Control::Wait deadline(*control_, control_->newest_call());
+    for (const double start = now(); !event.done();) {
+      backend_.check();
+      deadline.poll();
+      now() - start < 2e-3 ? (void)::sched_yield() : sleep_for(50e-6);
+    }
+  }
+
+  /// Work that has failed is done too.
+  bool done_within(double seconds) noexcept {
+    try {
+      for (const double end = now() + seconds; !fence_.done(); sleep_for(1e-3)) {
+        if (now() > end) return false;
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+    }
+    return true;
+  }
+
+  void run_staged(const Collective& whole) {
+    const Call& call = whole.call;
+    const auto ranks = static_cast<std::size_t>(control_->world().size);
+    const std::size_t parts_in = call.operation == Operation::reduce_scatter ? ranks : 1;
+    const std::size_t parts_out = call.operation == Operation::all_gather ? ranks : 1;
+    const std::size_t bytes = call.count * size_of(call.type);
+    const std::size_t most = staging_bytes / std::max(parts_in, parts_out) / 16 * 16;
+    std::byte* const host = staged_on_host_.data();
+    std::byte* const in = staged_on_device_.data();
+    std::byte* const out = whole.receive == nullptr ? nullptr : in + staging_bytes;
+    for (std::size_t at = 0; at < bytes; at += most) {
+      const std::size_t piece = std::min(bytes - at, most);
+      for (std::size_t part = 0; part < parts_in; ++part) {
+        std::memcpy(host + part * piece, static_cast<const std::byte*>(whole.send) + part * bytes + at, piece);
+      }
+      Collective staged{call, in, out};
+      staged.call.count = piece / size_of(call.type);
+      communication_.copy(in, host, parts_in * piece);
+      backend_.run(staged, communication_);
+      if (out != nullptr) communication_.copy(host, out, parts_out * piece);
+      synchronize(communication_);
+      for (std::size_t part = 0; part < parts_out && out != nullptr; ++part) {
+        std::memcpy(static_cast<std::byte*>(whole.receive) + part * bytes + at, host + part * piece, piece);
+      }
+    }
+  }
+
+  std::shared_ptr<Control> control_;
+  B backend_;
+  Event fence_;
+  PinnedBuffer<std::byte, Device> staged_on_host_;
+  Buffer<std::byte, Device> staged_on_device_;
+  Stream compute_;
+  Stream communication_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+/// The last member of a class whose other members the streams use: it holds their destruction until that is safe.
+template <Backend B>
+class StreamGuard {
+ public:
+  explicit StreamGuard(Channel<B>& channel) noexcept : channel_(channel) {}
+  StreamGuard(const StreamGuard&) = delete;
+  StreamGuard& operator=(const StreamGuard&) = delete;
+  ~StreamGuard() { channel_.quiesce(); }
+
+ private:
+  Channel<B>& channel_;
+};
+
+}  // namespace accel::detail
