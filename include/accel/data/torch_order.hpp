@@ -1,0 +1,75 @@
+/// @file
+/// The sample order of PyTorch's DistributedSampler, for matching a run that was made with it. Unlike accel's own it
+/// takes O(size) memory, depends on the rank count, and pads by repeating samples.
+#pragma once
+
+#include <accel/core/bits.hpp>
+#include <accel/core/error.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace accel {
+
+namespace detail {
+
+/// std::mt19937, whose header would cost every user of accel more compile time than the rest of this folder.
+class MersenneTwister {
+ public:
+  explicit MersenneTwister(std::uint32_t seed) noexcept {
+    for (std::uint32_t i = 0; i < state_.size(); ++i) {
+      state_[i] = seed;
+      seed = 1812433253U * (seed ^ seed >> 30U) + i + 1;
+    }
+  }
+
+  std::uint32_t operator()() noexcept {
+    const std::size_t i = std::exchange(next_, (next_ + 1) % state_.size());
+    const std::uint32_t pair = (state_[i] & 0x80000000U) | (state_[next_] & 0x7FFFFFFFU);
+    std::uint32_t value = state_[i] = state_[(i + 397) % state_.size()] ^ pair >> 1U ^ (pair & 1U) * 0x9908B0DFU;
+    value ^= value >> 11U;
+    value ^= value << 7U & 0x9D2C5680U;
+    value ^= value << 15U & 0xEFC60000U;
+    return value ^ value >> 18U;
+  }
+
+ private:
+  std::array<std::uint32_t, 624> state_{};
+  std::size_t next_ = 0;
+};
+
+}  // namespace detail
+
+struct TorchSamplerOptions {
+  std::size_t size = 0;
+  std::uint64_t seed = 0;
+  std::uint64_t epoch = 0;
+  bool shuffle = true;
+  bool drop_last = false;
+};
+
+/// What `list(DistributedSampler(...))` gives on `rank` after `set_epoch(epoch)`.
+inline std::vector<std::size_t> torch_sampler_order(int rank, int ranks, const TorchSamplerOptions& options) {
+  constexpr std::size_t largest = 0xFFFFFFFFU / 20 - 1;  // Past this, PyTorch shuffles in another way.
+  detail::require(rank >= 0 && rank < ranks, "torch_sampler_order was given rank ", rank, " of ", ranks,
+                  ". Pass the rank first, from 0, and then the rank count.");
+  detail::require(options.size <= largest, "torch_sampler_order takes at most ", largest, " samples, not ",
+                  options.size, ". Use DistributedSampler, which has no such limit.");
+  std::vector<std::uint32_t> order(options.size);
+  for (std::uint32_t i = 0; i < order.size(); ++i) order[i] = i;
+  detail::MersenneTwister random(static_cast<std::uint32_t>(options.seed + options.epoch));
+  for (std::size_t i = 0; options.shuffle && i + 1 < order.size(); ++i) {
+    std::swap(order[i], order[i + random() % (order.size() - i)]);
+  }
+  const auto stride = static_cast<std::size_t>(ranks);
+  std::vector<std::size_t> mine(options.drop_last ? options.size / stride : detail::divide_up(options.size, stride));
+  for (std::size_t i = 0; i < mine.size(); ++i) {
+    mine[i] = order[(static_cast<std::size_t>(rank) + i * stride) % order.size()];
+  }
+  return mine;
+}
+
+}  // namespace accel
