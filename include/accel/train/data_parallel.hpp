@@ -1,0 +1,218 @@
+/// @file
+/// A data-parallel training step. It divides once by the global count, so the rank count and the accumulation do not
+/// change the gradient, and it owns the order unscale, check, clip, update.
+///
+/// Scale, verdict, norm and update count stay on the device. With one of accel's optimizers a step reads each reduced
+/// gradient twice, allocates nothing, and waits for nothing newer than two steps.
+#pragma once
+
+#include <accel/comm/agreement.hpp>
+#include <accel/train/buckets.hpp>
+#include <accel/train/loss_scaler.hpp>
+#include <accel/train/pass.hpp>
+#include <accel/train/replica.hpp>
+#include <accel/train/status.hpp>
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+namespace accel {
+
+struct DataParallelOptions {
+  LossScaler scaler = LossScaler::off();  ///< For fp16, LossScaler::dynamic().
+  std::optional<double> clip_norm = {};   ///< The largest L2 norm of the mean gradient.
+  LossKind loss = LossKind::sum;
+  BucketOptions buckets = {};
+  std::vector<Tensor> buffers = {};
+};
+
+namespace detail {
+
+template <class T>
+concept BatchLike = requires(const T& batch) {
+  { batch.is_last() } -> std::convertible_to<bool>;
+  { batch.size() } -> std::convertible_to<std::size_t>;
+};
+
+template <Backend B>
+class Optimizer;
+
+}  // namespace detail
+
+template <Backend B>
+class DataParallel {
+  using Device = typename B::Device;
+  using Where = detail::Where;
+
+ public:
+  /// A collective call. It checks that all ranks describe the same model, and gives them rank 0's weights and buffers.
+  /// `group` and the model's memory must outlive it.
+  DataParallel(ProcessGroup<B>& group, std::vector<Parameter> parameters, const DataParallelOptions& options = {},
+               Where where = Where::current())
+      : group_(group),
+        who_(detail::who(group.world())),
+        clip_norm_(options.clip_norm.value_or(0)),
+        reducer_(group, std::move(parameters), options.buckets, ReduceOp::sum, where),
+        tally_(group, reducer_, where),
+        replica_(group, reducer_.layout(), options.buffers, where),
+        state_(detail::upload(group, first_state(options.scaler))),
+        ledger_(group, state_.data(), tally_.record(), options.loss),
+        log_(group.world(), tally_, reducer_, options.scaler),
+        guard_(group.channel()) {
+    detail::require(!options.clip_norm || (detail::is_finite(clip_norm_) && clip_norm_ > 0), "clip_norm is ",
+                    clip_norm_, ". Give a limit above 0, or leave it out for no clipping.");
+    detail::require_same(group, "DataParallel's options",
+                         detail::cat(options.scaler.describe(), "\nclip_norm ", clip_norm_, "\nthe loss is a ",
+                                     options.loss == LossKind::sum ? "sum" : "mean"),
+                         where);
+    reducer_.set_unscale(&state_.data()->unscale);
+    replica_.broadcast_weights(where);
+    replica_.broadcast_buffers(where);
+    group.synchronize();
+  }
+
+  [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
+  [[nodiscard]] const std::vector<Parameter>& parameters() const noexcept { return reducer_.layout().parameters; }
+
+  /// The parameter's gradient, in device memory. The address never changes.
+  template <Element T = float>
+  [[nodiscard]] T* grad(std::size_t parameter) const {
+    return static_cast<T*>(reducer_.marks().gradient(parameter, data_type<T>).address);
+  }
+
+  /// Begins the pass over one of a sampler's batches.
+  template <detail::BatchLike Batch>
+  [[nodiscard]] BackwardPass<B> backward_pass(const Batch& batch) {
+    return begin_pass(batch.is_last(), static_cast<double>(batch.size()));
+  }
+
+  /// Begins a pass over data from any other loader.
+  [[nodiscard]] BackwardPass<B> backward_pass(const PassOptions& options = {}) { return begin_pass(options.last, 1); }
+
+  /// `finish`, then `apply`. Every rank calls it for every step, even one in which it made no pass.
+  template <class Optimizer>
+  void step(Optimizer&& optimizer) {
+    finish();
+    apply(optimizer);
+  }
+
+  /// Sends whatever is unsent and judges the result, which `status()` then gives. `apply` or `discard` comes next.
+  void finish() {
+    require_phase(false, "finish");
+    ledger_.require_seeded();
+    ledger_.close();
+    const detail::Judge judge{state_.data(), tally_.record(), static_cast<std::size_t>(group_.size()),
+                              static_cast<double>(reducer_.gain()), clip_norm_};
+    tally_.finish(requests_.exchange(0), [&judge](auto& stream) { stream.for_each(1, judge); });
+    finished_ = true;
+    log_.settle();
+  }
+
+  /// Updates the weights unless the step is skipped, and clears the gradients.
+  void apply(detail::Optimizer<B>& optimizer) {
+    require_phase(true, "apply");
+    optimizer.run(*this,
+                  {reducer_.segments(), reducer_.layout().segments.size(), replica_.device_targets(), state_.data()});
+    end_update();
+  }
+
+  /// The same with your own optimizer. This waits for the verdict, and unless the step is skipped calls `update()`,
+  /// with the gradients unscaled, divided and clipped. Its device work goes on the group's stream.
+  template <std::invocable Update>
+  void apply(Update&& update) {
+    require_phase(true, "apply");
+    detail::require(reducer_.layout().gradient_type != DataType::f16, who_,
+                    ": unscaled gradients would underflow in f16. ",
+                    "Store them as f32 or bf16, or use one of accel's optimizers.");
+    if (status().verdict == Verdict::update) {
+      group_.stream().for_each_tile(reducer_.layout().segments.size(),
+                                    detail::ScaleGradients{reducer_.segments(), &state_.data()->factor});
+      if constexpr (Device::host_memory) group_.synchronize(group_.stream());
+      update();
+      replica_.refresh_copies();
+    }
+    reducer_.clear();
+    end_update();
+  }
+
+  /// Vetoes a finished step. All ranks must do so alike, which is checked; for one rank's doubts use `request_skip`.
+  void discard(Where where = Where::current()) {
+    require_phase(true, "discard");
+    group_.channel().enqueue({{.operation = detail::Operation::barrier, .purpose = "a veto", .where = where}},
+                             group_.stream());
+    reducer_.clear();
+    finished_ = false;
+  }
+
+  /// The status of the newest finished step, or of the one `age` steps before it, up to 2. It is good until the next
+  /// `finish`. Asking for the newest makes the host wait for the device.
+  [[nodiscard]] const StepStatus& status(std::size_t age = 0) { return log_.read(age); }
+
+  /// `status(2)`, which never waits, or null in the first two steps.
+  [[nodiscard]] const StepStatus* settled_status() {
+    return tally_.steps() > detail::Tally<B>::lag ? &status(detail::Tally<B>::lag) : nullptr;
+  }
+
+  /// Any rank may ask, from any thread, before `finish`. All ranks then skip this step.
+  void request_skip() noexcept { requests_ |= detail::skip_request; }
+
+  /// Likewise. Two steps later `stopping()` becomes true on all ranks.
+  void request_stop() noexcept { requests_ |= detail::stop_request; }
+  [[nodiscard]] bool stopping() const noexcept { return log_.stopping(); }
+
+  /// Gives every rank rank 0's buffers. Call it before evaluating or saving.
+  void sync_buffers(Where where = Where::current()) {
+    replica_.broadcast_buffers(where);
+    if constexpr (Device::host_memory) group_.synchronize();
+  }
+
+  /// The same for weights, and their working copies. Call it after loading new ones on rank 0.
+  void sync_weights(Where where = Where::current()) {
+    replica_.broadcast_weights(where);
+    if constexpr (Device::host_memory) group_.synchronize();
+  }
+
+ private:
+  friend detail::Optimizer<B>;
+
+  static std::vector<detail::StepState> first_state(const LossScaler& scaler) {
+    detail::StepState state{scaler};
+    state.publish_scale();
+    return {state};
+  }
+
+  BackwardPass<B> begin_pass(bool last, double default_count) {
+    require_phase(false, "backward_pass");
+    ledger_.require_seeded();
+    reducer_.begin_pass(last);
+    return {reducer_, ledger_, ledger_.open(default_count)};
+  }
+
+  void end_update() {
+    group_.stream().for_each(1, detail::CountUpdate{state_.data()});
+    finished_ = false;
+  }
+
+  void require_phase(bool finished, const char* call) const {
+    detail::require(finished_ == finished, who_, ": ", call, "() is out of turn. A step is its passes, then finish(), ",
+                    "then apply() or discard(); step() does finish() and apply().");
+  }
+
+  ProcessGroup<B>& group_;
+  std::string who_;
+  double clip_norm_;
+  detail::Reducer<B> reducer_;
+  detail::Tally<B> tally_;
+  detail::Replica<B> replica_;
+  Buffer<detail::StepState, Device> state_;
+  detail::PassLedger<B> ledger_;
+  detail::StatusLog<B> log_;
+  std::atomic<unsigned> requests_ = 0;
+  bool finished_ = false;
+  detail::StreamGuard<B> guard_;
+};
+
+}  // namespace accel

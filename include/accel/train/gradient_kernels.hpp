@@ -1,0 +1,114 @@
+/// @file
+/// The passes over gradients, as function objects for host and device. Each maps a segment's number to its tile.
+#pragma once
+
+#include <accel/core/bits.hpp>
+#include <accel/device/lanes.hpp>
+#include <accel/train/layout.hpp>
+
+#include <cstddef>
+
+namespace accel::detail {
+
+struct Segments {
+  const Segment* table;
+  DataType gradient_type;
+
+  [[nodiscard]] ACCEL_HOST_DEVICE AnyPointer gradient(std::size_t s) const {
+    return {table[s].gradient, gradient_type};
+  }
+};
+
+struct CastTile {
+  std::size_t size;
+  AnyPointer from;
+  AnyPointer to;
+  float factor;
+
+  ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
+    lanes.store(to, i, lanes.load(from, i) * factor);
+  }
+};
+
+/// Copies a bucket to the wire buffer, or back.
+struct CastWire {
+  Segments segments;
+  AnyPointer wire;
+  float factor;
+  bool outward;
+
+  ACCEL_HOST_DEVICE CastTile operator()(std::size_t s) const {
+    const AnyPointer place = wire + (segments.table[s].flat - segments.table[0].flat);
+    return {segments.table[s].size, outward ? segments.gradient(s) : place, outward ? place : segments.gradient(s),
+            factor};
+  }
+};
+
+struct ScaleGradients {
+  Segments segments;
+  const float* factor;
+
+  ACCEL_HOST_DEVICE CastTile operator()(std::size_t s) const {
+    return {segments.table[s].size, segments.gradient(s), segments.gradient(s), *factor};
+  }
+};
+
+struct ClearGradients {
+  Segments segments;
+
+  struct Tile {
+    std::size_t size;
+    AnyPointer gradient;
+
+    ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const { lanes.store(gradient, i, 0.0F); }
+  };
+
+  ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const { return {segments.table[s].size, segments.gradient(s)}; }
+};
+
+/// One pass gives norm and finiteness, because an infinity or a NaN survives the sum. The loss scale is taken out
+/// first, so a square overflows only for a true gradient above 1e19.
+struct SquareGradients {
+  Segments segments;
+  const float* unscale;  ///< Null for 1.
+
+  struct Tile {
+    std::size_t size;
+    AnyPointer gradient;
+    float factor;
+
+    ACCEL_ANY_LANES typename Lanes::Float operator()(Lanes lanes, std::size_t i) const {
+      const auto value = lanes.load(gradient, i) * factor;
+      return value * value;
+    }
+  };
+
+  ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const {
+    return {segments.table[s].size, segments.gradient(s), unscale == nullptr ? 1.0F : *unscale};
+  }
+};
+
+struct ReadDoubles {
+  const double* values;
+
+  ACCEL_HOST_DEVICE double operator()(std::size_t i) const { return values[i]; }
+};
+
+/// Finds the first slot in backward order, and so the nearest to the cause, whose gradient is not finite.
+struct FindOverflow {
+  const Segment* segments;
+  const double* squares;
+  std::size_t count;
+  const double* total;
+  double* slot;
+
+  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
+    *slot = -1;
+    if (is_finite(*total)) return;
+    std::size_t s = 0;
+    while (s + 1 < count && is_finite(squares[s])) ++s;
+    *slot = segments[s].slot;
+  }
+};
+
+}  // namespace accel::detail

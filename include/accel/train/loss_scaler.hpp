@@ -1,0 +1,113 @@
+/// @file
+/// The loss scale that keeps fp16 gradients from underflowing. Plain data: by itself it lives on the host, and inside
+/// DataParallel on the device. Ranks stay in step because all judge the same reduced gradients.
+#pragma once
+
+#include <accel/core/bits.hpp>
+#include <accel/core/error.hpp>
+
+#include <cfloat>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace accel {
+
+struct LossScalerOptions {
+  float start = 65536;
+  double growth = 2;
+  double backoff = 0.5;
+  int interval = 2000;                    ///< Finite steps in a row before the scale grows.
+  std::optional<float> floor = 0x1p-10F;  ///< Below 1, because a loss may be a sum over many tokens.
+  std::optional<float> cap = 0x1p24F;
+  int patience = 20;  ///< Overflows in a row at the floor before training stops.
+};
+
+class LossScaler {
+ public:
+  /// For fp16: shrinks on overflow and grows after a quiet spell.
+  static LossScaler dynamic(const LossScalerOptions& options = {}) { return LossScaler(options); }
+
+  /// Never changes. Steps that overflow are still skipped.
+  static LossScaler fixed(float scale) { return LossScaler({.start = scale, .floor = scale, .cap = scale}); }
+
+  /// For fp32 and bf16.
+  static LossScaler off() { return fixed(1); }
+
+  /// What to multiply the loss by.
+  [[nodiscard]] ACCEL_HOST_DEVICE float scale() const noexcept { return scale_; }
+
+  /// Whether the last `patience` steps all overflowed with the scale at its floor.
+  [[nodiscard]] ACCEL_HOST_DEVICE bool stuck() const noexcept { return overflows_at_floor_ >= patience_; }
+
+  /// Moves on by a step. Read `scale()` first, to unscale that step's gradients.
+  ACCEL_HOST_DEVICE void advance(bool finite) noexcept {
+    const auto scale = static_cast<double>(scale_);
+    if (!finite) {
+      overflows_at_floor_ = scale_ <= floor_ ? overflows_at_floor_ + 1 : 0;
+      quiet_steps_ = 0;
+      scale_ = static_cast<float>(scale * backoff_);
+      if (scale_ < floor_) scale_ = floor_;
+      return;
+    }
+    overflows_at_floor_ = 0;
+    if (++quiet_steps_ < interval_) return;
+    quiet_steps_ = 0;
+    const double grown =
+        cap_ > 0 && scale * growth_ > static_cast<double>(cap_) ? static_cast<double>(cap_) : scale * growth_;
+    if (grown <= static_cast<double>(FLT_MAX)) scale_ = static_cast<float>(grown);
+  }
+
+  /// `advance` by a GradientReport. Returns whether to apply the update, and throws a NumericError when stuck.
+  template <class Report>
+  bool update(const Report& report) {
+    advance(report.finite);
+    if (stuck()) throw_stuck(report.non_finite);
+    return report.finite;
+  }
+
+  [[noreturn]] void throw_stuck(std::string_view tensor) const {
+    throw NumericError(
+        detail::cat("the gradient of ", detail::quote(tensor), " is not finite, and ", patience_,
+                    " steps in a row have been skipped at the lowest loss scale, ", floor_,
+                    ". Look for a NaN or an infinity in the data or the model, or lower the learning rate."));
+  }
+
+  [[nodiscard]] std::string describe() const {
+    return detail::cat("loss scale ", scale_, " from ", floor_, " to ", cap_, ", growth ", growth_, " every ",
+                       interval_, ", backoff ", backoff_, ", patience ", patience_);
+  }
+
+ private:
+  explicit LossScaler(const LossScalerOptions& o)
+      : growth_(o.growth),
+        backoff_(o.backoff),
+        scale_(o.start),
+        floor_(o.floor.value_or(0)),
+        cap_(o.cap.value_or(0)),
+        interval_(o.interval),
+        patience_(o.patience) {
+    using detail::is_finite;
+    detail::require(is_finite(scale_) && is_finite(floor_) && is_finite(cap_) && scale_ > 0 && floor_ >= 0 &&
+                        floor_ <= scale_ && (!o.cap || scale_ <= cap_),
+                    "LossScaler has start ", scale_, ", floor ", floor_, " and cap ", cap_,
+                    ". The start must be finite, above 0, and between the other two.");
+    detail::require(is_finite(growth_) && is_finite(backoff_) && growth_ >= 1 && backoff_ > 0 && backoff_ < 1,
+                    "LossScaler has growth ", growth_, " and backoff ", backoff_,
+                    ". Growth must be 1 or more, and backoff between 0 and 1.");
+    detail::require(interval_ > 0 && patience_ > 0, "LossScaler has interval ", interval_, " and patience ", patience_,
+                    ". Both must be above 0.");
+  }
+
+  double growth_;
+  double backoff_;
+  float scale_;
+  float floor_;
+  float cap_;  // 0 for none.
+  int interval_;
+  int patience_;
+  int quiet_steps_ = 0;
+  int overflows_at_floor_ = 0;
+};
+
+}  // namespace accel

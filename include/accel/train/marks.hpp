@@ -1,0 +1,88 @@
+/// @file
+/// Which gradients have been marked ready, in this pass and in this step. Pure host code.
+#pragma once
+
+#include <accel/core/call.hpp>
+#include <accel/job/world.hpp>
+#include <accel/train/layout.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+namespace accel::detail {
+
+class Marks {
+ public:
+  Marks(const Layout& layout, const World& world)
+      : layout_(layout),
+        who_(who(world)),
+        in_pass_(layout.parameters.size()),
+        missing_(layout.slots.size()),
+        in_step_(layout.slots.size()) {}
+
+  void begin_pass(bool last) {
+    require(!last_, who_, ": a backward pass began after the step's last, whose gradients may have been sent. ",
+            "Finish the step first or, to accumulate, give every pass but the last `.last = false`.");
+    open_ = true;
+    last_ = last;
+    std::fill(in_pass_.begin(), in_pass_.end(), false);
+    for (std::size_t s = 0; s < missing_.size(); ++s) missing_[s] = layout_.slots[s].aliases;
+  }
+
+  void end_step() {
+    open_ = last_ = false;
+    complete_ = 0;
+    std::fill(in_step_.begin(), in_step_.end(), false);
+  }
+
+  [[nodiscard]] const Parameter& parameter(std::size_t p) const {
+    require(p < in_pass_.size(), who_, ": there is no parameter ", p, ". They are numbered from 0 to ",
+            in_pass_.size() - 1, '.');
+    return layout_.parameters[p];
+  }
+
+  [[nodiscard]] AnyPointer gradient(std::size_t p, DataType wanted) const {
+    require(!parameter(p).frozen, who_, ": '", parameter(p).name,
+            "' is frozen, so it has no gradient. Leave it out of ", "the backward pass.");
+    require(wanted == layout_.gradient_type, who_, ": the gradient of '", parameter(p).name, "' is ",
+            accel::name_of(layout_.gradient_type), ", not ", accel::name_of(wanted), ". Name its type: grad<T>(p).");
+    return layout_.slots[layout_.slot_of[p]].gradient;
+  }
+
+  /// `address`, if given, is where the user believes the gradient to be.
+  void mark(std::size_t p, std::optional<const void*> address) {
+    const std::string& name = parameter(p).name;
+    require(open_, who_, ": '", name, "' was marked ready outside a backward pass. Begin a pass first.");
+    require(!in_pass_[p], who_, ": '", name, "' was marked ready twice in one pass, and may have been sent already. ",
+            "Mark a gradient once, after its last write.");
+    const std::size_t slot = layout_.slot_of[p];
+    require(slot == Layout::no_slot || !address || *address == layout_.slots[slot].gradient.address, who_,
+            ": the gradient of '", name,
+            "' is no longer where accel reduces it. Something has replaced it, as libtorch's ",
+            "zero_grad() does. Leave gradients in place: accel clears them.");
+    in_pass_[p] = true;
+    if (slot == Layout::no_slot) return;
+    in_step_[slot] = true;
+    --missing_[slot];
+    while (last_ && complete_ < missing_.size() && (missing_[complete_] == 0 || layout_.slots[complete_].size == 0)) {
+      ++complete_;
+    }
+  }
+
+  /// How many slots, counted from the first in backward order, will not be written again in this step.
+  [[nodiscard]] std::size_t complete() const noexcept { return complete_; }
+  [[nodiscard]] bool marked_in_step(std::size_t slot) const { return in_step_[slot]; }
+
+ private:
+  const Layout& layout_;
+  std::string who_;
+  std::vector<bool> in_pass_;         // By parameter.
+  std::vector<std::size_t> missing_;  // By slot: aliases not yet marked in this pass.
+  std::vector<bool> in_step_;         // By slot.
+  std::size_t complete_ = 0;
+  bool open_ = false;
+  bool last_ = false;
+};
+
+}  // namespace accel::detail

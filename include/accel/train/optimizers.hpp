@@ -1,0 +1,149 @@
+/// @file
+/// AdamW and SGD, with PyTorch's arithmetic and defaults, each as one fused pass over all parameters.
+#pragma once
+
+#include <accel/train/data_parallel.hpp>
+#include <accel/train/schedule.hpp>
+#include <accel/train/update_kernels.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace accel {
+
+struct AdamWOptions {
+  Schedule lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0.01;  ///< For parameters that do not have their own.
+};
+
+struct SgdOptions {
+  Schedule lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;  ///< For parameters that do not have their own.
+};
+
+namespace detail {
+
+/// What DataParallel::apply takes: the schedule, and arrays of state laid out like the gradients.
+template <Backend B>
+class Optimizer {
+  using Device = typename B::Device;
+
+ public:
+  virtual ~Optimizer() = default;
+
+  /// The rate of the step whose status has these `updates`.
+  [[nodiscard]] double learning_rate(std::uint64_t updates) const { return schedule_(updates); }
+
+ protected:
+  Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double weight_decay, std::size_t arrays,
+            const std::string& settings, Where where)
+      : ddp_(ddp),
+        schedule_(schedule),
+        weight_decay_(static_cast<float>(weight_decay)),
+        // A few cache lines apart, so that the arrays do not compete for the same cache sets.
+        stride_(round_up(ddp.reducer_.layout().flat_size, 1024) + 256),
+        table_(upload(ddp.group(), schedule.table())),
+        rates_(ddp.group().device(), 1),
+        state_(ddp.group().device(), arrays * stride_),
+        guard_(ddp.group().channel()) {
+    require(is_finite(weight_decay) && weight_decay >= 0, "weight_decay is ", weight_decay, ". It must be 0 or more.");
+    for (const Parameter& p : ddp.parameters()) {
+      require(p.frozen || p.data.type == DataType::f32, quote(p.name), " has ", accel::name_of(p.data.type),
+              " weights, which small updates would not move. Give f32 weights as `data`, and these as `working_copy`.");
+    }
+    require_same(ddp.group(), "the optimizer",
+                 cat(settings, '\n', schedule.describe(), "\nweight_decay ", weight_decay), where);
+  }
+
+  static void require_fraction(double value, const char* name) {
+    require(is_finite(value) && value >= 0 && value < 1, name, " is ", value, ". It must be from 0 to just below 1.");
+  }
+
+  [[nodiscard]] float* array(std::size_t index) noexcept {
+    return state_.size() == 0 ? nullptr : state_.data() + index * stride_;
+  }
+
+  template <class Kind>
+  void launch(const UpdateInput& input, const Kind& kind, double beta1 = 0, double beta2 = 0) {
+    auto& stream = ddp_.group().stream();
+    stream.for_each(1, PrepareRates{rates_.data(), input.state, schedule_.curve(table_.data()), beta1, beta2});
+    stream.for_each_tile(input.count, Update<Kind>{input, rates_.data(), weight_decay_, kind});
+  }
+
+ private:
+  friend DataParallel<B>;
+
+  virtual void update(const UpdateInput& input) = 0;
+
+  void run(const DataParallel<B>& caller, const UpdateInput& input) {
+    require(&caller == &ddp_, "this optimizer was made for another DataParallel. Give each its own.");
+    update(input);
+  }
+
+  DataParallel<B>& ddp_;
+  Schedule schedule_;
+  float weight_decay_;
+  std::size_t stride_;
+  Buffer<double, Device> table_;
+  Buffer<Rates, Device> rates_;
+  Buffer<float, Device> state_;
+  StreamGuard<B> guard_;
+};
+
+}  // namespace detail
+
+template <Backend B>
+class AdamW : public detail::Optimizer<B> {
+ public:
+  /// A collective call, which checks that all ranks have the same options.
+  explicit AdamW(DataParallel<B>& ddp, const AdamWOptions& options = {}, detail::Where where = detail::Where::current())
+      : detail::Optimizer<B>(
+            ddp, options.lr, options.weight_decay, 2,
+            detail::cat("AdamW with betas ", options.beta1, " and ", options.beta2, ", epsilon ", options.epsilon),
+            where),
+        beta1_(options.beta1),
+        beta2_(options.beta2),
+        epsilon_(static_cast<float>(options.epsilon)) {
+    this->require_fraction(beta1_, "beta1");
+    this->require_fraction(beta2_, "beta2");
+    detail::require(detail::is_finite(epsilon_) && epsilon_ > 0, "epsilon is ", options.epsilon,
+                    ". It must be above 0.");
+  }
+
+ private:
+  void update(const detail::UpdateInput& input) override {
+    const detail::AdamWKind kind{this->array(0), this->array(1), static_cast<float>(1 - beta1_),
+                                 static_cast<float>(1 - beta2_), epsilon_};
+    this->launch(input, kind, beta1_, beta2_);
+  }
+
+  double beta1_;
+  double beta2_;
+  float epsilon_;
+};
+
+template <Backend B>
+class Sgd : public detail::Optimizer<B> {
+ public:
+  /// A collective call, which checks that all ranks have the same options.
+  explicit Sgd(DataParallel<B>& ddp, const SgdOptions& options = {}, detail::Where where = detail::Where::current())
+      : detail::Optimizer<B>(ddp, options.lr, options.weight_decay, options.momentum > 0 ? 1 : 0,
+                             detail::cat("SGD with momentum ", options.momentum), where),
+        momentum_(static_cast<float>(options.momentum)) {
+    this->require_fraction(options.momentum, "momentum");
+  }
+
+ private:
+  void update(const detail::UpdateInput& input) override {
+    this->launch(input, detail::SgdKind{this->array(0), momentum_});
+  }
+
+  float momentum_;
+};
+
+}  // namespace accel

@@ -1,0 +1,56 @@
+/// @file
+/// How a model is described to accel: names, shapes and borrowed pointers to device memory.
+#pragma once
+
+#include <accel/core/error.hpp>
+#include <accel/core/view.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace accel {
+
+/// Parameters are named by their position in the list. Two with the same `data`, or the same `grad`, are tied: they
+/// share one gradient, which is sent when each of them has been marked ready.
+struct Parameter {
+  std::string name;
+  std::vector<std::size_t> shape;
+  AnyPointer data = {};                    ///< The weights. accel's optimizers need float; GradientBuckets needs none.
+  AnyPointer grad = {};                    ///< Where the gradient is, if not in accel's arena.
+  AnyPointer working_copy = {};            ///< A 16-bit copy of float weights, which DataParallel keeps current.
+  bool frozen = false;                     ///< Has no gradient and is never updated.
+  std::optional<float> weight_decay = {};  ///< In place of the optimizer's.
+};
+
+/// State that is not trained, such as batch-norm statistics.
+struct Tensor {
+  std::string name;
+  std::vector<std::size_t> shape;
+  AnyPointer data = {};
+};
+
+namespace detail {
+
+/// "'embedding' [100, 8]".
+template <class T>
+std::string describe_tensor(const T& tensor) {
+  std::string text = quote(tensor.name) + " [";
+  for (const std::size_t extent : tensor.shape) text += cat(text.back() == '[' ? "" : ", ", extent);
+  return text + ']';
+}
+
+template <class T>
+std::size_t element_count(const T& tensor) {
+  std::size_t count = 1;
+  for (const std::size_t extent : tensor.shape) {
+    if (__builtin_mul_overflow(count, extent, &count) || count > std::size_t{1} << 48U) {
+      throw UsageError(cat(describe_tensor(tensor), " has more than 2^48 elements. Is an extent negative?"));
+    }
+  }
+  return count;
+}
+
+}  // namespace detail
+}  // namespace accel

@@ -1,0 +1,115 @@
+/// @file
+/// This rank's copy of the model: it makes weights and buffers equal to rank 0's, and keeps working copies current.
+#pragma once
+
+#include <accel/comm/agreement.hpp>
+#include <accel/train/reducer.hpp>
+#include <accel/train/step_state.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace accel::detail {
+
+template <Backend B>
+class Replica {
+  using Device = typename B::Device;
+
+ public:
+  Replica(ProcessGroup<B>& group, const Layout& layout, std::vector<Tensor> buffers, Where where)
+      : group_(group),
+        layout_(layout),
+        buffers_(std::move(buffers)),
+        targets_(upload(group, targets())),
+        copies_(upload(group, copied_segments())),
+        guard_(group.channel()) {
+    std::string text;
+    for (const Tensor& buffer : buffers_) {
+      require(buffer.data || element_count(buffer) == 0, "the buffer ", describe_tensor(buffer),
+              " has no data. Give its address.");
+      text += cat("buffer ", describe_tensor(buffer), ' ', accel::name_of(buffer.data.type), '\n');
+    }
+    require_same(group, "the model", text, where);
+  }
+
+  [[nodiscard]] const std::vector<Tensor>& buffers() const noexcept { return buffers_; }
+
+  /// By slot, followed by those of the frozen parameters.
+  [[nodiscard]] const Target* device_targets() const noexcept { return targets_.data(); }
+
+  void broadcast_weights(Where where) {
+    for (std::size_t p = 0; p < layout_.parameters.size(); ++p) {
+      if (layout_.owner[p] == p) broadcast(layout_.parameters[p], where);
+    }
+    refresh_copies();
+  }
+
+  void broadcast_buffers(Where where) {
+    for (const Tensor& buffer : buffers_) broadcast(buffer, where);
+  }
+
+  void refresh_copies() {
+    group_.stream().for_each_tile(copies_.size(), RefreshCopies{copies_.data(), targets_.data()});
+  }
+
+ private:
+  template <class T>
+  void broadcast(const T& tensor, Where where) {
+    const Call call{.operation = Operation::broadcast,
+                    .type = tensor.data.type,
+                    .count = element_count(tensor),
+                    .purpose = "rank 0's model",
+                    .where = where};
+    group_.channel().enqueue({call, tensor.data.address, tensor.data.address}, group_.stream());
+  }
+
+  [[nodiscard]] std::vector<const Parameter*> distinct() const {
+    std::vector<const Parameter*> list;
+    for (const auto& slot : layout_.slots) list.push_back(&layout_.parameters[slot.parameter]);
+    for (std::size_t p = 0; p < layout_.parameters.size(); ++p) {
+      if (layout_.parameters[p].frozen && layout_.owner[p] == p) list.push_back(&layout_.parameters[p]);
+    }
+    return list;
+  }
+
+  [[nodiscard]] std::vector<Target> targets() const {
+    std::vector<Target> list;
+    for (const Parameter* p : distinct()) {
+      require(p->data || element_count(*p) == 0, describe_tensor(*p),
+              " has no data. DataParallel needs the weights' address.");
+      require(!p->working_copy || (p->data.type == DataType::f32 && is_16_bit(p->working_copy.type)), quote(p->name),
+              " has ", accel::name_of(p->data.type), " weights and a working copy in ",
+              accel::name_of(p->working_copy.type), ". A working copy is f16 or bf16, of f32 weights.");
+      const float decay = p->weight_decay.value_or(0);
+      require(is_finite(decay) && decay >= 0, quote(p->name), " has weight_decay ", decay, ". It must be 0 or more.");
+      list.push_back({p->data, p->working_copy, p->weight_decay.value_or(-1)});
+    }
+    return list;
+  }
+
+  [[nodiscard]] std::vector<Segment> copied_segments() const {
+    std::vector<Segment> segments;
+    std::uint32_t target = 0;
+    for (const Parameter* parameter : distinct()) {
+      const std::size_t size = parameter->working_copy ? element_count(*parameter) : 0;
+      for (std::size_t at = 0; at < size; at += Layout::segment_size) {
+        segments.push_back(
+            {nullptr, at, 0, target, static_cast<std::uint32_t>(std::min(Layout::segment_size, size - at))});
+      }
+      ++target;
+    }
+    return segments;
+  }
+
+  ProcessGroup<B>& group_;
+  const Layout& layout_;
+  std::vector<Tensor> buffers_;
+  Buffer<Target, Device> targets_;
+  Buffer<Segment, Device> copies_;
+  StreamGuard<B> guard_;
+};
+
+}  // namespace accel::detail

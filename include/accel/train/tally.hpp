@@ -1,0 +1,120 @@
+/// @file
+/// The one small reduction of a step (loss, count, requests and marks) and the way of its result to the host.
+/// Results come back through a ring of pinned records, and step k begins only when step k-2's has arrived: so the host
+/// never waits for new work, and never runs far ahead of the device.
+#pragma once
+
+#include <accel/comm/process_group.hpp>
+#include <accel/device/buffer.hpp>
+#include <accel/train/reducer.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace accel {
+
+/// What the reduction found. The same on every rank.
+struct GradientReport {
+  double norm = 0;                    ///< The gradients' L2 norm.
+  bool finite = true;                 ///< False for an infinity, a NaN, or a value above 1e19.
+  std::string_view non_finite = {};   ///< If not, the name of the first such gradient in backward order.
+  std::vector<std::size_t> unmarked;  ///< Parameters that no rank marked ready, ascending.
+};
+
+namespace detail {
+
+/// The fields of a record. From `loss` on they are summed over ranks; the requests, one for each rank, are followed by
+/// a mark for each slot.
+struct Field {
+  enum : std::size_t { squared_norm, overflow_slot, verdict, updates, scale, stuck, loss, count, requests };
+};
+
+enum Request : unsigned { skip_request = 1, stop_request = 2 };
+
+template <Backend B>
+class Tally {
+  using Device = typename B::Device;
+
+ public:
+  static constexpr std::size_t lag = 2;
+  static constexpr std::size_t depth = lag + 1;
+
+  Tally(ProcessGroup<B>& group, Reducer<B>& reducer, Where where)
+      : group_(group),
+        reducer_(reducer),
+        where_(where),
+        marks_at_(Field::requests + static_cast<std::size_t>(group.size())),
+        size_(marks_at_ + reducer.layout().slots.size()),
+        device_(group.device(), size_),
+        host_(group.device(), 2 * depth * size_),
+        guard_(group.channel()) {
+    for (std::size_t i = 0; i < depth; ++i) arrived_.push_back(group.device().make_event());
+  }
+
+  /// In device memory. Passes add to its loss and count, on the compute stream.
+  [[nodiscard]] double* record() noexcept { return device_.data(); }
+  [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
+
+  /// Ends the step's communication. `judge(stream)` may then add to the record, before it goes to the host.
+  template <class Judge>
+  void finish(unsigned my_requests, const Judge& judge) {
+    if (steps_ >= lag) (void)read(steps_ - lag);
+    double* const mine = host_.data() + (depth + steps_ % depth) * size_;
+    mine[Field::requests + static_cast<std::size_t>(group_.rank())] = my_requests;
+    for (std::size_t s = marks_at_; s < size_; ++s) mine[s] = reducer_.marks().marked_in_step(s - marks_at_) ? 1 : 0;
+
+    auto& stream = group_.channel().communication();
+    reducer_.flush(record() + Field::squared_norm, record() + Field::overflow_slot);
+    reducer_.end_step();
+    stream.copy(record() + Field::requests, mine + Field::requests, (size_ - Field::requests) * sizeof(double));
+    const Call call{.operation = Operation::all_reduce,
+                    .type = DataType::f64,
+                    .count = size_ - Field::loss,
+                    .purpose = "the end of a step",
+                    .where = where_};
+    group_.channel().enqueue({call, record() + Field::loss, record() + Field::loss}, stream);
+    judge(stream);
+    stream.copy(host_.data() + steps_ % depth * size_, record(), size_ * sizeof(double));
+    stream.zero(record() + Field::loss, (Field::requests - Field::loss) * sizeof(double));
+    stream.record(arrived_[steps_ % depth]);
+    group_.stream().wait(arrived_[steps_ % depth]);
+    ++steps_;
+  }
+
+  /// Waits for the record of one of the newest `depth` steps.
+  [[nodiscard]] const double* read(std::uint64_t step) {
+    group_.wait(arrived_[step % depth]);
+    return host_.data() + step % depth * size_;
+  }
+
+  /// Leaves the norm to the caller. Allocates nothing if `report.unmarked` has room for every parameter.
+  void decode(const double* values, GradientReport& report) const {
+    const Layout& layout = reducer_.layout();
+    report.finite = values[Field::overflow_slot] < 0;
+    report.non_finite =
+        report.finite ? std::string_view() : layout.name_of(static_cast<std::size_t>(values[Field::overflow_slot]));
+    report.unmarked.clear();
+    for (std::size_t p = 0; p < layout.parameters.size(); ++p) {
+      const std::size_t slot = layout.slot_of[p];
+      if (slot != Layout::no_slot && values[marks_at_ + slot] == 0) report.unmarked.push_back(p);
+    }
+  }
+
+ private:
+  ProcessGroup<B>& group_;
+  Reducer<B>& reducer_;
+  Where where_;
+  std::size_t marks_at_;
+  std::size_t size_;
+  Buffer<double, Device> device_;
+  PinnedBuffer<double, Device> host_;  // A ring of results, then a ring of this rank's contributions.
+  std::vector<typename Device::Event> arrived_;
+  std::uint64_t steps_ = 0;
+  StreamGuard<B> guard_;
+};
+
+}  // namespace detail
+}  // namespace accel
