@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.22)
+project(accel VERSION 0.0.1 DESCRIPTION "Data-parallel training in C++20, with no framework" LANGUAGES CXX)
+
+option(ACCEL_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(ACCEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+find_package(Threads REQUIRED)
+
+add_library(accel INTERFACE)
+add_library(accel::accel ALIAS accel)
+target_include_directories(accel INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(accel INTERFACE cxx_std_20)
+target_link_libraries(accel INTERFACE Threads::Threads)
+
+if(ACCEL_BUILD_EXAMPLES OR ACCEL_BUILD_TESTS)
+  include(cmake/Development.cmake)
+endif()
+
+include(cmake/Nccl.cmake OPTIONAL)
+include(cmake/Gloo.cmake OPTIONAL)
+
+if(ACCEL_BUILD_EXAMPLES OR ACCEL_BUILD_TESTS)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
+if(ACCEL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

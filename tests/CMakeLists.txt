@@ -1,0 +1,27 @@
+find_package(doctest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(test_main STATIC support/main.cpp)
+target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS ACCEL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(test_main PUBLIC accel_development doctest::doctest nlohmann_json::nlohmann_json)
+target_compile_options(test_main PRIVATE -O0)
+
+# accel_add_test(name sources...): a doctest program, compiled as one unoptimised unit to keep the build short.
+function(accel_add_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_main)
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
+endfunction()
+
+# accel_add_suite(name folder): the multi-rank suite on the backend of folder/backend_under_test.hpp.
+function(accel_add_suite name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/suite/*.cpp)
+  accel_add_test(${name} ${sources} ${ARGN})
+  target_include_directories(${name} PRIVATE ${folder})
+endfunction()
+
+accel_add_subdirectories()

@@ -1,0 +1,48 @@
+/// @file
+/// What the tests of this folder share. They run on every backend, so they reach device memory only through the group.
+///
+/// A backend's folder supplies backend_under_test.hpp, with, in namespace `test`:
+/// - `Backend`, and `Group` for its ProcessGroup;
+/// - `run_ranks(ranks, body, timeout = 120)`, which runs `body` on every rank, perhaps once for each of several
+///   configurations, and rethrows the first failure;
+/// - `sums_in_float`: whether 16-bit types are summed in float and means divided exactly.
+#pragma once
+
+#include <backend_under_test.hpp>
+#include <support/errors.hpp>
+
+#include <accel/ddp.hpp>
+
+#include <doctest/doctest.h>
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+namespace test {
+
+template <class T>
+using DeviceBuffer = accel::Buffer<T, Group::Device>;
+
+template <class T>
+DeviceBuffer<T> to_device(Group& group, const std::vector<T>& values) {
+  DeviceBuffer<T> buffer(group.device(), values.size());
+  group.copy(values, buffer);
+  return buffer;
+}
+
+inline std::size_t rank_of(const Group& group) { return static_cast<std::size_t>(group.rank()); }
+inline std::size_t size_of(const Group& group) { return static_cast<std::size_t>(group.size()); }
+
+/// 2 and 3 split unevenly and take different algorithms; 8 is more ranks than cores, and often than items.
+inline void on_every_rank_count(const std::function<void(Group&)>& body) {
+  for (const int ranks : {1, 2, 3, 8}) {
+    run_ranks(ranks, [&](Group& group) {
+      INFO("rank ", group.rank(), " of ", group.size());
+      body(group);
+    });
+  }
+}
+
+}  // namespace test
