@@ -1,2 +1,29 @@
 // Instantiates the launchers for accel's own kernels, so that a program which links accel::nccl needs no nvcc itself.
+// A kernel that is missing here is a link error.
 #include <accel/device/cuda/kernels.cuh>
+#include <accel/train/gradient_kernels.hpp>
+#include <accel/train/step_state.hpp>
+#include <accel/train/update_kernels.hpp>
+
+namespace accel::detail {
+
+template void CudaStream::for_each(std::size_t, AddPass);
+template void CudaStream::for_each(std::size_t, CountUpdate);
+template void CudaStream::for_each(std::size_t, FindOverflow);
+template void CudaStream::for_each(std::size_t, Judge);
+template void CudaStream::for_each(std::size_t, KeepScalar);
+template void CudaStream::for_each(std::size_t, PrepareRates);
+template void CudaStream::for_each(std::size_t, SeedMean);
+
+template void CudaStream::reduce(std::size_t, ReadDoubles, double*);
+
+template void CudaStream::for_each_tile(std::size_t, CastWire);
+template void CudaStream::for_each_tile(std::size_t, ClearGradients);
+template void CudaStream::for_each_tile(std::size_t, RefreshCopies);
+template void CudaStream::for_each_tile(std::size_t, ScaleGradients);
+template void CudaStream::for_each_tile(std::size_t, Update<AdamWKind>);
+template void CudaStream::for_each_tile(std::size_t, Update<SgdKind>);
+
+template void CudaStream::reduce_tiles(std::size_t, SquareGradients, double*);
+
+}  // namespace accel::detail

@@ -1,0 +1,177 @@
+/// @file
+/// An ncclComm_t that can always be aborted. NCCL promises a safe abort only of a non-blocking communicator that no
+/// thread is inside, so every call takes one lock and returns only when the communicator is no longer in progress.
+#pragma once
+
+#include <accel/core/clock.hpp>
+#include <accel/core/log.hpp>
+#include <accel/job/control.hpp>
+
+#include <nccl.h>
+#include <sched.h>
+#include <unistd.h>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0), "accel needs NCCL 2.14 for its non-blocking communicators");
+
+namespace accel::detail {
+
+inline std::string describe(ncclResult_t result, ncclComm_t communicator) {
+  const std::string_view reason = ncclGetLastError(communicator);
+  return cat(ncclGetErrorString(result), reason.empty() ? "" : cat(". NCCL's last warning was ", quote(reason)), '.');
+}
+
+inline ncclResult_t state_of(ncclComm_t communicator) noexcept {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t asked = ncclCommGetAsyncError(communicator, &state);
+  return asked == ncclSuccess ? state : asked;
+}
+
+/// Returns once `ready()`. It yields the core at first, for a short wait's sake, and then sleeps.
+template <class Predicate>
+void poll_until(Control& control, const Call& call, const Predicate& ready) {
+  if (ready()) return;
+  Control::Wait deadline(control, call);
+  for (const double start = now(); !ready(); deadline.poll()) {
+    now() - start < 2e-3 ? (void)::sched_yield() : sleep_for(100e-6);
+  }
+}
+
+/// Ends the process unless it is destroyed in time, because even an abort has been known to hang.
+class HardExit {
+ public:
+  HardExit(std::chrono::duration<double> patience, std::string why)
+      : timer_([patience, why = std::move(why)](const std::stop_token& stop) {
+          std::mutex mutex;
+          std::unique_lock lock(mutex);
+          if (std::condition_variable_any().wait_for(lock, stop, patience, [&] { return stop.stop_requested(); }))
+            return;
+          notice(why);
+          ::_exit(1);
+        }) {}
+
+ private:
+  std::jthread timer_;
+};
+
+class NcclCommunicator {
+ public:
+  /// With `borrowed`, that variable's communicator is used. It stays the caller's, unless it has to be aborted: that
+  /// frees it, so the destructor then sets the variable to null.
+  explicit NcclCommunicator(Control& control, ncclComm_t* borrowed = nullptr)
+      : control_(control), borrowed_(borrowed), handle_(borrowed != nullptr ? *borrowed : nullptr) {}
+
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+
+  ~NcclCommunicator() {
+    if (borrowed_ == nullptr) abort();
+    if (borrowed_ != nullptr && aborted_) *borrowed_ = nullptr;
+  }
+
+  /// A collective call of the whole job, on the current device.
+  void connect() {
+    ncclUniqueId id{};
+    const World& world = control_.world();
+    if (world.rank == 0) call(control_.newest_call(), "ncclGetUniqueId", [&](auto) { return ncclGetUniqueId(&id); });
+    control_.exchange({id.internal, world.rank == 0 ? sizeof id.internal : 0}, "the NCCL id")[0].copy(id.internal,
+                                                                                                      sizeof id);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    call(control_.newest_call(), "ncclCommInitRank",
+         [&](auto) { return ncclCommInitRankConfig(&handle_, world.size, id, world.rank, &config); });
+  }
+
+  /// Runs `function(handle)` to completion, on behalf of `purpose`. Any failure ends the communicator and the job.
+  template <class Function>
+  void call(const Call& purpose, std::string_view name, const Function& function) {
+    try {
+      const std::lock_guard lock(mutex_);
+      check();
+      ncclResult_t result = function(handle_);
+      poll_until(control_, purpose,
+                 [&] { return result != ncclInProgress || (result = state_of(handle_)) != ncclInProgress; });
+      if (result == ncclSuccess) return;
+      const std::string what = cat(name, " failed: ", describe(result, handle_));
+      if (!fail_job(result, what)) control_.check();
+      throw DeviceError(what);
+    } catch (...) {
+      abort();
+      throw;
+    }
+  }
+
+  /// Fails the job if NCCL has met an error in the background. Does nothing while another thread is inside NCCL.
+  void report_background_error() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    const ncclResult_t result = lock && handle_ != nullptr ? state_of(handle_) : ncclSuccess;
+    if (result != ncclSuccess && result != ncclInProgress)
+      fail_job(result, "NCCL failed: " + describe(result, handle_));
+  }
+
+  /// Throws once aborted, because collectives then end without their results.
+  void check() const {
+    if (!aborted_) [[likely]] {
+      return;
+    }
+    control_.check();
+    throw JobError(cat(who(control_.world()), ": its NCCL communicator was aborted after an earlier error."));
+  }
+
+  /// From any thread.
+  void abort() noexcept {
+    if (closed_ || aborted_.exchange(true)) return;
+    const HardExit hard_exit(patience,
+                             cat(who(control_.world()), ": NCCL did not abort in time, so the process ends."));
+    const std::lock_guard lock(mutex_);
+    if (handle_ != nullptr) warn_unless_done(ncclCommAbort(std::exchange(handle_, nullptr)), "ncclCommAbort");
+  }
+
+  /// The orderly end, once the streams are drained. It can wait for the host's other ranks to come to theirs.
+  void close() noexcept {
+    if (borrowed_ != nullptr) return;
+    const std::lock_guard lock(mutex_);
+    if (handle_ == nullptr) return;
+    ncclResult_t result = ncclCommFinalize(handle_);
+    for (Stopwatch clock; result == ncclInProgress && !aborted_ && clock.seconds() < control_.timeout();) {
+      sleep_for(100e-6);
+      result = state_of(handle_);
+    }
+    if (result != ncclSuccess) return;  // The destructor aborts.
+    warn_unless_done(ncclCommDestroy(std::exchange(handle_, nullptr)), "ncclCommDestroy");
+    closed_ = true;
+  }
+
+ private:
+  static constexpr std::chrono::seconds patience{30};
+
+  /// Whether this is the job's first failure. A broken connection is mostly the echo of another rank's end, so the
+  /// control channel is given a moment to name that.
+  bool fail_job(ncclResult_t result, const std::string& what) {
+    const bool connection = result == ncclRemoteError || result == ncclSystemError;
+    for (int naps = 0; connection && naps < 25 && control_.failure() == nullptr; ++naps) sleep_for(10e-3);
+    control_.fail(what);
+    return control_.failure()->text.ends_with(what) && control_.failure()->text.starts_with(who(control_.world()));
+  }
+
+  static void warn_unless_done(ncclResult_t result, std::string_view name) noexcept {
+    if (result != ncclSuccess && result != ncclInProgress) warn(name, " failed: ", ncclGetErrorString(result), '.');
+  }
+
+  Control& control_;
+  ncclComm_t* borrowed_;
+  std::atomic<bool> aborted_ = false;
+  std::atomic<bool> closed_ = false;
+  std::mutex mutex_;  // Guards handle_, and all use of it.
+  ncclComm_t handle_;
+};
+
+}  // namespace accel::detail

@@ -1,0 +1,49 @@
+/// @file
+/// Keeps ranks that are threads of one process from deadlocking in CUDA. There an allocation, or a kernel's first
+/// launch, can wait for the NCCL kernels of other GPUs and hold up the other threads' calls meanwhile. So the threads
+/// meet before and after they launch a collective: outside that window, no NCCL kernel is short of a peer from this
+/// process. Costs two meetings a collective, and nothing with one process for each GPU.
+#pragma once
+
+#include <accel/comm/nccl/communicator.hpp>
+#include <accel/comm/nccl/placement.hpp>
+#include <accel/comm/shm/region.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace accel::detail {
+
+class Lockstep {
+ public:
+  /// A collective call of the whole job.
+  Lockstep(Control& control, const Neighbours& neighbours) : control_(control), threads_(neighbours.threads) {
+    if (neighbours.any_rank_is_thread)
+      region_.emplace(control, line * static_cast<std::size_t>(control.world().local_size));
+  }
+
+  void meet(const Call& call) {
+    if (threads_.empty()) return;
+    const std::uint64_t meeting = ++meetings_of(control_.world().local_rank);
+    poll_until(control_, call, [&] {
+      return std::all_of(threads_.begin(), threads_.end(), [&](int other) { return meetings_of(other) >= meeting; });
+    });
+  }
+
+ private:
+  static constexpr std::size_t line = 64;
+
+  [[nodiscard]] std::atomic_ref<std::uint64_t> meetings_of(int local_rank) const noexcept {
+    return std::atomic_ref(
+        *reinterpret_cast<std::uint64_t*>(region_->data() + line * static_cast<std::size_t>(local_rank)));
+  }
+
+  Control& control_;
+  std::vector<int> threads_;
+  std::optional<SharedRegion> region_;
+};
+
+}  // namespace accel::detail
