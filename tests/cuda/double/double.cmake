@@ -1,8 +1,10 @@
 # Builds programs against the link-time double of CUDA, NCCL and cuBLAS. Without a toolkit, whose headers the double
 # needs, it defines nothing: test for `TARGET accel_nccl_double`.
 #
-#   target_link_libraries(program PRIVATE accel_nccl_double)   in place of accel::nccl and CUDA::cublas
-#   accel_host_kernels(program kernels.cu ...)                 adds .cu files, compiled as host code
+#   accel_add_double_program(name sources...)   like accel_add_program, with the double as its GPUs
+#   accel_use_double(target kernels.cu...)      the same for a target that exists, such as one of accel_add_test
+#
+# Either compiles .cu files as host code. cuda_double.hpp lists the variables that set the machine up.
 include_guard(GLOBAL)
 if(NOT TARGET accel_nccl)
   return()
@@ -33,4 +35,19 @@ target_link_libraries(cuda_double PUBLIC -pthread)
 add_library(accel_nccl_double STATIC)
 accel_host_kernels(accel_nccl_double "${PROJECT_SOURCE_DIR}/cmake/nccl_kernels.cu")
 target_compile_definitions(accel_nccl_double PUBLIC ACCEL_WITH_NCCL)
-target_link_libraries(accel_nccl_double PUBLIC accel::accel cuda_double)
+target_compile_options(accel_nccl_double PRIVATE -O1)
+target_link_libraries(accel_nccl_double PUBLIC accel_development cuda_double)
+
+function(accel_use_double target)
+  accel_host_kernels(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE accel_nccl_double)
+endfunction()
+
+function(accel_add_double_program name)
+  set(host_sources ${ARGN})
+  set(kernel_sources ${ARGN})
+  list(FILTER host_sources EXCLUDE REGEX "\\.cu$")
+  list(FILTER kernel_sources INCLUDE REGEX "\\.cu$")
+  add_executable(${name} ${host_sources})
+  accel_use_double(${name} ${kernel_sources})
+endfunction()

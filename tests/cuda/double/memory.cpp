@@ -29,12 +29,12 @@ void wait_for_collectives(Call& call) {
   for (const auto& [communicator, work] : std::map(call->last_collectives)) await(call, work, call.name());
 }
 
-cudaError_t allocate(const char* name, void** data, std::size_t bytes, bool pinned) {
+cudaError_t allocate(const char* name, void** data, std::size_t bytes, bool pinned, bool stream_ordered = false) {
   Call call(name);
   if (const auto error = call.begin(cudaErrorMemoryAllocation)) return error;
   *data = nullptr;
   if (bytes == 0) return cudaSuccess;
-  wait_for_collectives(call);
+  if (!stream_ordered) wait_for_collectives(call);
   Gpu& gpu = call.gpu(call.device());
   const std::size_t total = call->settings.memory_mb << 20U;
   if (bytes > total || (!pinned && gpu.used_bytes + bytes > total)) return call.fail(cudaErrorMemoryAllocation);
@@ -56,23 +56,29 @@ cudaError_t allocate(const char* name, void** data, std::size_t bytes, bool pinn
   return cudaSuccess;
 }
 
-cudaError_t release(const char* name, void* data, bool pinned) {
-  Call call(name);
-  if (data == nullptr) return call.begin();
+bool starts_allocation(const Call& call, const void* data, bool pinned) {
   const auto* found = allocation_at(call, data);
-  if (found == nullptr || found->first != data || found->second.pinned != pinned) {
-    return call.refuse(call.fail(cudaErrorInvalidValue), "the pointer is not from the matching allocator");
-  }
-  const auto [first, allocation] = *found;
-  wait_for_collectives(call);
-  const cudaError_t result = wait_for_device(call, allocation.device);
+  return (found != nullptr && found->first == data && found->second.pinned == pinned) ||
+         call.refuse(false, "the pointer is not from the matching allocator");
+}
 
+void unmap(const Lock& lock, const void* data) {
+  const auto [first, allocation] = *allocation_at(lock, data);
   const Placement place(allocation.bytes);
   sanitizer::unpoison(place.mapping_of(first), place.open);
   munmap(place.mapping_of(first), place.open + place.page);
-  call->allocations.erase(first);
-  call.gpu(allocation.device).used_bytes -= pinned ? 0 : allocation.bytes;
-  ++call.gpu(allocation.device).counters.releases;
+  lock->allocations.erase(first);
+  lock.gpu(allocation.device).used_bytes -= allocation.pinned ? 0 : allocation.bytes;
+  ++lock.gpu(allocation.device).counters.releases;
+}
+
+cudaError_t release(const char* name, void* data, bool pinned) {
+  Call call(name);
+  if (data == nullptr) return call.begin();
+  if (!starts_allocation(call, data, pinned)) return call.fail(cudaErrorInvalidValue);
+  wait_for_collectives(call);
+  const cudaError_t result = wait_for_device(call, allocation_at(call, data)->second.device);
+  unmap(call, data);
   return result;
 }
 
@@ -123,6 +129,18 @@ cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) { retur
 cudaError_t cudaFree(void* data) { return release(__func__, data, false); }
 
 cudaError_t cudaFreeHost(void* data) { return release(__func__, data, true); }
+
+cudaError_t cudaMallocAsync(void** data, size_t bytes, cudaStream_t /*stream*/) {
+  return allocate(__func__, data, bytes, false, true);
+}
+
+cudaError_t cudaFreeAsync(void* data, cudaStream_t handle) {
+  Call call(__func__);
+  const auto stream = call.stream(handle);
+  if (!stream || !starts_allocation(call, data, false)) return call.fail(cudaErrorInvalidValue);
+  enqueue(call, stream, [data] { unmap(Lock(), data); });
+  return cudaSuccess;
+}
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   const Call call(__func__);
