@@ -36,6 +36,10 @@ int run_rank(const std::shared_ptr<Control>& control, const GroupOptions& option
     } else {
       status = body(group);
     }
+    if (status == exit_stopped) {
+      control->mark_stopped();
+      status = 0;
+    }
     status == 0 ? group.synchronize() : control->fail(cat("it returned ", status, '.'));
   } catch (const std::exception& error) {
     const auto* own = dynamic_cast<const Error*>(&error);
@@ -45,8 +49,9 @@ int run_rank(const std::shared_ptr<Control>& control, const GroupOptions& option
     control->fail("it threw something that is not a std::exception.");
     throw;
   }
-  if (status == 0) control->finish();
-  return status;
+  if (status != 0) return status;
+  control->finish();
+  return control->stopped() ? exit_stopped : 0;
 }
 
 /// Whether `error` only repeats the job's first failure.

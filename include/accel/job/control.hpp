@@ -110,6 +110,10 @@ class Control {
     }
   }
 
+  /// Says that this rank ends on request with its work saved, so that `launch` returns `exit_stopped`.
+  void mark_stopped() noexcept { stopped_ = true; }
+  [[nodiscard]] bool stopped() const noexcept { return stopped_; }
+
   /// Numbers a call and makes it the one that heartbeats tell of. One thread at a time.
   [[nodiscard]] Call begin(const Call& call) {
     check();
@@ -308,6 +312,7 @@ class Control {
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> newest_{};
   std::atomic<std::uint64_t> last_common_call_ = std::numeric_limits<std::uint64_t>::max();
   std::atomic<int> first_to_leave_ = 0;
+  std::atomic<bool> stopped_ = false;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> failed_ = false;
   Failure failure_;  // Written once, before failed_.

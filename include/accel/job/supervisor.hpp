@@ -40,7 +40,7 @@ class Supervisor {
     for (const Child& child : children_) ::waitpid(child.pid, nullptr, 0);
   }
 
-  /// Returns the status of the rank that failed first, a signal being 128 plus its number, or else 0.
+  /// Returns the status of the rank that failed first (128 plus a signal's number), or else `exit_stopped` or 0.
   int run(std::vector<RankStart> ranks) {
     (void)std::fflush(nullptr);
     for (RankStart& rank : ranks) start(rank);
@@ -58,7 +58,7 @@ class Supervisor {
     }
     relay_.drain();
     if (!report_.empty()) notice(report_);
-    return status_ != 0 ? status_ : failed_ ? 1 : 0;
+    return status_ != 0 ? status_ : failed_ ? 1 : stopped_ ? exit_stopped : 0;
   }
 
  private:
@@ -130,7 +130,8 @@ class Supervisor {
   void note_exit(int rank, int wait_status) {
     const int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
     const int status = signal != 0 ? 128 + signal : WEXITSTATUS(wait_status);
-    if (status == 0) return;
+    stopped_ = stopped_ || status == exit_stopped;
+    if (status == 0 || status == exit_stopped) return;
     failed_ = true;
     kill_within(seconds_to_notice_failure);
     if (status_ != 0 || status == exit_other_rank_failed || (killed_ && signal == SIGKILL)) return;
@@ -169,6 +170,7 @@ class Supervisor {
   int signal_ = 0;  // The last that asked the job to end.
   int status_ = 0;
   bool failed_ = false;
+  bool stopped_ = false;
   bool killed_ = false;
 };
 
