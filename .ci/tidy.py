@@ -1,0 +1,71 @@
+"""Runs clang-tidy on the fewest translation units of a build that cover the given files: tidy.py BUILD FILE..."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from shlex import split
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@cache
+def includes(file: Path) -> list[str]:
+    return re.findall(r'^#include [<"](.+?)[>"]', file.read_text(), re.MULTILINE)
+
+
+def reach(unit: Path, command: str) -> set[Path]:
+    """The project's files that a unit compiles."""
+    folders = [Path(word[2:]) for word in split(command) if word.startswith("-I")]
+    found, todo = {unit}, [unit]
+    while todo:
+        file = todo.pop()
+        for name in includes(file):
+            if "ACCEL_WITH_" in file.read_text() and not enabled(name, command):
+                continue
+            path = next((f / name for f in [file.parent, *folders] if (f / name).is_file()), None)
+            if path and path.resolve().is_relative_to(ROOT) and path.resolve() not in found:
+                found.add(path.resolve())
+                todo.append(path.resolve())
+    return found
+
+
+def enabled(header: str, command: str) -> bool:
+    return all(f"-DACCEL_WITH_{name.upper()}" in command for name in ("nccl", "gloo") if name in header)
+
+
+def tidy(entry: dict[str, str]) -> bool:
+    words = split(entry["command"])[1:]
+    flags = [word for word in words[: words.index("-o")] if not word.startswith("-Wno-")]
+    command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy", entry["file"], "--", *flags]
+    command += ["-Wno-unknown-pragmas", "-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=entry["directory"], check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    entries = json.loads((Path(sys.argv[1]) / "compile_commands.json").read_text())
+    units = [(e, reach(Path(e["file"]), e["command"])) for e in entries if not e["file"].endswith(".cu")]
+    wanted = {Path(name).resolve() for name in sys.argv[2:]}
+    chosen = []
+    while True:
+        entry, files = max(units, key=lambda unit: (len(unit[1] & wanted), -len(unit[1])))
+        if not files & wanted:
+            break
+        chosen.append(entry)
+        wanted -= files
+    for file in sorted(wanted):
+        print(f"clang-tidy skips {file.relative_to(ROOT)}: nothing that is built here includes it")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(tidy, chosen))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
