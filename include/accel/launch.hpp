@@ -5,17 +5,19 @@
 
 #include <accel/comm/process_group.hpp>
 #include <accel/comm/shm/shm.hpp>
-#include <accel/job/cores.hpp>
-#include <accel/job/plan.hpp>
-#include <accel/job/supervisor.hpp>
+#include <accel/job/process.hpp>
+#include <accel/job/sagemaker.hpp>
+#include <accel/job/threads.hpp>
 
-#include <cstdio>
+#include <array>
+#include <cstddef>
 #include <exception>
+#include <functional>
 #include <memory>
-#include <optional>
+#include <span>
 #include <string>
-#include <thread>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace accel {
@@ -42,8 +44,7 @@ int run_rank(const std::shared_ptr<Control>& control, const GroupOptions& option
     }
     status == 0 ? group.synchronize() : control->fail(cat("it returned ", status, '.'));
   } catch (const std::exception& error) {
-    const auto* own = dynamic_cast<const Error*>(&error);
-    control->fail(own != nullptr ? own->message() : error.what());
+    control->fail(message_of(error));
     throw;
   } catch (...) {
     control->fail("it threw something that is not a std::exception.");
@@ -54,71 +55,25 @@ int run_rank(const std::shared_ptr<Control>& control, const GroupOptions& option
   return control->stopped() ? exit_stopped : 0;
 }
 
-/// Whether `error` only repeats the job's first failure.
-inline bool is_echo(const Control& control, const std::exception& error) {
-  const auto* own = dynamic_cast<const Error*>(&error);
-  return own != nullptr && control.failure() != nullptr && own->message() == control.failure()->text;
-}
-
-/// Runs this process's rank. The control channel prints the first failure, so only another one is printed here.
-template <Backend B, class Body>
-int be_rank(Ticket ticket, const GroupOptions& options, Body& body) {
-  (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  const auto control = std::make_shared<Control>(std::move(ticket), Reporting::print);
-  try {
-    return run_rank<B>(control, options, body);
-  } catch (const std::exception& error) {
-    if (is_echo(*control, error)) return exit_other_rank_failed;
-    const auto* own = dynamic_cast<const Error*>(&error);
-    const std::string_view what = own != nullptr ? own->message() : error.what();
-    if (!control->failure()->text.ends_with(what)) notice(who(control->world()), ": ", what);
-    return 1;
-  } catch (...) {
-    return 1;
-  }
-}
-
-struct Start {
-  std::vector<std::string> arguments;
-  Environment environment = Environment::current();
-  std::string passed_over = {};  ///< The backends that could not be used, and why.
-};
-
-/// Returns the program's status, or nothing if this is not the backend to use.
-template <class B, class Body>
-std::optional<int> try_backend(Start& start, const GroupOptions& options, Body& body) {
-  const std::string_view name = backend_name<B>;
-  Environment& environment = start.environment;
-  const auto wanted = environment.text("ACCEL_BACKEND");
-  if (wanted && *wanted != name) return std::nullopt;
-  const auto pass_over = [&](std::string_view why) {
-    start.passed_over += cat(start.passed_over.empty() ? "" : "; ", name, ": ", why);
-    return std::nullopt;
-  };
-  if constexpr (!BuiltIn<B>) {
-    return pass_over("not built in");
+template <class B>
+constexpr Candidate candidate() {
+  if constexpr (BuiltIn<B>) {
+    return {backend_name<B>, B::census, B::spans_hosts, B::Device::host_memory};
   } else {
-    const double timeout = timeout_from(environment, options.timeout);
-    if (auto ticket = own_ticket(environment, ::getppid())) {
-      ticket->timeout = timeout;
-      return be_rank<B>(std::move(*ticket), options, body);
-    }
-    const Census census = B::census();
-    if (census.devices == 0) return pass_over(census.summary);
-    const int ranks = environment.integer("ACCEL_NPROC", 1, max_local_ranks).value_or(census.default_ranks);
-    notice(counted(ranks, "rank"), " on ", census.summary, ", backend ", name,
-           start.passed_over.empty() ? "" : cat(" (", start.passed_over, ')'));
-    if (ranks == 1) return be_rank<B>({.timeout = timeout}, options, body);
-
-    environment.set("ACCEL_BACKEND", name);
-    share_cores(environment, usable_cores(), ranks);
-    const std::string job = random_token();
-    std::vector<RankStart> children;
-    for (int rank = 0; rank < ranks; ++rank) {
-      make_rank(children.emplace_back(RankStart{rank, environment}).environment, rank, ranks, job, ::getpid());
-    }
-    return Supervisor(start.arguments, environment.seconds("ACCEL_GRACE").value_or(110)).run(std::move(children));
+    return {backend_name<B>};
   }
+}
+
+/// `run_rank` on the backend with this index.
+template <class B, class... Others, class Body>
+int run_on(std::size_t index, const std::shared_ptr<Control>& control, const GroupOptions& options, Body& body) {
+  if constexpr (BuiltIn<B>) {
+    if (index == 0) return run_rank<B>(control, options, body);
+  }
+  if constexpr (sizeof...(Others) > 0) {
+    if (index > 0) return run_on<Others...>(index - 1, control, options, body);
+  }
+  throw UsageError(cat("the backend ", backend_name<B>, " is not built in."));
 }
 
 }  // namespace detail
@@ -132,16 +87,13 @@ template <class... Backends, class Body>
     return launch<Shm>(argc, argv, std::move(body), options);
   } else {
     try {
-      detail::Start start{{argv, argv + argc}};
-      std::optional<int> status;
-      if ((... || (status = detail::try_backend<Backends>(start, options, body)).has_value())) return *status;
-      detail::require(!start.passed_over.empty(), "ACCEL_BACKEND is ",
-                      detail::quote(start.environment.text("ACCEL_BACKEND").value_or("")),
-                      ", but this program has only", detail::cat(' ', detail::backend_name<Backends>)...,
-                      ". Choose one of these, or unset it.");
-      throw UsageError(detail::cat("no backend can be used (", start.passed_over, ")."));
+      return detail::Process({argv, argv + argc}, {detail::candidate<Backends>()...}, options.timeout)
+          .launch([&](std::size_t backend, const std::shared_ptr<detail::Control>& control) {
+            return detail::run_on<Backends...>(backend, control, options, body);
+          });
     } catch (const Error& error) {
       detail::notice(error.message());
+      detail::record_failure(error.message());
       return 1;
     }
   }
@@ -150,65 +102,78 @@ template <class... Backends, class Body>
 /// Runs `body(group)` on `ranks` threads of this process, and rethrows the first failure once all have ended.
 template <Backend B = Shm, class Body>
 void launch_threads(int ranks, Body body, const GroupOptions& options = {}) {
-  detail::require(ranks >= 1 && ranks <= detail::max_local_ranks, "launch_threads was asked for ", ranks,
-                  " ranks. Ask for 1 to ", detail::max_local_ranks, '.');
-  const double timeout = detail::timeout_from(detail::Environment::current(), options.timeout);
-  const std::string job = detail::random_token();
-  std::vector<std::exception_ptr> causes(static_cast<std::size_t>(ranks));
-  std::vector<std::exception_ptr> echoes(causes.size());
-  const auto be_thread = [&](int rank) {
-    const auto index = static_cast<std::size_t>(rank);
-    std::shared_ptr<detail::Control> control;
-    try {
-      control =
-          std::make_shared<detail::Control>(detail::Ticket{rank, ranks, detail::local_address(job), job, timeout});
-      if (detail::run_rank<B>(control, options, body) != 0) control->check();
-    } catch (const std::exception& error) {
-      (control && detail::is_echo(*control, error) ? echoes : causes)[index] = std::current_exception();
-    } catch (...) {
-      causes[index] = std::current_exception();
-    }
-  };
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(causes.size());
-    for (int rank = 0; rank < ranks; ++rank) threads.emplace_back(be_thread, rank);
-  }
-  causes.insert(causes.end(), echoes.begin(), echoes.end());
-  for (const std::exception_ptr& error : causes) {
-    if (error) std::rethrow_exception(error);
+  detail::run_threads(
+      ranks, detail::timeout_from(detail::Environment::current(), options.timeout),
+      [&](const std::shared_ptr<detail::Control>& control) { return detail::run_rank<B>(control, options, body); });
+}
+
+/// The same with the backend and the ranks that `launch` would choose on a plain start. A notebook may call it again
+/// and again.
+template <class... Backends, class Body>
+void launch_threads(Body body, const GroupOptions& options = {}) {
+  if constexpr (sizeof...(Backends) == 0) {
+    launch_threads<Shm>(std::move(body), options);
+  } else {
+    const double timeout = detail::timeout_from(detail::Environment::current(), options.timeout);
+    const detail::ThreadPlan plan = detail::plan_threads(std::array{detail::candidate<Backends>()...});
+    detail::run_threads(plan.ranks, timeout, [&](const std::shared_ptr<detail::Control>& control) {
+      return detail::run_on<Backends...>(plan.backend, control, options, body);
+    });
   }
 }
 
-/// A place in a job, for a program that starts its own processes.
+/// A place in a job, for a program that starts its own processes. Give an address or a broadcast.
 struct Membership {
   int rank = 0;
   int size = 1;
   std::string address = {};  ///< "host:port" of rank 0, or on one host any name that is this job's alone.
+
+  /// Gives every rank the bytes that rank 0 passes, as MPI_Bcast does. It is called once.
+  std::function<void(std::span<std::byte>)> broadcast = {};
 };
 
-/// Joins the job that started this process. A process that nothing started is a world of one.
+namespace detail {
+
+inline std::shared_ptr<Control> control_for(const Membership& member, const GroupOptions& options) {
+  require(member.size == 1 || member.address.empty() == static_cast<bool>(member.broadcast),
+          "join needs an address or ", "a broadcast for ", member.size, " ranks, and was given ",
+          member.broadcast ? "both." : "neither.");
+  const auto env = Environment::current();
+  Start start{.meeting = {.interface = env.text("ACCEL_INTERFACE").value_or("")}};
+  check_interface(start, env);
+  Ticket ticket{member.rank, member.size, local_address(cat(hash(member.address))), member.address,
+                timeout_from(env, options.timeout)};
+  ticket.interface = start.meeting.interface;
+  if (member.broadcast) {
+    meet_by_broadcast(ticket, [&](const std::string& text) {
+      std::array<char, 256> bytes{};
+      text.copy(bytes.data(), bytes.size() - 1);
+      member.broadcast(std::as_writable_bytes(std::span(bytes)));
+      return std::string(bytes.begin(), std::find(bytes.begin(), bytes.end(), '\0'));
+    });
+  } else if (member.address.find(':') != std::string::npos) {
+    const auto address = parse_address(member.address);
+    require(address.has_value(), "join was given the address ", quote(member.address),
+            ". Write host:port, with a port from 1 to 65535.");
+    ticket.address = start.meeting.address = *address;
+    ticket.job = env.text("ACCEL_JOB_ID").value_or("");
+    meet_at_address(ticket, start.meeting);
+  }
+  return std::make_shared<Control>(std::move(ticket));
+}
+
+}  // namespace detail
+
+/// Joins the job of the launcher that started this process. It starts no processes: where `launch` would start this
+/// host's ranks, this process is the only one.
 template <Backend B = Shm>
 [[nodiscard]] ProcessGroup<B> join(const GroupOptions& options = {}) {
-  const auto environment = detail::Environment::current();
-  detail::Ticket ticket = detail::own_ticket(environment, ::getppid()).value_or(detail::Ticket{});
-  ticket.timeout = detail::timeout_from(environment, options.timeout);
-  return {std::make_shared<detail::Control>(std::move(ticket)), options};
+  return {detail::Process({}, {detail::candidate<B>()}, options.timeout).join(), options};
 }
 
 template <Backend B = Shm>
 [[nodiscard]] ProcessGroup<B> join(const Membership& member, const GroupOptions& options = {}) {
-  detail::require(member.size == 1 || !member.address.empty(), "join needs an address for ", member.size, " ranks.");
-  detail::Ticket ticket{member.rank, member.size, detail::local_address(member.address), member.address,
-                        detail::timeout_from(detail::Environment::current(), options.timeout)};
-  if (const auto colon = member.address.rfind(':'); colon != std::string::npos) {
-    const int port = detail::parse_number<int>(member.address.substr(colon + 1)).value_or(0);
-    detail::require(colon > 0 && port > 0 && port < 65536, "join was given the address ", detail::quote(member.address),
-                    ". Write host:port, with a port from 1 to 65535.");
-    ticket.address = {member.address.substr(0, colon), port};
-    ticket.job = {};
-  }
-  return {std::make_shared<detail::Control>(std::move(ticket)), options};
+  return {detail::control_for(member, options), options};
 }
 
 }  // namespace accel

@@ -1,13 +1,19 @@
 /// @file
-/// What this process is to do: be one rank of a job, or start the ranks of this host.
+/// From how a process was started and what its host has, to a backend and a number of ranks, and the words for them.
 #pragma once
 
-#include <accel/job/admission.hpp>
+#include <accel/core/json.hpp>
 #include <accel/job/environment.hpp>
-#include <accel/job/socket.hpp>
+#include <accel/job/network.hpp>
+#include <accel/job/start.hpp>
 
+#include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 namespace accel::detail {
 
@@ -19,23 +25,97 @@ inline double timeout_from(const Environment& environment, std::optional<double>
   return option ? *option : environment.seconds("ACCEL_TIMEOUT").value_or(600);
 }
 
-/// The variables with which accel's launcher makes a process a rank. They name the launcher, so that a program which
-/// the rank starts in turn does not take them for its own.
-inline void make_rank(Environment& environment, int rank, int size, std::string_view job, int launcher) {
-  environment.set("ACCEL_LAUNCHER_PID", cat(launcher));
-  environment.set("ACCEL_JOB", job);
-  environment.set("ACCEL_RANK", cat(rank));
-  environment.set("ACCEL_WORLD_SIZE", cat(size));
+/// A backend that the program lists.
+struct Candidate {
+  std::string_view name;
+  Census (*census)() = nullptr;  ///< Null if it is not built in.
+  bool spans_hosts = false;
+  bool on_cpu = false;
+};
+
+struct Choice {
+  std::size_t index = 0;
+  std::string_view backend = {};
+  Census census = {};
+  std::string passed_over = {};  ///< The backends before it, and why they could not be used.
+};
+
+/// The candidates that ACCEL_BACKEND allows. Never empty.
+inline std::vector<std::size_t> eligible(std::span<const Candidate> candidates, const Environment& env) {
+  const auto wanted = env.text("ACCEL_BACKEND");
+  std::vector<std::size_t> indices;
+  std::string names;
+  for (std::size_t index = 0; index < candidates.size(); ++index) {
+    if (!wanted || lower_case(*wanted) == candidates[index].name) indices.push_back(index);
+    names += cat(' ', candidates[index].name);
+  }
+  require(!indices.empty(), "ACCEL_BACKEND is ", quote(wanted.value_or("")), ", but this program has only", names,
+          ". Choose one of these, or unset it.");
+  return indices;
 }
 
-/// The ticket of a process that accel's launcher, `parent`, started.
-inline std::optional<Ticket> own_ticket(const Environment& environment, int parent) {
-  if (environment.text("ACCEL_LAUNCHER_PID") != cat(parent)) return std::nullopt;
-  const std::string job = environment.text("ACCEL_JOB").value_or("");
-  return Ticket{.rank = environment.integer("ACCEL_RANK", 0, max_world_size).value_or(0),
-                .size = environment.integer("ACCEL_WORLD_SIZE", 1, max_world_size).value_or(1),
-                .address = local_address(job),
-                .job = job};
+/// The first that has devices here and reaches every host.
+inline Choice choose_backend(std::span<const Candidate> candidates, const Environment& env, bool many_hosts,
+                             bool cpu_only) {
+  std::string passed_over;
+  for (const std::size_t index : eligible(candidates, env)) {
+    const Candidate& candidate = candidates[index];
+    Census census = candidate.census == nullptr     ? Census{.summary = "not built in"}
+                    : cpu_only && !candidate.on_cpu ? Census{.summary = "the launcher or config asks for the CPU"}
+                    : many_hosts && !candidate.spans_hosts ? Census{.summary = "it works on one host only"}
+                                                           : candidate.census();
+    if (census.devices > 0) return {index, candidate.name, std::move(census), passed_over};
+    passed_over += cat(passed_over.empty() ? "" : "; ", candidate.name, ": ", census.summary);
+  }
+  throw UsageError(
+      cat("no backend can be used (", passed_over, ").",
+          many_hosts ? " Across hosts, GPUs need Nccl and CPUs need Gloo: list it, and link its target." : ""));
+}
+
+inline int ranks_to_start(const Start& start, const Census& census) {
+  if (!start.ranks_here) return census.default_ranks;
+  require(start.ranks_here->value <= max_local_ranks, start.ranks_here->source, " is more than the limit of ",
+          max_local_ranks, " ranks on a host.");
+  return start.ranks_here->value;
+}
+
+/// "8 ranks, 4 of them here on 4 GPUs (A100), backend nccl, under sagemaker".
+inline std::string describe(const Start& start, const Choice& choice, const World& world) {
+  return cat(counted(world.size, "rank"),
+             world.local_size == world.size ? "" : cat(", ", world.local_size, " of them here"), " on ",
+             choice.census.summary,
+             start.seat && choice.census.gpus && choice.census.devices < world.local_size ? " each" : "", ", backend ",
+             choice.backend, choice.passed_over.empty() ? "" : cat(" (", choice.passed_over, ')'),
+             start.launcher == "none" ? "" : cat(", from ", start.launcher));
+}
+
+/// A warning if `ranks` on this host leave GPUs without work, else nothing.
+inline std::string idle_gpus(const Start& start, const Census& census, int ranks) {
+  if (!census.gpus || census.devices <= ranks) return {};
+  std::vector<int> idle;
+  for (int gpu = ranks; gpu < census.devices; ++gpu) idle.push_back(gpu);
+  const Setting cause = start.seat ? start.seat->local_size.value_or(start.seat->world_size) : start.ranks_here.value();
+  return cat(numbered("GPU", idle), " of the ", census.devices, " visible ", idle.size() == 1 ? "is" : "are",
+             " idle, because of ", cause.source, start.seat ? cat(" from ", start.launcher) : "", '.');
+}
+
+/// The ranks on this host as far as they can be known without meeting them, or 0.
+inline int expected_local_ranks(const Start& start, const Census& census) {
+  if (!start.seat) return start.sits_out.empty() ? ranks_to_start(start, census) : 0;
+  if (start.seat->local_size) return start.seat->local_size->value;
+  return start.on_one_host() || is_loopback(start.main_host) ? start.seat->world_size.value : 0;
+}
+
+/// What ACCEL_DRY_RUN prints. It takes the other hosts to be like this one.
+inline std::string plan_as_json(const Start& start, const Choice& choice) {
+  const int here = expected_local_ranks(start, choice.census);
+  const long each = start.seat ? 1 : ranks_to_start(start, choice.census);
+  std::string ranks = start.seat ? cat(start.seat->rank) : "";
+  for (int i = 0; i < here && !start.seat; ++i) ranks += cat(i == 0 ? "" : ", ", start.host * each + i);
+  return cat("{\"launcher\": ", json_string(start.launcher),
+             ", \"world_size\": ", start.seat ? start.seat->world_size.value : start.hosts * each,
+             ", \"local_size\": ", start.seat && here == 0 ? "null" : cat(here), ", \"ranks\": [", ranks,
+             "], \"main_host\": ", json_string(start.main_host), ", \"backend\": ", json_string(choice.backend), '}');
 }
 
 }  // namespace accel::detail

@@ -106,6 +106,9 @@ inline Fd listen_on(const Address& address) {
     }
     error = errno;
   }
+  if (error == EADDRINUSE && !address.is_local()) {
+    throw SystemError(cat(address.text(), " is in use, perhaps by another job. Choose another port with MASTER_PORT."));
+  }
   throw_errno(cat("listening on ", address.text()), error);
 }
 
