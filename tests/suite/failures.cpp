@@ -38,15 +38,17 @@ TEST_CASE("ranks that disagree about a collective are all shown both calls") {
 TEST_CASE("the first exception is rethrown, and the other ranks are told whose it was") {
   for (const int culprit : {0, 2}) {
     const auto body = [culprit](Group& group) {
-      group.barrier();
-      if (group.rank() == culprit) throw std::out_of_range("no such sample");
+      if (group.rank() == culprit) {
+        group.barrier();
+        throw std::out_of_range("no such sample");
+      }
+      // The culprit's error may overtake even this rank's first barrier.
       check_throws<accel::JobError>(
           [&] {
             for (;;) group.barrier();
           },
           {"rank " + std::to_string(culprit) + " of 3", "no such sample", "barrier #", "failures.cpp:"});
     };
-    // The culprit's error may overtake another rank's first barrier.
     CHECK_THROWS_WITH_AS(run_ranks(3, body), "no such sample", std::out_of_range);
   }
 }
