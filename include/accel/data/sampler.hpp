@@ -109,7 +109,7 @@ class DistributedSampler {
   static constexpr std::size_t largest = std::size_t{1} << 60U;
 
   template <class B>
-  static const SamplerOptions& agreed(ProcessGroup<B>& group, const SamplerOptions& o, detail::Where where) {
+  static SamplerOptions agreed(ProcessGroup<B>& group, const SamplerOptions& o, detail::Where where) {
     detail::require_same(group, "the sampler's options",
                          detail::cat(describe_order(o), "micro_batch = ", o.micro_batch,
                                      "\nfixed_micro_batches = ", o.fixed_micro_batches),
