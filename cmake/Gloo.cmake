@@ -1,0 +1,28 @@
+# Defines accel::gloo where Gloo is installed. Linking it adds the Gloo backend to <accel/ddp.hpp>.
+#
+#   ACCEL_GLOO  AUTO, ON (its absence is an error) or OFF
+#   Gloo_ROOT   where to look first
+
+set(ACCEL_GLOO AUTO CACHE STRING "Build the Gloo backend: AUTO, ON or OFF")
+set_property(CACHE ACCEL_GLOO PROPERTY STRINGS AUTO ON OFF)
+if(NOT ACCEL_GLOO)
+  return()
+endif()
+
+find_path(GLOO_INCLUDE_DIR gloo/transport/tcp/device.h HINTS ${Gloo_ROOT} ENV Gloo_ROOT PATH_SUFFIXES include)
+find_library(GLOO_LIBRARY gloo HINTS ${Gloo_ROOT} ENV Gloo_ROOT PATH_SUFFIXES lib lib64)
+if(NOT GLOO_INCLUDE_DIR OR NOT GLOO_LIBRARY)
+  set(accel_why "Gloo was not found. Install libgloo-dev, or set Gloo_ROOT.")
+  if(NOT ACCEL_GLOO STREQUAL "AUTO")
+    message(FATAL_ERROR "accel: ACCEL_GLOO is ${ACCEL_GLOO}, but ${accel_why}")
+  endif()
+  message(STATUS "accel: building without the Gloo backend, because ${accel_why}")
+  return()
+endif()
+
+add_library(accel_gloo INTERFACE)
+add_library(accel::gloo ALIAS accel_gloo)
+set_target_properties(accel_gloo PROPERTIES EXPORT_NAME gloo)
+target_compile_definitions(accel_gloo INTERFACE ACCEL_WITH_GLOO)
+target_include_directories(accel_gloo SYSTEM INTERFACE "$<BUILD_INTERFACE:${GLOO_INCLUDE_DIR}>")
+target_link_libraries(accel_gloo INTERFACE accel::accel "${GLOO_LIBRARY}")
