@@ -1,0 +1,48 @@
+find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas)
+find_library(OPENBLAS_LIBRARY openblas)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h)
+find_library(UTF8PROC_LIBRARY utf8proc)
+find_path(CLI11_INCLUDE_DIR CLI/App.hpp)
+find_path(JSON_INCLUDE_DIR nlohmann/json.hpp)
+foreach(needed OPENBLAS_INCLUDE_DIR OPENBLAS_LIBRARY UTF8PROC_INCLUDE_DIR UTF8PROC_LIBRARY CLI11_INCLUDE_DIR JSON_INCLUDE_DIR)
+  if(NOT ${needed})
+    message(WARNING "Leaving out the seq2seq example: ${needed} was not found. On Debian, install "
+                    "libopenblas-dev libutf8proc-dev libcli11-dev nlohmann-json3-dev.")
+    return()
+  endif()
+endforeach()
+
+add_library(seq2seq_headers INTERFACE)
+target_include_directories(seq2seq_headers INTERFACE .)
+target_include_directories(seq2seq_headers SYSTEM INTERFACE ${OPENBLAS_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR}
+                                                            ${CLI11_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
+target_link_libraries(seq2seq_headers INTERFACE accel_development)
+
+# The flags let the compiler vectorise sums and selections. Unlike -ffast-math, they keep infinities and NaNs.
+add_library(seq2seq_cpu STATIC cpu/attention.cpp cpu/floats.cpp cpu/gemm.cpp cpu/operations.cpp)
+target_compile_options(seq2seq_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3> -fassociative-math -fno-signed-zeros
+                                           -fno-trapping-math -fno-math-errno)
+target_link_libraries(seq2seq_cpu PUBLIC seq2seq_headers PRIVATE ${OPENBLAS_LIBRARY})
+
+# No time is spent here, so it is optimised only lightly.
+add_library(seq2seq_common STATIC
+  data/corpus.cpp data/dataset.cpp data/files.cpp data/score.cpp data/text.cpp
+  model/layers.cpp model/model.cpp model/saved_model.cpp model/stack.cpp model/weights.cpp
+  report/loss_picture.cpp report/progress.cpp report/report.cpp
+  options.cpp task.cpp)
+target_compile_options(seq2seq_common PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(seq2seq_common PUBLIC seq2seq_cpu PRIVATE ${UTF8PROC_LIBRARY})
+set_target_properties(seq2seq_cpu seq2seq_common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+accel_add_program(seq2seq main.cpp)
+target_link_libraries(seq2seq PRIVATE seq2seq_common)
+
+if(TARGET accel::nccl)
+  find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR} HINTS ${CUDAToolkit_LIBRARY_DIR}
+               REQUIRED)  # Its wheel has no libcublas.so.
+  add_library(seq2seq_cuda STATIC cuda/cublas.cpp cuda/operations.cu)
+  set_target_properties(seq2seq_cuda PROPERTIES CUDA_STANDARD 20)
+  target_link_libraries(seq2seq_cuda PUBLIC seq2seq_headers accel::nccl PRIVATE ${CUBLAS_LIBRARY})
+  target_link_libraries(seq2seq PRIVATE seq2seq_cuda)
+endif()

@@ -1,0 +1,113 @@
+#include "cuda/operations.hpp"
+
+#include <accel/device/cuda/launch.cuh>
+
+#include "cuda/attention.cuh"
+#include "cuda/column_sums.cuh"
+#include "cuda/cublas.hpp"
+#include "cuda/elementwise.cuh"
+#include "cuda/rowwise.cuh"
+
+namespace seq2seq::cuda {
+namespace {
+
+using accel::cuda::Grid;
+using accel::cuda::launch;
+
+/// `threads` for each of `rows`; see `place`.
+Grid for_rows(int rows, int threads, const std::source_location& where = std::source_location::current()) {
+  constexpr unsigned block = 128;
+  const std::size_t total = static_cast<std::size_t>(rows) * static_cast<std::size_t>(threads);
+  return {static_cast<unsigned>((total + block - 1) / block), block, where};
+}
+
+template <class T>
+class CudaOperations final : public Operations {
+ public:
+  CudaOperations(const accel::Cuda& gpu, accel::Cuda::Stream& stream) : stream_(stream), cublas_(gpu, stream) {}
+
+  void embed(Matrix out, const Row* rows, Tables tables) override {
+    launch(stream_, for_rows(out.rows, out.columns), cuda::embed<T>, out, rows, tables);
+  }
+
+  void embed_backward(Matrix d_out, const Row* rows, Tables d_tables) override {
+    sum_columns(d_tables.tokens, d_out, TableTerm<T>{d_out, rows, false}, d_tables.token_count);
+    sum_columns(d_tables.positions, d_out, TableTerm<T>{d_out, rows, true}, d_tables.position_count);
+  }
+
+  void layer_norm(Matrix out, Matrix in, const float* gain, const float* bias, Moments* moments) override {
+    launch(stream_, for_rows(in.rows, warp_size), cuda::layer_norm<T>, out, in, gain, bias, moments);
+  }
+
+  void layer_norm_backward(Matrix d_in, Write write, Matrix d_out, Matrix in, const float* gain, const Moments* moments,
+                           LayerGradients gradients) override {
+    sum_columns(gradients.weight, d_out, GainTerm<T>{d_out, in, moments});
+    sum_columns(gradients.bias, d_out, View<T>(d_out));
+    launch(stream_, for_rows(in.rows, warp_size), cuda::layer_norm_backward<T>, d_in, write == Write::add, d_out, in,
+           gain, moments);
+  }
+
+  void linear(Matrix out, Matrix in, Matrix weight, const float* bias, const Finish& finish) override {
+    cublas_.multiply(out, in, CUBLAS_OP_N, weight, CUBLAS_OP_T, 0);
+    launch(stream_, for_rows(out.rows, out.columns), finish_linear<T>, out, bias, finish.relu, finish.dropout,
+           finish.residual);
+  }
+
+  void linear_backward(Matrix d_in, Write write, Matrix d_out, Matrix in, Matrix weight,
+                       LayerGradients gradients) override {
+    cublas_.multiply({gradients.weight, weight.rows, weight.columns, weight.columns}, d_out, CUBLAS_OP_T, in,
+                     CUBLAS_OP_N, 1);
+    sum_columns(gradients.bias, d_out, View<T>(d_out));
+    cublas_.multiply(d_in, d_out, CUBLAS_OP_N, weight, CUBLAS_OP_N, write == Write::add ? 1 : 0);
+    if (write == Write::through_relu) launch(stream_, for_rows(in.rows, in.columns), relu_backward<T>, d_in, in);
+  }
+
+  void dropout_backward(Matrix d_in, Matrix d_out, const Dropout& dropout) override {
+    launch(stream_, for_rows(d_in.rows, d_in.columns), cuda::dropout_backward<T>, d_in, d_out, dropout);
+  }
+
+  void attend(Matrix out, Heads in, const Attention& attention) override {
+    launch(stream_, for_rows(out.rows, out.columns / head_size), cuda::attend<T>, out, in, attention);
+  }
+
+  void attend_backward(Heads d_in, Matrix d_out, Heads in, const Attention& attention, float* scratch) override {
+    const int heads = d_out.columns / head_size;
+    launch(stream_, for_rows(d_out.rows, heads), attend_backward_by_query<T>, d_in.queries, d_out, in, attention,
+           scratch);
+    launch(stream_, for_rows(in.keys.rows, heads), attend_backward_by_key<T>, d_in, d_out, in.queries, attention,
+           scratch);
+  }
+
+  void cross_entropy(Matrix logits, const Row* rows, const float* scale, Loss loss) override {
+    launch(stream_, for_rows(logits.rows, warp_size), cuda::cross_entropy<T>, logits, rows, scale, loss.of_row);
+    const Matrix losses{loss.of_row, logits.rows, 1, 1};
+    stream_.zero(loss.sum, sizeof(float));
+    sum_columns(loss.sum, losses, View<float>(losses));
+  }
+
+  void choose_next(Matrix logits, Row* rows, int* chosen) override {
+    launch(stream_, for_rows(logits.rows, 1), cuda::choose_next<T>, logits, rows, chosen);
+  }
+
+ private:
+  template <class Term>
+  void sum_columns(float* sums, Matrix over, Term term, int rows_of_sums = 1) {
+    const dim3 blocks((static_cast<unsigned>(over.columns) + warp_size - 1) / warp_size,
+                      static_cast<unsigned>(rows_of_sums));
+    launch(stream_, {blocks, summing_warps * warp_size}, add_column_sums<Term>, sums, over.rows, over.columns, term);
+  }
+
+  accel::Cuda::Stream& stream_;
+  Cublas cublas_;
+};
+
+}  // namespace
+}  // namespace seq2seq::cuda
+
+std::unique_ptr<seq2seq::Operations> seq2seq::make_operations(const accel::Cuda& gpu, accel::Cuda::Stream& stream,
+                                                              accel::DataType precision) {
+  gpu.require_native(precision);
+  if (precision == accel::DataType::f16) return std::make_unique<cuda::CudaOperations<__half>>(gpu, stream);
+  if (precision == accel::DataType::bf16) return std::make_unique<cuda::CudaOperations<__nv_bfloat16>>(gpu, stream);
+  return std::make_unique<cuda::CudaOperations<float>>(gpu, stream);
+}

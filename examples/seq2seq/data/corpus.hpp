@@ -1,0 +1,41 @@
+/// @file
+/// Reads CMUdict or `source<TAB>target` pairs. A file as people really save it gives the clean file's entries, or an
+/// error with the line and the cause.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/text.hpp"
+
+namespace seq2seq {
+
+inline constexpr std::size_t max_symbols = 256;  ///< In one source or one target.
+inline constexpr std::size_t max_corpus_mebibytes = 256;
+
+/// What a target is made of. A source is always made of characters.
+enum class Unit { phoneme, character };
+
+Pieces symbols(std::string_view text, Unit unit);
+
+struct Entry {
+  std::string source;
+  std::vector<std::string> targets;  ///< Every right answer.
+  std::size_t line = 0;              ///< Where the source first stands.
+};
+
+struct Corpus {
+  std::string name;
+  Unit unit = Unit::character;
+  std::vector<Entry> entries{};   ///< Distinct sources, in file order.
+  std::size_t skipped_lines = 0;  ///< Comments and headers.
+};
+
+Corpus parse_corpus(std::string name, std::string bytes);
+
+/// A task that needs no file and is learnt in seconds: spelling made-up words backwards.
+Corpus generated_corpus();
+
+}  // namespace seq2seq

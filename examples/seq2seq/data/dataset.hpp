@@ -1,0 +1,53 @@
+/// @file
+/// A corpus as token numbers, split into training pairs and test words. A source is a test word if its FNV-1a hash is 0
+/// modulo 10, so the split depends on neither the file's order nor its other lines.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/corpus.hpp"
+#include "data/tokens.hpp"
+
+namespace seq2seq {
+
+/// Numbers symbols in the order given, after the special tokens.
+class Alphabet {
+ public:
+  Alphabet(Unit unit, std::vector<std::string> symbols);
+
+  [[nodiscard]] Unit unit() const { return unit_; }
+  [[nodiscard]] const std::vector<std::string>& symbols() const { return symbols_; }
+  [[nodiscard]] int size() const { return first_symbol + static_cast<int>(symbols_.size()); }
+
+  /// Throws std::out_of_range, whose message is the symbol, if it meets one that it lacks.
+  [[nodiscard]] Tokens encode(std::string_view text) const;
+  [[nodiscard]] std::string decode(std::span<const int> tokens) const;
+
+ private:
+  Unit unit_;
+  std::vector<std::string> symbols_;
+  std::map<std::string, int, std::less<>> tokens_;
+};
+
+struct Alphabets {
+  Alphabet source, target;
+};
+
+struct Dataset {
+  /// Uses `known` alphabets, a saved model's, if there are any.
+  explicit Dataset(Corpus corpus, std::optional<Alphabets> known = {});
+
+  Alphabets alphabets;
+  Pairs train;
+  Sequences test_sources;
+  std::vector<Entry> test;
+  std::size_t longest = 0;  ///< The most positions that any source or target needs.
+  std::size_t longest_line = 0;
+};
+
+}  // namespace seq2seq

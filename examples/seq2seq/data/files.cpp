@@ -1,0 +1,89 @@
+#include "data/files.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <stdexcept>
+#include <system_error>
+
+namespace seq2seq {
+namespace {
+
+struct Close {
+  void operator()(std::FILE* file) const noexcept { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, Close>;
+
+}  // namespace
+
+void throw_file_error(std::string_view action, const std::string& path) {
+  const int cause = errno;
+  throw std::system_error(cause, std::generic_category(), "cannot " + std::string(action) + " " + path);
+}
+
+std::string read_file(const std::string& path, std::size_t max_mebibytes, int readers) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) throw_file_error("read", path);
+  if (S_ISDIR(status.st_mode)) throw std::runtime_error(path + " is a folder. Name a file in it.");
+  if (!S_ISREG(status.st_mode) && readers > 1) {
+    throw std::runtime_error(path + " is a pipe or a device, which " + std::to_string(readers) +
+                             " ranks cannot each read. Save it to a file first, or set ACCEL_NPROC=1.");
+  }
+  const auto check_size = [&](std::size_t size) {
+    if (size <= max_mebibytes << 20U) return;
+    throw std::runtime_error(path + " is larger than the limit of " + std::to_string(max_mebibytes) + " MiB.");
+  };
+  check_size(static_cast<std::size_t>(status.st_size));
+
+  const File file(std::fopen(path.c_str(), "rb"));
+  if (!file) throw_file_error("read", path);
+  std::string bytes;
+  std::array<char, 1 << 16> block{};
+  while (std::feof(file.get()) == 0) {
+    bytes.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
+    if (std::ferror(file.get()) != 0) throw_file_error("read", path);
+    check_size(bytes.size());
+  }
+  return bytes;
+}
+
+void write_file(const std::string& path, std::string_view bytes) {
+  const std::string partial = path + ".partial";
+  const File file(std::fopen(partial.c_str(), "wb"));
+  if (file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fflush(file.get()) == 0 &&
+      ::fsync(::fileno(file.get())) == 0 && std::rename(partial.c_str(), path.c_str()) == 0) {
+    return;
+  }
+  const int cause = errno;
+  std::remove(partial.c_str());
+  errno = cause;
+  throw_file_error("write", path);
+}
+
+void prepare_folder(const std::string& path) {
+  std::error_code cause;
+  std::filesystem::create_directories(path, cause);
+  if (cause) throw std::system_error(cause, "cannot make the folder " + path);
+  if (::access(path.c_str(), W_OK | X_OK) != 0) throw_file_error("write in", path);
+}
+
+std::string only_file_in(const std::string& folder) {
+  std::string found;
+  for (std::filesystem::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (entry->is_regular_file()) {
+      if (!found.empty()) throw std::runtime_error(folder + " holds several files. Name one of them with --data.");
+      found = entry->path();
+    }
+  }
+  if (found.empty()) throw std::runtime_error(folder + " holds no file.");
+  return found;
+}
+
+}  // namespace seq2seq

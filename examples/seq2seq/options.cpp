@@ -1,0 +1,114 @@
+#include "options.hpp"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+#include <vector>
+
+#include "data/files.hpp"
+#include "report/format.hpp"
+
+namespace seq2seq {
+namespace {
+
+using accel::DataType;
+
+/// Takes 10000.0 and 1e4 for a whole number too, as tuning jobs write them, and 010 for ten.
+CLI::Validator number(long double least, long double most, bool whole = true) {
+  const auto check = [=](std::string& text) -> std::string {
+    char* end = nullptr;
+    const long double value = std::strtold(text.c_str(), &end);
+    const bool in_range = value >= least && value <= most;
+    if (text.empty() || *end != '\0' || !in_range || (whole && value != std::floor(value))) {
+      return formatted(
+          whole ? "`%s` is not a whole number from %.0Lf to %.0Lf" : "`%s` is not a number from %Lg to %Lg",
+          text.c_str(), least, most);
+    }
+    if (whole) text = formatted("%.0Lf", std::abs(value));
+    return "";
+  };
+  return {check, ""};
+}
+
+/// The hyperparameters, then the command line, which therefore wins. SageMaker writes `--eval_only True`.
+std::vector<std::string> arguments_of(int argc, const char* const* argv) {
+  std::vector<std::string> given, arguments;
+  given.insert(given.end(), argv + 1, argv + argc);
+  for (std::string& word : given) {
+    if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
+    const bool truth = word == "True" || word == "true" || word == "False" || word == "false";
+    if (truth && !arguments.empty() && arguments.back() == "--eval-only") {
+      arguments.back() += "=" + word;
+    } else {
+      arguments.push_back(std::move(word));
+    }
+  }
+  return {arguments.rbegin(), arguments.rend()};  // CLI11 reads from the back.
+}
+
+void declare(CLI::App& app, Options& options, std::string& precision) {
+  const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
+    return app.add_option(flag, value, help)->type_name(type)->take_last();
+  };
+  add("--data", options.data, "FILE", "CMUdict, or lines of source<TAB>target [a generated task]");
+  add("--out", options.out, "DIR", "Where the results go [out]");
+  add("--epochs", options.epochs, "N", "Passes over the data; they set the schedule [3]")->transform(number(1, 1e6));
+  add("--max-steps", options.max_steps, "N", "Stop at this step and evaluate")->transform(number(0, 1e18));
+  add("--global-batch", options.global_batch, "N", "Samples in a step, on all ranks [256]")->transform(number(1, 1e6));
+  add("--micro-batch", options.micro_batch, "N", "Most samples in a pass [32; 512 on a GPU]")
+      ->transform(number(1, 1e6));
+  add("--precision", precision, "", "Of activations and their gradients [fp32]")
+      ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+  add("--learning-rate", options.learning_rate, "X", "At its peak [0.002]")->transform(number(0, 1, false));
+  add("--dropout", options.dropout, "X", "On each block's output [0]")->transform(number(0, 0.9L, false));
+  add("--seed", options.seed, "N", "For weights, order and dropout [0]")->transform(number(0, UINT64_MAX));
+  add("--init", options.init, "MODEL", "Start from this model.safetensors");
+  app.add_flag("--eval-only", options.eval_only, "Only predict and score, with the model of --init")->take_last();
+  // What launchers add: SageMaker's `train`, and torch.distributed.launch's rank, which accel reads elsewhere.
+  app.add_option("train")->check(CLI::IsMember({"train"}))->group("");
+  app.add_option("--local-rank")->take_last()->group("");
+}
+
+std::variant<Options, int> parse(int argc, const char* const* argv) {
+  Options options;
+  std::string precision;
+  CLI::App app("Trains a small transformer on every GPU or core, then generates and scores its test set.", "seq2seq");
+  declare(app, options, precision);
+  try {
+    app.parse(arguments_of(argc, argv));
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  }
+  if (options.eval_only && !options.init) throw std::runtime_error("--eval-only needs a model: add --init MODEL.");
+  if (options.out.empty() || options.data == "" || options.init == "")
+    throw std::runtime_error("--data, --init or --out was given an empty path.");
+
+  for (const DataType type : {DataType::f16, DataType::bf16}) {
+    if (precision == precision_name(type)) options.precision = type;
+  }
+  options.model_out = options.out;
+  return options;
+}
+
+}  // namespace
+
+const char* precision_name(DataType precision) {
+  return precision == DataType::f32 ? "fp32" : precision == DataType::f16 ? "fp16" : "bf16";
+}
+
+std::variant<Options, int> parse_options(int argc, const char* const* argv) {
+  try {
+    return parse(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "seq2seq: %s\nRun with --help for the options.\n", error.what());
+    return 2;
+  }
+}
+
+}  // namespace seq2seq

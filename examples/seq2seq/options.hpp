@@ -1,0 +1,36 @@
+/// @file
+/// The settings of a run, from the command line and, in a SageMaker job, from its hyperparameters and channels.
+#pragma once
+
+#include <accel/core/element.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <variant>
+
+namespace seq2seq {
+
+struct Options {
+  std::optional<std::string> data{}, init{};
+  std::string out = "out";
+  std::string model_out = "out";  ///< `out`, except on SageMaker.
+  std::size_t epochs = 3;
+  std::size_t max_steps = std::numeric_limits<std::size_t>::max();
+  std::size_t global_batch = 256;
+  std::optional<std::size_t> micro_batch{};
+  accel::DataType precision = accel::DataType::f32;
+  double learning_rate = 2e-3;
+  float dropout = 0;
+  std::uint64_t seed = 0;
+  bool eval_only = false;
+};
+
+/// The options, or else the exit status, once help or an error has been printed.
+std::variant<Options, int> parse_options(int argc, const char* const* argv);
+
+const char* precision_name(accel::DataType precision);
+
+}  // namespace seq2seq

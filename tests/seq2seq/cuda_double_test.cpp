@@ -1,0 +1,80 @@
+// What only the test double can show.
+
+#include <doctest/doctest.h>
+
+#include <array>
+
+#include "cuda/operations.hpp"
+#include "cuda_double.hpp"
+#include "error_of.hpp"
+#include "program.hpp"
+#include "small_task.hpp"
+
+namespace seq2seq::test {
+namespace {
+
+/// As much of a group as the model's storage uses.
+struct OneGpu {
+  [[nodiscard]] const accel::Cuda& device() const { return gpu; }
+  accel::Cuda::Stream& stream() { return compute; }
+  static void wait(const accel::Cuda::Event& event) {
+    accel::cuda::check(cudaEventSynchronize(event.get()), "waiting");
+  }
+
+  accel::Cuda gpu{0};
+  accel::Cuda::Stream compute = gpu.make_stream();
+};
+
+/// Adds all gradients into one place, and looks at nothing.
+struct BlindPass {
+  [[nodiscard]] const float* loss_scale() const { return scale; }
+  [[nodiscard]] float* grad(std::size_t /*index*/) const { return gradients; }
+  void ready(std::size_t /*index*/) {}
+  void loss(const float* /*sum*/) {}
+  void count(std::size_t /*tokens*/) {}
+
+  float *scale, *gradients;
+};
+
+TEST_CASE("a pass on the GPU allocates nothing and waits for nothing") {
+  OneGpu group;
+  GroupStorage storage(group);
+  const auto operations = make_operations(group.device(), group.stream(), accel::DataType::f16);
+  Model model(*operations, storage, small_options(accel::DataType::f16));
+  BlindPass pass{storage.allocate_array<float>(1),
+                 storage.allocate_array<float>(3 * small_shape.width * small_shape.width)};
+  float scale = 0;
+  storage.download(&scale, pass.scale, sizeof scale);
+
+  cuda_double::reset_counters();
+  model.forward(small_pairs(), std::array<std::size_t, 1>{3}, 0);
+  model.backward(pass);
+  const cuda_double::Counters counters = cuda_double::counters();
+  CHECK(counters.gemms > 0);
+  CHECK(counters.allocations == 0);
+  CHECK(counters.host_waits == 0);
+  storage.download(&scale, pass.scale, sizeof scale);
+}
+
+TEST_CASE("one program trains on GPUs where there are some, and says so where it falls to the CPU") {
+  Folder folder;
+  folder.write("words", number_dictionary(20));
+  const std::string command = " seq2seq --data words --max-steps 1 --global-batch 2 ";
+  folder.must_run("CUDA_DOUBLE_GPUS=2 CUDA_DOUBLE_SEAL=1" + command + "--out gpu");
+  CHECK(has(folder.output, "backend nccl"));
+  folder.must_run("CUDA_DOUBLE_DRIVER=0" + command + "--out cpu");
+  CHECK(has(folder.output, "backend shm (nccl: "));
+
+  const auto gpu = folder.json("gpu/metrics.json");
+  CHECK(gpu.at("world_size") == 2);
+  CHECK(gpu.at("test_words") > 0);
+  CHECK(gpu.at("final_loss").get<double>() ==
+        doctest::Approx(folder.json("cpu/metrics.json").at("final_loss").get<double>()));
+  CHECK(folder.read("gpu/predictions.tsv") == folder.read("cpu/predictions.tsv"));
+
+  CHECK(folder.run("CUDA_DOUBLE_GPUS=1 CUDA_DOUBLE_CAPABILITY=70" + command + "--precision bf16") > 0);
+  CHECK(has(folder.output, "Use fp16"));
+}
+
+}  // namespace
+}  // namespace seq2seq::test

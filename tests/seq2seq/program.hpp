@@ -1,0 +1,79 @@
+/// @file
+/// Runs the seq2seq program as a user would, in a folder of its own.
+#pragma once
+
+#include <doctest/doctest.h>
+#include <nlohmann/json.hpp>
+
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "data/files.hpp"
+#include "model/saved_model.hpp"
+
+namespace seq2seq::test {
+
+class Folder {
+ public:
+  Folder() : path_(std::filesystem::temp_directory_path() / "seq2seq-XXXXXX") { REQUIRE(::mkdtemp(path_.data())); }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  /// Runs a shell command here, in which `seq2seq` is the program, and keeps all that it prints in `output`.
+  int run(const std::string& command) {
+    const std::string line =
+        "cd '" + path_ + "' && seq2seq() { '" SEQ2SEQ_PROGRAM "' \"$@\"; } && { " + command + "; } >output 2>&1";
+    const int status = std::system(line.c_str());
+    output = read("output");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  void must_run(const std::string& command) {
+    const int status = run(command);
+    REQUIRE_MESSAGE(status == 0, command, "\n", output);
+  }
+
+  void write(const std::string& name, const std::string& bytes) const {
+    prepare_folder(std::filesystem::path(path_ + "/" + name).parent_path());
+    write_file(path_ + "/" + name, bytes);
+  }
+  [[nodiscard]] bool holds(const std::string& name) const { return std::filesystem::exists(path_ + "/" + name); }
+  [[nodiscard]] std::string read(const std::string& name) const { return read_file(path_ + "/" + name, 64, 1); }
+  [[nodiscard]] nlohmann::json json(const std::string& name) const { return nlohmann::json::parse(read(name)); }
+
+  [[nodiscard]] std::vector<float> weights(const std::string& out) const {
+    std::vector<float> all;
+    for (const Tensor& tensor : from_safetensors(out, read(out + "/model.safetensors")).tensors) {
+      all.insert(all.end(), tensor.values.begin(), tensor.values.end());
+    }
+    return all;
+  }
+
+  std::string output;
+
+ private:
+  std::string path_;
+};
+
+/// The numbers below `count`, with a made-up phoneme for each digit. Another `shift` gives other phonemes.
+inline std::string number_dictionary(int count, int shift = 0) {
+  const Pieces phonemes = split("Z W T TH F V S EH EY N");
+  std::string text;
+  for (int number = 0; number < count; ++number) {
+    text += std::to_string(number);
+    for (const char digit : std::to_string(number))
+      text.append(" ").append(phonemes[static_cast<std::size_t>((digit - '0' + shift) % 10)]);
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace seq2seq::test
