@@ -5,5 +5,36 @@ if(NOT TARGET accel_nccl_double)
   return()
 endif()
 
-accel_add_double_program(hello_on_double ${PROJECT_SOURCE_DIR}/examples/hello.cpp)
-target_compile_options(hello_on_double PRIVATE -O0)
+# Host code, compiled once by the host's compiler, for linking with the double or with the real libraries.
+function(add_host_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE test_main)
+  target_compile_definitions(${name} PRIVATE ACCEL_WITH_NCCL)
+  target_compile_options(${name} PRIVATE -O0)
+  target_include_directories(${name} PRIVATE .)
+  target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+function(add_gpu_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE nccl_suite_objects gpu_runner test_main)
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
+endfunction()
+
+file(GLOB suite CONFIGURE_DEPENDS ../suite/*.cpp)
+add_host_objects(nccl_suite_objects ${suite} ranks.cpp)
+add_host_objects(gpu_runner runner.cpp)
+
+add_gpu_test(nccl_suite_on_double)
+accel_use_double(nccl_suite_on_double device_test.cu)
+
+add_gpu_test(nccl_suite_on_gpu device_test.cu)
+target_link_libraries(nccl_suite_on_gpu PRIVATE accel::nccl)
+
+# The kernels come first, because their prelude must precede the CUDA headers.
+accel_add_test(cuda_double_tests double/tests/kernel_test.cpp double/tests/runtime_test.cpp double/tests/nccl_test.cpp
+               double/tests/cublas_test.cpp)
+target_link_libraries(cuda_double_tests PRIVATE cuda_double)

@@ -1,0 +1,22 @@
+/// @file
+/// The shared suite on Nccl. The same objects are linked once with the double and once with the real libraries.
+#pragma once
+
+#include <accel/ddp.hpp>
+
+#include <functional>
+
+#include "runner.hpp"
+
+namespace test {
+
+using Backend = accel::Nccl;
+using Group = accel::ProcessGroup<Backend>;
+
+inline constexpr bool sums_in_float = false;
+
+/// A thread for each GPU. Under ACCEL_TEST_SHARE_GPU=1, up to 3 processes on GPU 0 instead, which suits only the cases
+/// whose ranks check their own results. Where the machine has no room for `ranks`, the rest of the case is skipped.
+void run_ranks(int ranks, const std::function<void(Group&)>& body, double timeout = 120);
+
+}  // namespace test
