@@ -1,6 +1,8 @@
 // Instantiates the launchers for accel's own kernels, so that a program which links accel::nccl needs no nvcc itself.
 // A kernel that is missing here is a link error.
 #include <accel/device/cuda/kernels.cuh>
+#include <accel/train/drift.hpp>
+#include <accel/train/fixed_point.hpp>
 #include <accel/train/gradient_kernels.hpp>
 #include <accel/train/step_state.hpp>
 #include <accel/train/update_kernels.hpp>
@@ -13,11 +15,18 @@ template void CudaStream::for_each(std::size_t, FindOverflow);
 template void CudaStream::for_each(std::size_t, Judge);
 template void CudaStream::for_each(std::size_t, KeepScalar);
 template void CudaStream::for_each(std::size_t, PrepareRates);
+template void CudaStream::for_each(std::size_t, PublishScale);
 template void CudaStream::for_each(std::size_t, SeedMean);
 
 template void CudaStream::reduce(std::size_t, ReadDoubles, double*);
+template void CudaStream::reduce(std::size_t, HashElements, double*);
 
-template void CudaStream::for_each_tile(std::size_t, CastWire);
+template void CudaStream::for_each_tile(std::size_t, PackGradients);
+template void CudaStream::for_each_tile(std::size_t, UnpackGradients);
+template void CudaStream::for_each_tile(std::size_t, EncodeFixed);
+template void CudaStream::for_each_tile(std::size_t, DecodeFixed);
+template void CudaStream::for_each_tile(std::size_t, PackWeights);
+template void CudaStream::for_each_tile(std::size_t, UnpackWeights);
 template void CudaStream::for_each_tile(std::size_t, ClearGradients);
 template void CudaStream::for_each_tile(std::size_t, RefreshCopies);
 template void CudaStream::for_each_tile(std::size_t, ScaleGradients);

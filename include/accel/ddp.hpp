@@ -12,6 +12,7 @@
 #include <accel/data/torch_order.hpp>
 #include <accel/launch.hpp>
 #include <accel/train/buckets.hpp>
+#include <accel/train/checkpoints.hpp>
 #include <accel/train/data_parallel.hpp>
 #include <accel/train/loss_scaler.hpp>
 #include <accel/train/optimizers.hpp>

@@ -12,6 +12,15 @@
 
 namespace accel::detail {
 
+inline std::array<std::string_view, 2> first_different_lines(std::string_view first, std::string_view second) {
+  const auto same = std::mismatch(first.begin(), first.end(), second.begin(), second.end()).first - first.begin();
+  const std::size_t start = first.substr(0, static_cast<std::size_t>(same)).rfind('\n') + 1;
+  const auto line = [start](std::string_view lines) {
+    return start == lines.size() ? "nothing more" : lines.substr(start, lines.find('\n', start) - start);
+  };
+  return {line(first), line(second)};
+}
+
 /// Throws a MismatchError on all ranks, showing the first line of `text` in which one differs from rank 0.
 template <class B>
 void require_same(ProcessGroup<B>& group, std::string_view what, std::string_view text, Where where) {
@@ -22,15 +31,10 @@ void require_same(ProcessGroup<B>& group, std::string_view what, std::string_vie
 
   const auto other = static_cast<std::size_t>(odd - hashes.begin());
   const auto texts = group.gather(group.is_main() || std::cmp_equal(group.rank(), other) ? text : "", {}, where);
-  const std::string_view first(texts[0].data(), texts[0].size());
-  const std::string_view second(texts[other].data(), texts[other].size());
-  const auto same = std::mismatch(first.begin(), first.end(), second.begin(), second.end()).first - first.begin();
-  const std::size_t start = first.substr(0, static_cast<std::size_t>(same)).rfind('\n') + 1;
-  const auto line = [start](std::string_view lines) {
-    return start == lines.size() ? "nothing more" : lines.substr(start, lines.find('\n', start) - start);
-  };
-  throw MismatchError(cat("ranks disagree about ", what, " at ", where, ".\n  rank 0: ", line(first), "\n  rank ",
-                          other, ": ", line(second), "\nGive every rank the same."));
+  const auto [first, second] =
+      first_different_lines({texts[0].data(), texts[0].size()}, {texts[other].data(), texts[other].size()});
+  throw MismatchError(cat("ranks disagree about ", what, " at ", where, ".\n  rank 0: ", first, "\n  rank ", other,
+                          ": ", second, "\nGive every rank the same."));
 }
 
 }  // namespace accel::detail

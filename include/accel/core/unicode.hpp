@@ -30,6 +30,20 @@ inline void append_utf8(std::string& out, char32_t point) {
   while (following-- > 0) out += static_cast<char>(0x80U | (point >> 6 * following & 0x3FU));
 }
 
+inline bool is_utf8(std::string_view text) {
+  std::string again;
+  for (std::size_t at = 0; at < text.size();) {
+    const auto lead = static_cast<std::uint8_t>(text[at++]);
+    unsigned following = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : lead >= 0xC0 ? 1 : 0;
+    char32_t point = lead & (following == 0 ? 0x7FU : 0x3FU >> following);
+    for (; following > 0 && at < text.size(); --following) {
+      point = point << 6U | (static_cast<std::uint8_t>(text[at++]) & 0x3FU);
+    }
+    append_utf8(again, point <= 0x10FFFF ? point : replacement_character);
+  }
+  return again == text;
+}
+
 inline std::string from_utf16(std::string_view bytes, bool big_endian) {
   const auto unit = [&](std::size_t at) -> char32_t {
     if (at + 1 >= bytes.size()) return replacement_character;

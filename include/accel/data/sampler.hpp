@@ -48,15 +48,17 @@ class DistributedSampler {
   /// The samples of one forward and backward pass. Never empty.
   class Batch {
    public:
-    Batch(const Indices& indices, bool last) noexcept : indices_(indices), last_(last) {}
+    Batch(const Indices& indices, bool last, bool fixed) noexcept : indices_(indices), last_(last), fixed_(fixed) {}
 
     [[nodiscard]] Indices indices() const noexcept { return indices_; }
     [[nodiscard]] std::size_t size() const noexcept { return indices_.size(); }
-    [[nodiscard]] bool is_last() const noexcept { return last_; }  ///< Of this rank, in this step.
+    [[nodiscard]] bool is_last() const noexcept { return last_; }    ///< Of this rank, in this step.
+    [[nodiscard]] bool is_fixed() const noexcept { return fixed_; }  ///< The same on any rank count.
 
    private:
     Indices indices_;
     bool last_;
+    bool fixed_;
   };
 
   class Step;
@@ -99,7 +101,7 @@ class DistributedSampler {
   [[nodiscard]] Steps steps(std::size_t first, std::size_t last) const noexcept;
   [[nodiscard]] Steps epoch(std::size_t epoch) const noexcept;
 
-  /// The options that decide which samples a step holds, a line each.
+  /// The options that decide which samples a step holds, a line each. Checkpoints store this text.
   [[nodiscard]] static std::string describe_order(const SamplerOptions& o) {
     return detail::cat("size = ", o.size, "\nglobal_batch = ", o.global_batch, "\nseed = ", o.seed,
                        "\nshuffle = ", o.shuffle, "\ndrop_last = ", o.drop_last, '\n');
@@ -135,7 +137,7 @@ class DistributedSampler {
 class DistributedSampler::Step : public detail::Indexed<Step> {
  public:
   Step(const DistributedSampler& sampler, std::size_t index) noexcept
-      : index_(index), epoch_(index / sampler.steps_per_epoch()) {
+      : index_(index), epoch_(index / sampler.steps_per_epoch()), fixed_(sampler.options_.fixed_micro_batches) {
     const SamplerOptions& options = sampler.options_;
     const std::size_t within = index % sampler.steps_per_epoch();
     ends_epoch_ = within + 1 == sampler.steps_per_epoch();
@@ -161,12 +163,13 @@ class DistributedSampler::Step : public detail::Indexed<Step> {
     const auto edge = [this](std::size_t batch) {
       return std::min(first_ + detail::part_begin(units_, batches_, batch) * unit_, end_);
     };
-    return {{order_, edge(i), edge(i + 1) - edge(i)}, i + 1 == batches_};
+    return {{order_, edge(i), edge(i + 1) - edge(i)}, i + 1 == batches_, fixed_};
   }
 
  private:
   std::size_t index_;
   std::size_t epoch_;
+  bool fixed_;
   bool ends_epoch_;
   std::size_t global_size_;
   detail::Permutation order_;

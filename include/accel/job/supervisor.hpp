@@ -156,7 +156,10 @@ class Supervisor {
   }
 
   void signal_all(int signal) const noexcept {
-    for (const Child& child : children_) ::kill(child.pid, signal);
+    // Queued, so that a rank can tell this copy of a Ctrl-C from the terminal's own.
+    for (const Child& child : children_) {
+      if (::sigqueue(child.pid, signal, {}) != 0) ::kill(child.pid, signal);
+    }
   }
 
   std::vector<std::string> arguments_;

@@ -8,6 +8,7 @@
 
 #include <accel/comm/agreement.hpp>
 #include <accel/train/buckets.hpp>
+#include <accel/train/drift.hpp>
 #include <accel/train/loss_scaler.hpp>
 #include <accel/train/pass.hpp>
 #include <accel/train/replica.hpp>
@@ -27,7 +28,16 @@ struct DataParallelOptions {
   LossKind loss = LossKind::sum;
   BucketOptions buckets = {};
   std::vector<Tensor> buffers = {};
+  /// Each rank updates 1/N of the weights, and holds only their optimizer state.
+  bool sharded = false;
+  /// Sums passes exactly, so that the weights' bits depend on neither the rank count nor the buckets. It needs the
+  /// same passes on any rank count, which is the sampler's `fixed_micro_batches`.
+  bool reproducible = false;
+  std::size_t check_replicas_every = 1000;  ///< Steps, or 0 for never.
 };
+
+template <Backend B>
+class Checkpoints;
 
 namespace detail {
 
@@ -55,27 +65,36 @@ class DataParallel {
       : group_(group),
         who_(detail::who(group.world())),
         clip_norm_(options.clip_norm.value_or(0)),
-        reducer_(group, std::move(parameters), options.buckets, ReduceOp::sum, where),
+        check_every_(options.check_replicas_every),
+        where_(where),
+        reducer_(group, std::move(parameters), options.buckets, ReduceOp::sum, where,
+                 {.sharded = options.sharded && group.size() > 1, .fixed_point = options.reproducible}),
         tally_(group, reducer_, where),
         replica_(group, reducer_.layout(), options.buffers, where),
+        drift_(group, reducer_.layout()),
         state_(detail::upload(group, first_state(options.scaler))),
-        ledger_(group, state_.data(), tally_.record(), options.loss),
+        ledger_(group, state_.data(), tally_.record(), options.loss, options.reproducible),
         log_(group.world(), tally_, reducer_, options.scaler),
         guard_(group.channel()) {
     detail::require(!options.clip_norm || (detail::is_finite(clip_norm_) && clip_norm_ > 0), "clip_norm is ",
                     clip_norm_, ". Give a limit above 0, or leave it out for no clipping.");
-    detail::require_same(group, "DataParallel's options",
-                         detail::cat(options.scaler.describe(), "\nclip_norm ", clip_norm_, "\nthe loss is a ",
-                                     options.loss == LossKind::sum ? "sum" : "mean"),
-                         where);
-    reducer_.set_unscale(&state_.data()->unscale);
+    detail::require_same(
+        group, "DataParallel's options",
+        detail::cat(options.scaler.describe(), "\nclip_norm ", clip_norm_, "\nthe loss is a ",
+                    options.loss == LossKind::sum ? "sum" : "mean", "\ncheck_replicas_every ", check_every_),
+        where);
+    reducer_.set_scale({&state_.data()->scale, &state_.data()->unscale});
     replica_.broadcast_weights(where);
     replica_.broadcast_buffers(where);
+    if (check_every_ > 0) check_replicas(where);  // Whatever a check allocates, it does now.
     group.synchronize();
   }
 
   [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
   [[nodiscard]] const std::vector<Parameter>& parameters() const noexcept { return reducer_.layout().parameters; }
+
+  /// The weights that this rank updates. After `finish`, a sharded run has the gradients of these alone.
+  [[nodiscard]] const Shard& shard() const noexcept { return reducer_.shard(); }
 
   /// The parameter's gradient, in device memory. The address never changes.
   template <Element T = float>
@@ -86,6 +105,10 @@ class DataParallel {
   /// Begins the pass over one of a sampler's batches.
   template <detail::BatchLike Batch>
   [[nodiscard]] BackwardPass<B> backward_pass(const Batch& batch) {
+    if constexpr (requires { batch.is_fixed(); }) {
+      detail::require(batch.is_fixed() || !reducer_.layout().fixed_point(), who_, ": reproducible mode needs the same ",
+                      "micro-batches on any rank count. Set the sampler's fixed_micro_batches.");
+    }
     return begin_pass(batch.is_last(), static_cast<double>(batch.size()));
   }
 
@@ -109,18 +132,31 @@ class DataParallel {
     tally_.finish(requests_.exchange(0), [&judge](auto& stream) { stream.for_each(1, judge); });
     finished_ = true;
     log_.settle();
+    if (log_.steps() > drift_.begun_at() + detail::Tally<B>::lag) drift_.conclude();
   }
 
   /// Updates the weights unless the step is skipped, and clears the gradients.
   void apply(detail::Optimizer<B>& optimizer) {
     require_phase(true, "apply");
-    optimizer.run(*this,
-                  {reducer_.segments(), reducer_.layout().segments.size(), replica_.device_targets(), state_.data()});
+    optimizer.begin(*this);
+    const auto update = [&](std::size_t first, std::size_t last) {
+      optimizer.update({reducer_.segments(first), last - first, replica_.device_targets(), state_.data()});
+    };
+    if (reducer_.layout().sharded) {
+      // A bucket at a time, so that its weights leave while they are in the cache.
+      for (const auto& bucket : reducer_.layout().buckets) {
+        update(bucket.own_first, bucket.own_last);
+        replica_.gather(bucket, reducer_.segments().table);
+      }
+    } else {
+      update(0, reducer_.layout().segments.size());
+    }
     end_update();
   }
 
   /// The same with your own optimizer. This waits for the verdict, and unless the step is skipped calls `update()`,
-  /// with the gradients unscaled, divided and clipped. Its device work goes on the group's stream.
+  /// with the gradients unscaled, divided and clipped. It must update the weights of `shard()`, and its device work
+  /// goes on the group's stream.
   template <std::invocable Update>
   void apply(Update&& update) {
     require_phase(true, "apply");
@@ -132,6 +168,9 @@ class DataParallel {
                                     detail::ScaleGradients{reducer_.segments(), &state_.data()->factor});
       if constexpr (Device::host_memory) group_.synchronize(group_.stream());
       update();
+      for (const auto& bucket : reducer_.layout().buckets) {
+        if (reducer_.layout().sharded) replica_.gather(bucket, reducer_.segments().table);
+      }
       replica_.refresh_copies();
     }
     reducer_.clear();
@@ -175,8 +214,14 @@ class DataParallel {
     if constexpr (Device::host_memory) group_.synchronize();
   }
 
+  /// A collective call, which throws a NumericError that names the rank and the tensor if weights have drifted apart.
+  void check_replicas(Where where = Where::current()) {
+    drift_.begin(log_.steps(), where);
+    drift_.conclude();
+  }
+
  private:
-  friend detail::Optimizer<B>;
+  friend Checkpoints<B>;
 
   static std::vector<detail::StepState> first_state(const LossScaler& scaler) {
     detail::StepState state{scaler};
@@ -191,9 +236,18 @@ class DataParallel {
     return {reducer_, ledger_, ledger_.open(default_count)};
   }
 
+  /// After a checkpoint has replaced the weights and the scaler.
+  void resume_at(std::size_t steps) {
+    log_.resume_at(steps);
+    group_.stream().for_each(1, detail::PublishScale{state_.data()});
+    replica_.refresh_copies();
+    group_.synchronize();
+  }
+
   void end_update() {
     group_.stream().for_each(1, detail::CountUpdate{state_.data()});
     finished_ = false;
+    if (check_every_ > 0 && log_.steps() % check_every_ == 0) drift_.begin(log_.steps(), where_);
   }
 
   void require_phase(bool finished, const char* call) const {
@@ -204,9 +258,12 @@ class DataParallel {
   ProcessGroup<B>& group_;
   std::string who_;
   double clip_norm_;
+  std::size_t check_every_;
+  Where where_;
   detail::Reducer<B> reducer_;
   detail::Tally<B> tally_;
   detail::Replica<B> replica_;
+  detail::DriftCheck<B> drift_;
   Buffer<detail::StepState, Device> state_;
   detail::PassLedger<B> ledger_;
   detail::StatusLog<B> log_;

@@ -30,17 +30,37 @@ struct CastTile {
   }
 };
 
-/// Copies a bucket to the wire buffer, or back.
-struct CastWire {
+/// Copies a bucket to the wire buffer. Gradients that another rank will update are not needed again, and are cleared.
+struct PackGradients {
+  Segments segments;
+  AnyPointer wire;
+  std::size_t own_first;
+  std::size_t own_count;
+
+  struct Tile {
+    std::size_t size;
+    AnyPointer gradient;
+    AnyPointer place;
+    bool clear;
+
+    ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
+      lanes.store(place, i, lanes.load(gradient, i));
+      if (clear) lanes.store(gradient, i, 0.0F);
+    }
+  };
+
+  ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const {
+    return {segments.table[s].size, segments.gradient(s), wire + segments.table[s].wire, s - own_first >= own_count};
+  }
+};
+
+struct UnpackGradients {
   Segments segments;
   AnyPointer wire;
   float factor;
-  bool outward;
 
   ACCEL_HOST_DEVICE CastTile operator()(std::size_t s) const {
-    const AnyPointer place = wire + (segments.table[s].flat - segments.table[0].flat);
-    return {segments.table[s].size, outward ? segments.gradient(s) : place, outward ? place : segments.gradient(s),
-            factor};
+    return {segments.table[s].size, wire + segments.table[s].wire, segments.gradient(s), factor};
   }
 };
 

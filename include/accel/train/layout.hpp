@@ -32,9 +32,16 @@ namespace detail {
 struct Segment {
   void* gradient;
   std::size_t offset;  ///< In the slot.
-  std::size_t flat;    ///< In the arrays that hold all slots, each starting on a cache line.
+  std::size_t wire;    ///< In its bucket's wire buffer.
+  std::size_t state;   ///< In its owner's arrays of optimizer state.
   std::uint32_t slot;
   std::uint32_t size;
+};
+
+/// DataParallel's options that change how buckets are reduced.
+struct Reduction {
+  bool sharded = false;
+  bool fixed_point = false;
 };
 
 class Layout {
@@ -47,15 +54,16 @@ class Layout {
     std::size_t parameter;  ///< The first of its aliases.
     std::size_t aliases;
     std::size_t size;
-    std::size_t flat;
     AnyPointer gradient;
   };
 
   struct Bucket {
     std::size_t first;  ///< Segments.
     std::size_t last;
-    std::size_t flat;
-    std::size_t flat_size;
+    std::size_t flat_size;      ///< Elements, with each segment rounded up to `slot_alignment`.
+    std::size_t own_first = 0;  ///< The segments that this rank updates. `cut_shards` fills these in.
+    std::size_t own_last = 0;
+    std::size_t wire_size = 0;
   };
 
   std::vector<Parameter> parameters;
@@ -66,16 +74,24 @@ class Layout {
   std::vector<Bucket> buckets;
   DataType gradient_type;
   DataType wire_type;
-  std::size_t flat_size = 0;
+  bool sharded;
   std::size_t arena_size = 0;  ///< Elements that accel must provide.
 
-  Layout(std::vector<Parameter> list, const BucketOptions& options, std::size_t default_bytes)
+  Layout(std::vector<Parameter> list, const BucketOptions& options, std::size_t default_bytes, Reduction reduction)
       : parameters(std::move(list)),
         gradient_type(common_gradient_type(options.gradient_type)),
-        wire_type(options.wire_type.value_or(gradient_type)) {
+        wire_type(options.wire_type.value_or(gradient_type)),
+        sharded(reduction.sharded) {
     require(wire_type == gradient_type || (gradient_type == DataType::f32 && is_16_bit(wire_type)), "wire_type is ",
             accel::name_of(wire_type), " for ", accel::name_of(gradient_type),
             " gradients. Only f32 gradients can change type on the wire, to f16 or bf16.");
+    if (reduction.fixed_point) {
+      require(gradient_type != DataType::f16, "reproducible mode cannot store gradients as f16, in which the ",
+              "unscaled sum of all ranks' would overflow. Store them as f32 or bf16.");
+      require(wire_type == gradient_type, "reproducible mode sends 64-bit integers, so it cannot send ",
+              accel::name_of(wire_type), ". Leave wire_type out.");
+      wire_type = DataType::i64;
+    }
     const std::size_t bytes = options.bytes.value_or(default_bytes);
     require(bytes > 0 && options.first_bytes > 0, "a bucket cannot have 0 bytes. Leave the size out for the default.");
     find_ties();
@@ -95,6 +111,7 @@ class Layout {
     for (Segment& segment : segments) segment.gradient = (slots[segment.slot].gradient + segment.offset).address;
   }
 
+  [[nodiscard]] bool fixed_point() const noexcept { return wire_type == DataType::i64; }
   [[nodiscard]] bool in_arena(const Slot& slot) const noexcept { return !parameters[slot.parameter].grad; }
   [[nodiscard]] const std::string& name_of(std::size_t slot) const { return parameters[slots[slot].parameter].name; }
 
@@ -109,7 +126,8 @@ class Layout {
                   parameter.weight_decay ? cat(", weight decay ", *parameter.weight_decay) : "",
                   owner[p] != p ? cat(", tied to ", owner[p]) : "", '\n');
     }
-    text += cat("gradients are ", accel::name_of(gradient_type), ", sent as ", accel::name_of(wire_type), '\n');
+    text += cat("gradients are ", accel::name_of(gradient_type), ", sent as ", accel::name_of(wire_type),
+                sharded ? ", sharded\n" : "\n");
     for (const Slot& slot : slots) text += cat("next in backward order is parameter ", slot.parameter, '\n');
     for (const Bucket& bucket : buckets) text += cat("the next bucket has ", bucket.flat_size, " elements\n");
     return text;
@@ -173,8 +191,7 @@ class Layout {
       const Parameter& parameter = parameters[owner[p]];
       if (--unseen[owner[p]] > 0 || parameter.frozen) continue;
       slot_of[owner[p]] = slots.size();
-      slots.push_back({owner[p], aliases[owner[p]], element_count(parameter), flat_size, parameter.grad});
-      flat_size += round_up(slots.back().size, slot_alignment);
+      slots.push_back({owner[p], aliases[owner[p]], element_count(parameter), parameter.grad});
       arena_size += parameter.grad ? 0 : round_up(slots.back().size, slot_alignment);
     }
     for (std::size_t p = 0; p < count; ++p) slot_of[p] = slot_of[owner[p]];
@@ -202,11 +219,10 @@ class Layout {
     for (std::size_t s = 0; s < slots.size(); ++s) {
       for (std::size_t offset = 0; offset < slots[s].size; offset += segment_size) {
         const std::size_t size = std::min(segment_size, slots[s].size - offset);
-        const std::size_t flat = slots[s].flat + offset;
         if (buckets.empty() || buckets.back().flat_size + size > (buckets.size() == 1 ? first_limit : limit)) {
-          buckets.push_back({segments.size(), 0, flat, 0});
+          buckets.push_back({segments.size(), 0, 0});
         }
-        segments.push_back({nullptr, offset, flat, static_cast<std::uint32_t>(s), static_cast<std::uint32_t>(size)});
+        segments.push_back({nullptr, offset, 0, 0, static_cast<std::uint32_t>(s), static_cast<std::uint32_t>(size)});
         buckets.back().last = segments.size();
         buckets.back().flat_size += round_up(size, slot_alignment);
       }

@@ -66,6 +66,25 @@ class LossScaler {
     return report.finite;
   }
 
+  /// What changes as training goes on.
+  struct State {
+    float scale = 1;
+    int quiet_steps = 0;
+    bool dynamic = false;
+  };
+
+  [[nodiscard]] State state() const noexcept { return {scale_, quiet_steps_, cap_ == 0 || floor_ < cap_}; }
+
+  /// Goes on from a saved state, within this scaler's own floor and cap. A scale that was fixed says nothing of
+  /// what the gradients can bear, and is ignored.
+  void restore(const State& state) {
+    if (!state.dynamic) return;
+    detail::require(detail::is_finite(state.scale) && state.scale >= 0, "a saved loss scale is ", state.scale,
+                    ". It must be finite, and not negative.");
+    scale_ = cap_ > 0 && state.scale > cap_ ? cap_ : state.scale < floor_ ? floor_ : state.scale;
+    quiet_steps_ = state.quiet_steps;
+  }
+
   [[noreturn]] void throw_stuck(std::string_view tensor) const {
     throw NumericError(
         detail::cat("the gradient of ", detail::quote(tensor), " is not finite, and ", patience_,

@@ -72,6 +72,7 @@ class Marks {
 
   /// How many slots, counted from the first in backward order, will not be written again in this step.
   [[nodiscard]] std::size_t complete() const noexcept { return complete_; }
+  [[nodiscard]] bool in_step() const noexcept { return open_; }  ///< Whether this step has begun a pass.
   [[nodiscard]] bool marked_in_step(std::size_t slot) const { return in_step_[slot]; }
 
  private:

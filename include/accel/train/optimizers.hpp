@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace accel {
 
@@ -28,7 +29,7 @@ struct SgdOptions {
 
 namespace detail {
 
-/// What DataParallel::apply takes: the schedule, and arrays of state laid out like the gradients.
+/// What DataParallel::apply takes: the schedule, and arrays of state for this rank's shard.
 template <Backend B>
 class Optimizer {
   using Device = typename B::Device;
@@ -40,24 +41,25 @@ class Optimizer {
   [[nodiscard]] double learning_rate(std::uint64_t updates) const { return schedule_(updates); }
 
  protected:
-  Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double weight_decay, std::size_t arrays,
+  Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double weight_decay, std::vector<const char*> arrays,
             const std::string& settings, Where where)
       : ddp_(ddp),
         schedule_(schedule),
+        arrays_(std::move(arrays)),
+        settings_(cat(settings, '\n', schedule.describe(), "\nweight_decay ", weight_decay)),
         weight_decay_(static_cast<float>(weight_decay)),
         // A few cache lines apart, so that the arrays do not compete for the same cache sets.
-        stride_(round_up(ddp.reducer_.layout().flat_size, 1024) + 256),
+        stride_(round_up(ddp.shard().state_size, 1024) + 256),
         table_(upload(ddp.group(), schedule.table())),
         rates_(ddp.group().device(), 1),
-        state_(ddp.group().device(), arrays * stride_),
+        state_(ddp.group().device(), arrays_.size() * stride_),
         guard_(ddp.group().channel()) {
     require(is_finite(weight_decay) && weight_decay >= 0, "weight_decay is ", weight_decay, ". It must be 0 or more.");
     for (const Parameter& p : ddp.parameters()) {
       require(p.frozen || p.data.type == DataType::f32, quote(p.name), " has ", accel::name_of(p.data.type),
               " weights, which small updates would not move. Give f32 weights as `data`, and these as `working_copy`.");
     }
-    require_same(ddp.group(), "the optimizer",
-                 cat(settings, '\n', schedule.describe(), "\nweight_decay ", weight_decay), where);
+    require_same(ddp.group(), "the optimizer", settings_, where);
   }
 
   static void require_fraction(double value, const char* name) {
@@ -71,27 +73,38 @@ class Optimizer {
   template <class Kind>
   void launch(const UpdateInput& input, const Kind& kind, double beta1 = 0, double beta2 = 0) {
     auto& stream = ddp_.group().stream();
-    stream.for_each(1, PrepareRates{rates_.data(), input.state, schedule_.curve(table_.data()), beta1, beta2});
+    if (!std::exchange(has_rates_, true)) {
+      stream.for_each(1, PrepareRates{rates_.data(), input.state, schedule_.curve(table_.data()), beta1, beta2});
+    }
     stream.for_each_tile(input.count, Update<Kind>{input, rates_.data(), weight_decay_, kind});
   }
 
  private:
   friend DataParallel<B>;
+  friend Checkpoints<B>;
 
+  /// Called for one or more runs of segments, after `begin`.
   virtual void update(const UpdateInput& input) = 0;
 
-  void run(const DataParallel<B>& caller, const UpdateInput& input) {
+  void require_for(const DataParallel<B>& caller) const {
     require(&caller == &ddp_, "this optimizer was made for another DataParallel. Give each its own.");
-    update(input);
+  }
+
+  void begin(const DataParallel<B>& caller) {
+    require_for(caller);
+    has_rates_ = false;
   }
 
   DataParallel<B>& ddp_;
   Schedule schedule_;
+  std::vector<const char*> arrays_;  // Their names in a checkpoint.
+  std::string settings_;
   float weight_decay_;
   std::size_t stride_;
   Buffer<double, Device> table_;
   Buffer<Rates, Device> rates_;
   Buffer<float, Device> state_;
+  bool has_rates_ = false;
   StreamGuard<B> guard_;
 };
 
@@ -103,7 +116,7 @@ class AdamW : public detail::Optimizer<B> {
   /// A collective call, which checks that all ranks have the same options.
   explicit AdamW(DataParallel<B>& ddp, const AdamWOptions& options = {}, detail::Where where = detail::Where::current())
       : detail::Optimizer<B>(
-            ddp, options.lr, options.weight_decay, 2,
+            ddp, options.lr, options.weight_decay, {"first_moment", "second_moment"},
             detail::cat("AdamW with betas ", options.beta1, " and ", options.beta2, ", epsilon ", options.epsilon),
             where),
         beta1_(options.beta1),
@@ -132,7 +145,8 @@ class Sgd : public detail::Optimizer<B> {
  public:
   /// A collective call, which checks that all ranks have the same options.
   explicit Sgd(DataParallel<B>& ddp, const SgdOptions& options = {}, detail::Where where = detail::Where::current())
-      : detail::Optimizer<B>(ddp, options.lr, options.weight_decay, options.momentum > 0 ? 1 : 0,
+      : detail::Optimizer<B>(ddp, options.lr, options.weight_decay,
+                             std::vector<const char*>(options.momentum > 0 ? 1 : 0, "velocity"),
                              detail::cat("SGD with momentum ", options.momentum), where),
         momentum_(static_cast<float>(options.momentum)) {
     this->require_fraction(options.momentum, "momentum");

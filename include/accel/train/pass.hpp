@@ -24,8 +24,13 @@ concept ScalarElement = Element<T> && sizeof(T) >= 4;
 template <Backend B>
 class PassLedger {
  public:
-  PassLedger(ProcessGroup<B>& group, StepState* state, double* record, LossKind kind)
-      : group_(group), who_(who(group.world())), state_(state), record_(record), mean_(kind == LossKind::mean) {}
+  PassLedger(ProcessGroup<B>& group, StepState* state, double* record, LossKind kind, bool exact)
+      : group_(group),
+        who_(who(group.world())),
+        state_(state),
+        record_(record),
+        mean_(kind == LossKind::mean),
+        exact_(exact) {}
 
   std::uint64_t open(double default_count) {
     close();
@@ -37,7 +42,7 @@ class PassLedger {
   }
 
   void close() {
-    if (std::exchange(open_, false)) group_.stream().for_each(1, AddPass{record_, loss_, count_, mean_});
+    if (std::exchange(open_, false)) group_.stream().for_each(1, AddPass{record_, loss_, count_, mean_, exact_});
   }
 
   void require_open(std::uint64_t number) const {
@@ -84,6 +89,7 @@ class PassLedger {
   StepState* state_;
   double* record_;
   bool mean_;
+  bool exact_;
   Scalar count_;
   Scalar loss_;
   std::uint64_t number_ = 0;

@@ -12,9 +12,9 @@
 #include <accel/train/gradient_kernels.hpp>
 #include <accel/train/layout.hpp>
 #include <accel/train/marks.hpp>
-#include <accel/train/ranges.hpp>
+#include <accel/train/shard.hpp>
+#include <accel/train/wire.hpp>
 
-#include <algorithm>
 #include <cstddef>
 #include <mutex>
 #include <optional>
@@ -37,23 +37,20 @@ class Reducer {
  public:
   /// A collective call. `op` is sum or mean.
   Reducer(ProcessGroup<B>& group, std::vector<Parameter> parameters, const BucketOptions& options, ReduceOp op,
-          Where where)
+          Where where, Reduction reduction = {})
       : group_(group),
         where_(where),
-        layout_(std::move(parameters), options, std::size_t{Device::host_memory ? 1U : 25U} << 20U),
+        layout_(std::move(parameters), options, std::size_t{Device::host_memory ? 1U : 25U} << 20U, reduction),
+        shard_(layout_.sharded
+                   ? cut_shards(layout_, static_cast<std::size_t>(group.rank()), static_cast<std::size_t>(group.size()))
+                   : cut_shards(layout_, 0, 1)),
         marks_(layout_, group.world()),
         arena_(group.device(), layout_.arena_size * size_of(layout_.gradient_type)),
-        wire_(group.device(), wire_bytes()),
         segments_(place()),
-        squares_(group.device(), layout_.segments.size()),
-        ranges_(bucket_ranges(group, layout_, where)),
+        squares_(group.device(), layout_.segments.size() * (layout_.sharded ? 2 : 1)),
+        wire_(group, layout_, segments_.data(), op, where),
         written_(group.device().make_event()),
         guard_(group.channel()) {
-    // A sum can overflow f16 when every rank's value fits, and an engine's mean rounds 1/N to the wire's type.
-    const auto ranks = static_cast<float>(group.size());
-    wire_op_ = layout_.wire_type == DataType::f16 ? ReduceOp::mean : wire_.size() > 0 ? ReduceOp::sum : op;
-    const float correction = wire_op_ == op ? 1 : op == ReduceOp::sum ? ranks : 1 / ranks;
-    (wire_.size() > 0 ? decode_factor_ : gain_) = correction;
     clear();
   }
 
@@ -63,15 +60,21 @@ class Reducer {
     return {segments_.data() + first, layout_.gradient_type};
   }
 
-  /// What the arena must be multiplied by to give what `op` asked for. Only f16 storage makes it other than 1.
-  [[nodiscard]] float gain() const noexcept { return gain_; }
+  [[nodiscard]] const Shard& shard() const noexcept { return shard_; }
+  [[nodiscard]] float gain() const noexcept { return wire_.gain(); }
 
-  /// Squares are taken after multiplying by this device value.
-  void set_unscale(const float* unscale) noexcept { unscale_ = unscale; }
+  /// Squares and fixed-point sums are of gradients with this scale taken out.
+  void set_scale(const ScaleAt& scale) noexcept { scale_ = scale; }
 
   void begin_pass(bool last) {
     const std::lock_guard lock(mutex_);
+    const bool follows_another = marks_.in_step();
     marks_.begin_pass(last);
+    if (!follows_another || !layout_.fixed_point()) return;
+    // On the communication stream, which has followed every stream that the last pass wrote on.
+    follow(group_.stream());
+    for (std::size_t b = 0; b < layout_.buckets.size(); ++b) wire_.accumulate(b, scale_);
+    group_.channel().order(communication(), group_.stream());
   }
 
   /// Any thread may call this, while no other makes a call on the group.
@@ -82,16 +85,15 @@ class Reducer {
     send_below(marks_.complete());
   }
 
-  /// Sends whatever is unsent. After that, on the communication stream, `*squared_norm` holds the sum of all squares
-  /// and
-  /// `*overflow_slot` the first slot that is not finite, or -1.
+  /// Sends whatever is unsent. After that, on the communication stream, `*squared_norm` holds the sum of all squares,
+  /// and `*overflow_slot` the first slot that is not finite, or -1.
   void flush(double* squared_norm, double* overflow_slot) {
     const std::lock_guard lock(mutex_);
     follow(group_.stream());
     send_below(layout_.slots.size(), false);
-    communication().reduce(squares_.size(), ReadDoubles{squares_.data()}, squared_norm);
-    communication().for_each(
-        1, FindOverflow{segments_.data(), squares_.data(), squares_.size(), squared_norm, overflow_slot});
+    const double* squares = layout_.sharded ? share_squares() : squares_.data();
+    communication().reduce(segments_.size(), ReadDoubles{squares}, squared_norm);
+    communication().for_each(1, FindOverflow{segments_.data(), squares, segments_.size(), squared_norm, overflow_slot});
     sent_ = 0;
   }
 
@@ -104,12 +106,6 @@ class Reducer {
 
  private:
   [[nodiscard]] Stream& communication() noexcept { return group_.channel().communication(); }
-
-  [[nodiscard]] std::size_t wire_bytes() const {
-    std::size_t largest = 0;
-    for (const auto& bucket : layout_.buckets) largest = std::max(largest, bucket.flat_size);
-    return layout_.wire_type == layout_.gradient_type ? 0 : largest * size_of(layout_.wire_type);
-  }
 
   Buffer<Segment, Device> place() {
     require_same(group_, "the model", layout_.describe(), where_);
@@ -127,47 +123,41 @@ class Reducer {
     for (; sent_ < layout_.buckets.size() && layout_.segments[layout_.buckets[sent_].last - 1].slot < complete;
          ++sent_) {
       if (std::exchange(must_follow, false)) follow(group_.stream());
-      send(layout_.buckets[sent_], ranges_[sent_]);
+      send(sent_);
     }
   }
 
-  void send(const Layout::Bucket& bucket, const std::vector<Range>& ranges) {
-    Stream& stream = communication();
-    const std::size_t tiles = bucket.last - bucket.first;
-    Collective collective{{.operation = Operation::all_reduce,
-                           .type = layout_.wire_type,
-                           .op = wire_op_,
-                           .purpose = "a gradient bucket",
-                           .where = where_}};
-    if (wire_.size() == 0) {
-      for (const Range& range : ranges) collective.call.count += range.count;
-      collective.ranges = ranges;
-      group_.channel().enqueue(collective, stream);
-    } else {
-      const AnyPointer wire(wire_.data(), layout_.wire_type);
-      collective.call.count = bucket.flat_size;
-      collective.send = collective.receive = wire.address;
-      stream.for_each_tile(tiles, CastWire{segments(bucket.first), wire, 1, true});
-      group_.channel().enqueue(collective, stream);
-      stream.for_each_tile(tiles, CastWire{segments(bucket.first), wire, decode_factor_, false});
-    }
-    stream.reduce_tiles(tiles, SquareGradients{segments(bucket.first), unscale_}, squares_.data() + bucket.first);
+  void send(std::size_t b) {
+    const Layout::Bucket& bucket = layout_.buckets[b];
+    wire_.reduce(b, scale_);
+    communication().reduce_tiles(bucket.own_last - bucket.own_first,
+                                 SquareGradients{segments(bucket.own_first), scale_.unscale},
+                                 squares_.data() + bucket.own_first);
+  }
+
+  /// Only a segment's owner has other than 0 for it, so the sum is exact, and the norm is that of a plain run.
+  const double* share_squares() {
+    const Call call{.operation = Operation::all_reduce,
+                    .type = DataType::f64,
+                    .count = segments_.size(),
+                    .purpose = "the gradients' norm",
+                    .where = where_};
+    double* const all = squares_.data() + segments_.size();
+    group_.channel().enqueue({call, squares_.data(), all}, communication());
+    return all;
   }
 
   ProcessGroup<B>& group_;
   Where where_;
   Layout layout_;
+  Shard shard_;
   Marks marks_;
   Buffer<std::byte, Device> arena_;
-  Buffer<std::byte, Device> wire_;  // One bucket's worth is enough, as buckets follow one another on one stream.
   Buffer<Segment, Device> segments_;
-  Buffer<double, Device> squares_;  // By segment.
-  std::vector<std::vector<Range>> ranges_;
+  Buffer<double, Device> squares_;  // By segment. If sharded, this rank's and then all ranks'.
+  Wire<B> wire_;
   typename Device::Event written_;
-  ReduceOp wire_op_ = ReduceOp::sum;
-  float decode_factor_ = 1;
-  float gain_ = 1;
-  const float* unscale_ = nullptr;
+  ScaleAt scale_;
   std::mutex mutex_;
   std::size_t sent_ = 0;
   StreamGuard<B> guard_;

@@ -1,10 +1,11 @@
 /// @file
-/// This rank's copy of the model: it makes weights and buffers equal to rank 0's, and keeps working copies current.
+/// This rank's copy of the model: it makes weights and buffers equal to rank 0's, fetches the weights that other ranks
+/// have updated, and keeps working copies current.
 #pragma once
 
 #include <accel/comm/agreement.hpp>
 #include <accel/train/reducer.hpp>
-#include <accel/train/step_state.hpp>
+#include <accel/train/weight_kernels.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -22,9 +23,11 @@ class Replica {
   Replica(ProcessGroup<B>& group, const Layout& layout, std::vector<Tensor> buffers, Where where)
       : group_(group),
         layout_(layout),
+        where_(where),
         buffers_(std::move(buffers)),
         targets_(upload(group, targets())),
         copies_(upload(group, copied_segments())),
+        gathered_(group.device(), gathered_size()),
         guard_(group.channel()) {
     std::string text;
     for (const Tensor& buffer : buffers_) {
@@ -55,7 +58,29 @@ class Replica {
     group_.stream().for_each_tile(copies_.size(), RefreshCopies{copies_.data(), targets_.data()});
   }
 
+  /// In a sharded run, swaps a bucket's updated weights with the other ranks. `table` is the device's segments.
+  void gather(const Layout::Bucket& bucket, const Segment* table) {
+    auto& stream = group_.stream();
+    const std::size_t owned = bucket.own_last - bucket.own_first;
+    const Call call{.operation = Operation::all_gather,
+                    .type = DataType::f32,
+                    .count = bucket.wire_size / static_cast<std::size_t>(group_.size()),
+                    .purpose = "updated weights",
+                    .where = where_};
+    float* const wire = gathered_.data();
+    stream.for_each_tile(owned, PackWeights{table + bucket.own_first, targets_.data(), wire});
+    group_.channel().enqueue({call, wire + static_cast<std::size_t>(group_.rank()) * call.count, wire}, stream);
+    stream.for_each_tile(bucket.last - bucket.first - owned, UnpackWeights{table + bucket.first, targets_.data(), wire,
+                                                                           bucket.own_first - bucket.first, owned});
+  }
+
  private:
+  [[nodiscard]] std::size_t gathered_size() const {
+    std::size_t largest = 0;
+    for (const auto& bucket : layout_.buckets) largest = std::max(largest, bucket.wire_size);
+    return layout_.sharded ? largest : 0;
+  }
+
   template <class T>
   void broadcast(const T& tensor, Where where) {
     const Call call{.operation = Operation::broadcast,
@@ -68,6 +93,7 @@ class Replica {
 
   [[nodiscard]] std::vector<const Parameter*> distinct() const {
     std::vector<const Parameter*> list;
+    list.reserve(layout_.parameters.size());
     for (const auto& slot : layout_.slots) list.push_back(&layout_.parameters[slot.parameter]);
     for (std::size_t p = 0; p < layout_.parameters.size(); ++p) {
       if (layout_.parameters[p].frozen && layout_.owner[p] == p) list.push_back(&layout_.parameters[p]);
@@ -83,6 +109,8 @@ class Replica {
       require(!p->working_copy || (p->data.type == DataType::f32 && is_16_bit(p->working_copy.type)), quote(p->name),
               " has ", accel::name_of(p->data.type), " weights and a working copy in ",
               accel::name_of(p->working_copy.type), ". A working copy is f16 or bf16, of f32 weights.");
+      require(!layout_.sharded || p->frozen || is_trainable(p->data.type), quote(p->name), " has ",
+              accel::name_of(p->data.type), " weights. A sharded run takes f32, f16 or bf16.");
       const float decay = p->weight_decay.value_or(0);
       require(is_finite(decay) && decay >= 0, quote(p->name), " has weight_decay ", decay, ". It must be 0 or more.");
       list.push_back({p->data, p->working_copy, p->weight_decay.value_or(-1)});
@@ -97,7 +125,7 @@ class Replica {
       const std::size_t size = parameter->working_copy ? element_count(*parameter) : 0;
       for (std::size_t at = 0; at < size; at += Layout::segment_size) {
         segments.push_back(
-            {nullptr, at, 0, target, static_cast<std::uint32_t>(std::min(Layout::segment_size, size - at))});
+            {nullptr, at, 0, 0, target, static_cast<std::uint32_t>(std::min(Layout::segment_size, size - at))});
       }
       ++target;
     }
@@ -106,9 +134,11 @@ class Replica {
 
   ProcessGroup<B>& group_;
   const Layout& layout_;
+  Where where_;
   std::vector<Tensor> buffers_;
   Buffer<Target, Device> targets_;
   Buffer<Segment, Device> copies_;
+  Buffer<float, Device> gathered_;
   StreamGuard<B> guard_;
 };
 

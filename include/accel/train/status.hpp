@@ -15,7 +15,7 @@ namespace accel {
 
 /// The same on every rank. `norm` is that of the true mean gradient, before clipping.
 struct StepStatus : GradientReport {
-  std::uint64_t step = 0;     ///< From 0, counting skipped steps too.
+  std::uint64_t step = 0;     ///< From 0, counting skipped steps and those before a resume.
   std::uint64_t updates = 0;  ///< Applied before this step. The schedule is read here.
   Verdict verdict = Verdict::update;
   double loss = 0;   ///< The global mean of what the passes reported, or 0 if nothing was counted.
@@ -41,6 +41,10 @@ class StatusLog {
 
   [[nodiscard]] bool stopping() const noexcept { return stopping_; }
 
+  /// Steps finished, those before a resume included.
+  [[nodiscard]] std::uint64_t steps() const noexcept { return resumed_at_ + tally_.steps(); }
+  void resume_at(std::uint64_t steps) noexcept { resumed_at_ = steps - tally_.steps(); }
+
   /// Waits for the step that was finished `age` steps before the newest.
   const StepStatus& read(std::size_t age) {
     require(age < ring_.size() && age < tally_.steps(), who(world_), ": there is no status of age ", age, " after ",
@@ -50,7 +54,7 @@ class StatusLog {
     const double* record = tally_.read(step);
     StepStatus& status = ring_[step % ring_.size()];
     tally_.decode(record, status);
-    status.step = step;
+    status.step = resumed_at_ + step;
     status.updates = static_cast<std::uint64_t>(record[Field::updates]);
     status.verdict = static_cast<Verdict>(static_cast<int>(record[Field::verdict]));
     status.count = record[Field::count];
@@ -74,7 +78,8 @@ class StatusLog {
     const StepStatus& status = read(Tally<B>::lag);
     if (world_.rank == 0) tell(status);
     stopping_ = stopping_ || !status.stop_requested_by.empty();
-    if (tally_.read(status.step)[Field::stuck] != 0 && !status.finite) scaler_.throw_stuck(status.non_finite);
+    if (tally_.read(status.step - resumed_at_)[Field::stuck] != 0 && !status.finite)
+      scaler_.throw_stuck(status.non_finite);
   }
 
  private:
@@ -104,6 +109,7 @@ class StatusLog {
   const Reducer<B>& reducer_;
   LossScaler scaler_;  // As it started.
   std::array<StepStatus, Tally<B>::depth> ring_;
+  std::uint64_t resumed_at_ = 0;
   bool stopping_ = false;
   bool told_empty_ = false;
   bool told_unmarked_ = false;

@@ -7,6 +7,7 @@
 #include <accel/train/gradient_kernels.hpp>
 #include <accel/train/loss_scaler.hpp>
 #include <accel/train/tally.hpp>
+#include <accel/train/weight_kernels.hpp>
 
 #include <cmath>
 #include <cstddef>
@@ -79,11 +80,17 @@ struct AddPass {
   Scalar loss;
   Scalar count;
   bool mean;
+  bool exact;
 
   ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
     const double counted = count.read();
-    if (counted != 0) record[Field::loss] += mean ? loss.read() * counted : loss.read();
-    record[Field::count] += counted;
+    if (counted != 0) record[Field::loss] += term(mean ? loss.read() * counted : loss.read());
+    record[Field::count] += term(counted);
+  }
+
+  /// Multiples of 2^-24 add up exactly, in any order, until their sum reaches 2^29.
+  [[nodiscard]] ACCEL_HOST_DEVICE double term(double value) const {
+    return exact ? ::rint(value * 0x1p24) * 0x1p-24 : value;
   }
 };
 
@@ -116,17 +123,16 @@ struct Judge {
   }
 };
 
+struct PublishScale {
+  StepState* state;
+
+  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const { state->publish_scale(); }
+};
+
 struct CountUpdate {
   StepState* state;
 
   ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const { state->updates += state->apply ? 1 : 0; }
-};
-
-/// The weights that a slot's gradient belongs to.
-struct Target {
-  AnyPointer weights;
-  AnyPointer working_copy;
-  float weight_decay;  ///< Negative for the optimizer's own.
 };
 
 /// All that an optimizer's kernels need, in device memory.
@@ -135,17 +141,6 @@ struct UpdateInput {
   std::size_t count;
   const Target* targets;
   const StepState* state;
-};
-
-struct RefreshCopies {
-  const Segment* segments;
-  const Target* targets;
-
-  ACCEL_HOST_DEVICE CastTile operator()(std::size_t s) const {
-    const Segment& segment = segments[s];
-    const Target& target = targets[segment.slot];
-    return {segment.size, target.weights + segment.offset, target.working_copy + segment.offset, 1};
-  }
 };
 
 }  // namespace detail

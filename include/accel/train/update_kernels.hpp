@@ -55,7 +55,7 @@ struct UpdateTile {
   }
 };
 
-/// `Kind::rule(flat, rates, weight_decay)` gives the rule for the segment whose state is at `flat`.
+/// `Kind::rule(at, rates, weight_decay)` gives the rule for the segment whose state begins at `at`.
 template <class Kind>
 struct Update {
   UpdateInput input;
@@ -72,7 +72,7 @@ struct Update {
             target.working_copy + segment.offset,
             input.state->factor,
             input.state->apply,
-            kind.rule(segment.flat, *rates, target.weight_decay < 0 ? weight_decay : target.weight_decay)};
+            kind.rule(segment.state, *rates, target.weight_decay < 0 ? weight_decay : target.weight_decay)};
   }
 };
 
@@ -104,8 +104,8 @@ struct AdamWKind {
     }
   };
 
-  [[nodiscard]] ACCEL_HOST_DEVICE Rule rule(std::size_t flat, const Rates& rates, float weight_decay) const {
-    return {first + flat, second + flat, rest1, rest2, epsilon, rates.rate * weight_decay, rates};
+  [[nodiscard]] ACCEL_HOST_DEVICE Rule rule(std::size_t at, const Rates& rates, float weight_decay) const {
+    return {first + at, second + at, rest1, rest2, epsilon, rates.rate * weight_decay, rates};
   }
 };
 
@@ -130,8 +130,8 @@ struct SgdKind {
     }
   };
 
-  [[nodiscard]] ACCEL_HOST_DEVICE Rule rule(std::size_t flat, const Rates& rates, float weight_decay) const {
-    return {velocity == nullptr ? nullptr : velocity + flat, momentum, weight_decay, rates.rate};
+  [[nodiscard]] ACCEL_HOST_DEVICE Rule rule(std::size_t at, const Rates& rates, float weight_decay) const {
+    return {velocity == nullptr ? nullptr : velocity + at, momentum, weight_decay, rates.rate};
   }
 };
 

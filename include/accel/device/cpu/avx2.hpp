@@ -33,6 +33,7 @@ struct Avx2Float {
   Avx2Float() = default;
   ACCEL_AVX2 Avx2Float(float x) noexcept : lanes{x, x, x, x, x, x, x, x} {}
   ACCEL_AVX2 explicit Avx2Float(const Vector& vector) noexcept : lanes(vector) {}
+  ACCEL_AVX2 explicit Avx2Float(const Float8& plain) noexcept { std::memcpy(&lanes, plain.lane, sizeof lanes); }
   // Not trivial, so that it is passed in memory: unoptimised callers without AVX expect it there.
   ACCEL_AVX2 Avx2Float(const Avx2Float& other) noexcept : lanes(other.lanes) {}
   Avx2Float& operator=(const Avx2Float&) = default;
@@ -50,11 +51,13 @@ struct Avx2Float {
 
   [[nodiscard]] ACCEL_AVX2 Avx2Float sqrt() const noexcept { return Avx2Float(__builtin_ia32_sqrtps256(lanes)); }
 
-  [[nodiscard]] ACCEL_AVX2 double sum() const noexcept {
+  ACCEL_AVX2 explicit operator Float8() const noexcept {
     Float8 plain;
     std::memcpy(plain.lane, &lanes, sizeof lanes);
-    return plain.sum();
+    return plain;
   }
+
+  [[nodiscard]] ACCEL_AVX2 double sum() const noexcept { return static_cast<Float8>(*this).sum(); }
 };
 
 struct Avx2Lanes {
