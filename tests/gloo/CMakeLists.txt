@@ -4,5 +4,5 @@ if(NOT TARGET accel::gloo)
   return()
 endif()
 
-accel_add_suite(gloo_suite ${CMAKE_CURRENT_SOURCE_DIR} hosts.cpp)
+accel_add_suite(gloo_suite ${CMAKE_CURRENT_SOURCE_DIR} hosts.cpp checkpoint_hosts.cpp)
 target_link_libraries(gloo_suite PRIVATE accel::gloo)

@@ -93,4 +93,18 @@ inline Floats train_toy(int ranks, const ToyOptions& options, std::size_t steps)
   return result;
 }
 
+/// Resumes a vector whose values are its count of steps, goes on to `last`, and returns where it had resumed.
+inline std::size_t count_to(Group& group, const std::string& directory, std::size_t last, std::size_t size = 4) {
+  Floats values(size);
+  accel::Checkpoints checkpoints(group, {.directory = directory, .every = 1});
+  checkpoints.add("values", values);
+  const std::size_t first = checkpoints.resume();
+  CHECK(values == Floats(size, static_cast<float>(first)));
+  for (std::size_t step = first; step < last; ++step) {
+    for (float& value : values) ++value;
+    CHECK_FALSE(checkpoints.after(step).stopping);
+  }
+  return first;
+}
+
 }  // namespace test
