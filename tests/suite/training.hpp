@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <vector>
 
@@ -21,8 +20,10 @@ using Buckets = accel::GradientBuckets<Backend>;
 using Ddp = accel::DataParallel<Backend>;
 using Pass = accel::BackwardPass<Backend>;
 
-inline constexpr float infinity = std::numeric_limits<float>::infinity();
-inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
+// Made at run time, as -Ofast may fold such constants into anything.
+inline const float infinity = accel::detail::bit_cast<float>(accel::detail::opaque_bits<std::uint32_t>(0x7F800000U));
+inline const float not_a_number =
+    accel::detail::bit_cast<float>(accel::detail::opaque_bits<std::uint32_t>(0x7FC00000U));
 
 /// Whole numbers from -8 to 7, whose small sums are exact in every type.
 inline Floats pattern(std::size_t size, const accel::RandomKey& key) {
