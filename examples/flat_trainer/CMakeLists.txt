@@ -1,0 +1,2 @@
+add_executable(flat_trainer main.cpp)
+target_link_libraries(flat_trainer PRIVATE accel_development)
