@@ -1,55 +1,29 @@
-// A trainer with its own buffers, loader and optimizer, which takes three things from accel: join, GradientBuckets and
-// LossScaler. Gradients are summed where they lie, a layer at a time, while the backward pass goes on.
-//   flat_trainer [STEPS]              one rank
-//   mpirun -n 2 flat_trainer [STEPS]  or torchrun, srun...
+// A trainer with its own buffers, loader and optimizer, made data-parallel without copying or moving any of them.
+// It joins a job that something else started:
+//   mpirun -n 2 flat_trainer [--sharded] [STEPS [CHECKPOINT_DIRECTORY]]     or torchrun, srun, or alone
+#include "adam.hpp"
+#include "loader.hpp"
 #include "network.hpp"
 
 #include <accel/ddp.hpp>
 
 #include <charconv>
 #include <cstdio>
-#include <numbers>
 #include <stdexcept>
 #include <string>
 
 namespace flat {
 namespace {
 
-constexpr std::size_t global_batch = 64;
+using Group = accel::ProcessGroup<accel::Shm>;
 
-/// This rank's share of a step's points, which are the same on any rank count.
-Batch load(std::size_t step, int rank, int ranks) {
-  std::mt19937 random(static_cast<unsigned>(step));
-  std::uniform_real_distribution<float> uniform(0.1F, 1);
-  Batch batch;
-  for (std::size_t n = 0; n < global_batch; ++n) {
-    const std::size_t label = random() % classes;
-    const float radius = uniform(random);
-    const float angle = std::numbers::pi_v<float> * (static_cast<float>(label) / 2 + 1.5F * radius);
-    if (static_cast<int>(n) % ranks != rank) continue;
-    batch.points.insert(batch.points.end(), {radius * std::cos(angle), radius * std::sin(angle)});
-    batch.labels.push_back(label);
-  }
-  return batch;
-}
-
-struct Adam {
-  std::vector<float> mean;
-  std::vector<float> square;
-  std::int64_t updates = 0;
-
-  /// `factor` turns the network's gradients into the true mean.
-  void update(Network& network, float factor) {
-    const auto nth = static_cast<float>(++updates);
-    const float rate = 3e-3F * std::sqrt(1 - std::pow(0.99F, nth)) / (1 - std::pow(0.9F, nth));
-    for (std::size_t i = 0; i < mean.size(); ++i) {
-      const float gradient = network.gradients[i] * factor;
-      mean[i] += 0.1F * (gradient - mean[i]);
-      square[i] += 0.01F * (gradient * gradient - square[i]);
-      network.weights[i] -= rate * mean[i] / (std::sqrt(square[i]) + 1e-6F);
-    }
-  }
+struct Options {
+  bool sharded = false;
+  std::size_t steps = 150;
+  accel::CheckpointOptions checkpoints = {.every = 50};
 };
+
+constexpr accel::LossScalerOptions scaling{.start = 0x1p17F, .interval = 100};
 
 /// To accel, each layer's slice of a tensor is a parameter. They are numbered in the order of the forward pass.
 struct Slices {
@@ -72,49 +46,110 @@ struct Slices {
   }
 };
 
-void train(std::size_t steps) {
-  auto group = accel::join();
-  Network network(1);
-  Adam adam{std::vector<float>(network.weights.size()), std::vector<float>(network.weights.size())};
+/// A real model would keep the default sizes. These give the head and each tiny layer a bucket of its own.
+accel::BucketOptions bucket_per_layer() {
+  constexpr std::size_t layer = size_of(up) + size_of(up_bias) + size_of(down) + size_of(down_bias);
+  return {.bytes = layer * sizeof(float), .first_bytes = size_of(head) * sizeof(float)};
+}
 
-  // A real model would keep the default sizes. These give the head and each tiny layer a bucket of its own.
+void report(Group& group, std::size_t steps, double loss_sum, double scale, const Adam& adam) {
+  if (steps % 10 != 0) return;
+  const double loss = group.all_reduce(loss_sum) / global_batch;
+  const std::size_t skipped = steps - static_cast<std::size_t>(adam.updates);
+  if (!group.is_main()) return;
+  std::printf("step %3zu  loss %.5f  loss scale %.0f  skipped %zu\n", steps, loss, scale, skipped);
+  std::fflush(stdout);
+}
+
+/// GradientBuckets sums each layer's gradients where they lie, while the backward pass goes on. LossScaler says
+/// whether they can be used. The rest of the step is the trainer's.
+int train(Group& group, const Options& options) {
+  Network network(1);  // One seed gives all ranks the same weights.
+  Adam adam(network.weights.size());
   const Slices slices(network);
-  constexpr std::size_t layer_size = size_of(up) + size_of(up_bias) + size_of(down) + size_of(down_bias);
-  accel::GradientBuckets buckets(group, slices.list,
-                                 {.bytes = layer_size * sizeof(float), .first_bytes = size_of(head) * sizeof(float)},
-                                 accel::ReduceOp::sum);
-  auto scaler = accel::LossScaler::dynamic({.start = 0x1p17F, .interval = 100});
+  accel::GradientBuckets buckets(group, slices.list, bucket_per_layer(), accel::ReduceOp::sum);
+  auto scaler = accel::LossScaler::dynamic(scaling);
 
-  for (std::size_t step = 0; step < steps; ++step) {
+  accel::Checkpoints checkpoints(group, options.checkpoints);
+  checkpoints.add("weights", network.weights);
+  checkpoints.add("mean", adam.mean);
+  checkpoints.add("square", adam.square);
+  checkpoints.add("updates", adam.updates);
+  checkpoints.add("scaler", scaler);
+
+  for (std::size_t step = checkpoints.resume(); step < options.steps; ++step) {
     const Batch batch = load(step, group.rank(), group.size());
     const double loss = network.forward(batch);
     const float scale = scaler.scale();
     buckets.begin_pass();
     network.backward(batch, scale, [&](TensorId t, std::size_t layer) { buckets.ready(slices.number[t][layer]); });
     buckets.finish();
-    if (scaler.update(buckets.report())) adam.update(network, 1 / (scale * global_batch));
+    if (scaler.update(buckets.report())) {
+      ++adam.updates;
+      adam.update(network.weights.data(), network.gradients.data(), adam.mean.size(), 0, 1 / (scale * global_batch));
+    }
     buckets.clear();
+    report(group, step + 1, loss, scale, adam);
+    if (checkpoints.after(step).stopping) return accel::exit_stopped;
+  }
+  return 0;
+}
 
-    if ((step + 1) % 10 != 0) continue;
-    const double mean_loss = group.all_reduce(loss) / global_batch;
-    if (group.is_main()) {
-      std::printf("step %3zu  loss %.5f  loss scale %.0f  skipped %zu\n", step + 1, mean_loss,
-                  static_cast<double>(scale), step + 1 - static_cast<std::size_t>(adam.updates));
+/// The same with DataParallel, which can shard: each rank holds 1/N of Adam's state and updates 1/N of the weights.
+int train_sharded(Group& group, const Options& options) {
+  Network network(1);
+  const Slices slices(network);
+  accel::DataParallel ddp(
+      group, slices.list,
+      {.scaler = accel::LossScaler::dynamic(scaling), .buckets = bucket_per_layer(), .sharded = true});
+  Adam adam(ddp.shard().state_size);
+
+  accel::Checkpoints checkpoints(ddp, options.checkpoints);
+  checkpoints.add_sharded("mean", adam.mean);
+  checkpoints.add_sharded("square", adam.square);
+  checkpoints.add("updates", adam.updates);
+
+  for (std::size_t step = checkpoints.resume(); step < options.steps; ++step) {
+    const Batch batch = load(step, group.rank(), group.size());
+    const double loss = network.forward(batch);
+    const auto pass = ddp.backward_pass();
+    pass.count(batch.labels.size());
+    network.backward(batch, *pass.loss_scale(),
+                     [&](TensorId t, std::size_t layer) { pass.ready(slices.number[t][layer]); });
+    ddp.step([&] {
+      ++adam.updates;
+      for (const accel::Slice& mine : ddp.shard().slices) {
+        auto* const weights = static_cast<float*>(slices.list[mine.parameter].data.address);
+        adam.update(weights + mine.offset, ddp.grad(mine.parameter) + mine.offset, mine.count, mine.state, 1);
+      }
+    });
+    report(group, step + 1, loss, ddp.status().scale, adam);
+    if (checkpoints.after(step).stopping) return accel::exit_stopped;
+  }
+  return 0;
+}
+
+Options parse(std::vector<std::string> words) {
+  Options options;
+  options.sharded = std::erase(words, "--sharded") > 0;
+  if (!words.empty()) {
+    const char* const end = words[0].data() + words[0].size();
+    const auto parsed = std::from_chars(words[0].data(), end, options.steps);
+    if (words.size() > 2 || parsed.ec != std::errc() || parsed.ptr != end || words.back().starts_with('-')) {
+      throw std::invalid_argument("usage: flat_trainer [--sharded] [STEPS [CHECKPOINT_DIRECTORY]]");
     }
   }
+  options.checkpoints.directory = words.size() > 1 ? words[1] : options.sharded ? "out/flat_sharded" : "out/flat";
+  return options;
 }
 
 }  // namespace
 }  // namespace flat
 
 int main(int argc, char** argv) try {
-  std::size_t steps = 150;
-  const std::string_view text = argc > 1 ? argv[1] : "150";
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), steps);
-  if (argc > 2 || error != std::errc() || end != text.data() + text.size()) {
-    throw std::invalid_argument("usage: flat_trainer [STEPS]");
-  }
-  flat::train(steps);
+  const flat::Options options = flat::parse({argv + 1, argv + argc});
+  auto group = accel::join();
+  return options.sharded ? flat::train_sharded(group, options) : flat::train(group, options);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

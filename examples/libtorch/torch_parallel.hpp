@@ -35,10 +35,24 @@ class TorchParallel : public accel::DataParallel<Backend> {
 
   /// In place of `loss.backward()`, for a loss that is the mean over `count` samples or tokens.
   void backward(const torch::Tensor& loss, std::int64_t count, const accel::PassOptions& options = {}) {
+    if (count == 0) return;  // A mean over nothing is NaN.
     pass_ = this->backward_pass(options);
     pass_->count(count);
     pass_->loss(loss.item<double>());
     loss.backward(torch::full_like(loss, *pass_->loss_scale()));
+  }
+
+  /// With `.sharded`, give the optimizer these in place of `module.parameters()`, and it holds 1/N of the state.
+  [[nodiscard]] std::vector<torch::Tensor> shard_views() const {
+    std::vector<torch::Tensor> views;
+    for (const accel::Slice& slice : this->shard().slices) {
+      const auto view = [&](float* all) {
+        return torch::from_blob(all + slice.offset, static_cast<long>(slice.count));
+      };
+      views.push_back(view(tensors_[slice.parameter].template data_ptr<float>()));
+      views.back().mutable_grad() = view(this->grad(slice.parameter));
+    }
+    return views;
   }
 
  private:
