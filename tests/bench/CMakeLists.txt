@@ -19,3 +19,6 @@ function(accel_test_benchmark name)
 endfunction()
 
 accel_test_benchmark(all_reduce_perf bench_sweep)
+if(TARGET step)
+  accel_test_benchmark(step ${OPENBLAS_LIBRARY})
+endif()

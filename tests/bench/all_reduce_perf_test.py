@@ -43,6 +43,11 @@ class AllReducePerf(unittest.TestCase):
                     self.assertAlmostEqual(timing["alg_bw"] * timing["time"] * 1e3 / size, 1, places=3)
                     self.assertAlmostEqual(timing["bus_bw"] / timing["alg_bw"], factor, places=3)
 
+    def test_two_ranks_are_right_wherever_the_last_staged_piece_ends(self):
+        for name in "all_reduce", "all_gather", "reduce_scatter", "broadcast":
+            table = rows(output(f"--sizes 96,131168,512K,524320,700004 -d bfloat16 -g 2 -n 1 --collective {name}"))
+            self.assertEqual([(row[8], row[12]) for row in table], [("0", "0")] * 5, name)
+
     def test_every_type_and_reduction_is_right(self):
         table = rows(output("-b 1000 -e 1000 -d all -o all -g 3 -n 1 -w 0 --in-place"))
         self.assertEqual(len({(row[2], row[3]) for row in table}), 7 * 5 - 3)

@@ -1,0 +1,23 @@
+/// @file
+/// Medians and peak memory.
+#pragma once
+
+#include <sys/resource.h>
+#include <algorithm>
+#include <vector>
+
+namespace bench {
+
+inline double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+/// Of this process, on the host.
+inline double peak_megabytes() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024e-6;
+}
+
+}  // namespace bench

@@ -1,0 +1,25 @@
+"""The step benchmark on a small model. It checks its own results, and fails if they are wrong."""
+
+import re
+import unittest
+
+from program import output, run
+
+
+class Step(unittest.TestCase):
+    def test_every_way_to_step_finds_the_same_gradient(self):
+        norms = []
+        for flags in "", "--sharded", "--no-overlap --worker --bucket 8K":
+            text = output(f"-g 2 --layers 3 --width 100 --rows 2 --steps 1 {flags}")
+            self.assertRegex(text, r"(?m)^local [\d.]+ ms, whole [\d.]+ ms, added -?[\d.]+ ms$")
+            norms.append(float(re.search(r"norm (\S+), checks passed", text)[1]))
+        self.assertGreater(norms[0], 0)
+        self.assertEqual(norms, [norms[0]] * 3)
+
+    def test_a_bad_flag_is_named(self):
+        result = run("--wire int8")
+        self.assertEqual((result.returncode, result.stderr), (1, "accel: --wire is 'int8'. Choose f16 or bf16.\n"))
+
+
+if __name__ == "__main__":
+    unittest.main()
