@@ -136,4 +136,17 @@ TEST_CASE("a NaN on any rank wins a min or max, on either path") {
   }
 }
 
+TEST_CASE("AVX2 reduces every 16-bit value, finite or not, like the portable code" * doctest::skip(lacks_avx2())) {
+  std::vector<std::uint16_t> every(65536);
+  for (std::size_t i = 0; i < every.size(); ++i) every[i] = static_cast<std::uint16_t>(i);
+  const auto all = std::as_bytes(std::span(every));
+  for (const DataType type : {DataType::f16, DataType::bf16}) {
+    const std::vector inputs{random_elements(type, every.size(), 1), Bytes(all.begin(), all.end())};
+    for (const ReduceOp op : {ReduceOp::sum, ReduceOp::mean, ReduceOp::min, ReduceOp::max, ReduceOp::product}) {
+      INFO(name_of(op), " of ", name_of(type));
+      CHECK((combined(Simd::avx2, type, op, inputs) == combined(Simd::portable, type, op, inputs)));
+    }
+  }
+}
+
 }  // namespace test::simd

@@ -14,12 +14,19 @@
 
 namespace accel::detail {
 
+/// Bytes that replace a source as it is read, while this core holds its cache lines.
+struct Refill {
+  std::byte* to = nullptr;
+  const std::byte* from = nullptr;  ///< Null for none.
+};
+
 /// `out` and `copy`, which may be null, may each be one of the sources.
 struct Combination {
   std::span<const std::byte* const> sources;
   std::byte* out;
   std::byte* copy;
   std::size_t count;
+  Refill refill = {};
 };
 
 /// For numbers and vectors of them. A NaN on any rank wins a min or max, as it does a sum.
@@ -52,31 +59,74 @@ void combine_portable(const Combination& job, std::size_t first) noexcept {
     std::memcpy(job.out + i * sizeof(T), &result, sizeof(T));
     if (job.copy != nullptr) std::memcpy(job.copy + i * sizeof(T), &result, sizeof(T));
   }
+  if (job.refill.from == nullptr) return;
+  std::memcpy(job.refill.to + first * sizeof(T), job.refill.from + first * sizeof(T), (job.count - first) * sizeof(T));
 }
 
 #ifdef __x86_64__
 
-/// 32 bytes of sums, and the elements that they come from.
+/// 32 bytes of elements. 16-bit ones become two vectors of floats.
 template <class T>
 struct Block {
   using Sum = std::conditional_t<sizeof(T) == 2, float, T>;
   // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from a dependent alias.
   typedef Sum Vector __attribute__((vector_size(32)));
-  static constexpr std::size_t count = 32 / sizeof(Sum);
 
-  ACCEL_AVX2 static void load(Vector& value, const std::byte* from) noexcept {
-    if constexpr (sizeof(T) == 2) {
-      value = Avx2Lanes{}.load({const_cast<std::byte*>(from), data_type<T>}, 0).lanes;
+  Vector first;
+  Vector second;
+
+  /// bf16 is split into even and odd elements, which needs no shuffle.
+  ACCEL_AVX2 void load(const std::byte* from) noexcept {
+    if constexpr (std::is_same_v<T, bfloat16>) {
+      Avx2Words pairs;
+      load_vector(pairs, from);
+      first = reinterpret_cast<Vector>(pairs << 16U);
+      second = reinterpret_cast<Vector>(pairs & 0xFFFF0000U);
+    } else if constexpr (std::is_same_v<T, half>) {
+      first = Avx2Lanes{}.load({const_cast<std::byte*>(from), DataType::f16}, 0).lanes;
+      second = Avx2Lanes{}.load({const_cast<std::byte*>(from), DataType::f16}, lane_count).lanes;
     } else {
-      std::memcpy(&value, from, sizeof value);
+      load_vector(first, from);
     }
   }
 
-  ACCEL_AVX2 static void store(std::byte* to, const Vector& value) noexcept {
-    if constexpr (sizeof(T) == 2) {
-      Avx2Lanes{}.store({to, data_type<T>}, 0, Avx2Float(value));
+  template <ReduceOp Op>
+  ACCEL_AVX2 void fold_in(const std::byte* from) noexcept {
+    Block next;
+    next.load(from);
+    fold<Op>(first, next.first);
+    if constexpr (sizeof(T) == 2) fold<Op>(second, next.second);
+  }
+
+  ACCEL_AVX2 void divide(std::size_t by) noexcept {
+    first /= static_cast<Sum>(by);
+    if constexpr (sizeof(T) == 2) second /= static_cast<Sum>(by);
+  }
+
+  /// Arithmetic on bf16 gives only quiet NaNs with no low bits, which rounding leaves alone. A min or max needs no
+  /// rounding, but can pass a signalling NaN on.
+  template <ReduceOp Op>
+  ACCEL_AVX2 static void narrow(Avx2Words& bits) noexcept {
+    if constexpr (Op == ReduceOp::min || Op == ReduceOp::max) {
+      bits |= reinterpret_cast<Avx2Words>((bits & 0x7FFFFFFFU) > 0x7F800000U) & 0x400000U;
     } else {
-      std::memcpy(to, &value, sizeof value);
+      bits += 0x7FFFU + (bits >> 16U & 1U);
+    }
+  }
+
+  template <ReduceOp Op>
+  ACCEL_AVX2 void store(std::byte* to) const noexcept {
+    if constexpr (std::is_same_v<T, bfloat16>) {
+      auto even = reinterpret_cast<Avx2Words>(first);
+      auto odd = reinterpret_cast<Avx2Words>(second);
+      narrow<Op>(even);
+      narrow<Op>(odd);
+      store_vector<Avx2Words>(to, even >> 16U | (odd & 0xFFFF0000U));
+    } else if constexpr (std::is_same_v<T, half>) {
+      Avx2Lanes{}.store({to, DataType::f16}, 0, Avx2Float(first));
+      Avx2Lanes{}.store({to, DataType::f16}, lane_count, Avx2Float(second));
+    } else {
+      store_vector(to, first);
     }
   }
 };
@@ -84,26 +134,24 @@ struct Block {
 /// Returns how many elements it did. The first two sources stay in registers, as two ranks are the commonest case.
 template <ReduceOp Op, class T>
 ACCEL_AVX2 __attribute__((flatten)) std::size_t combine_avx2(const Combination& shared) noexcept {
-  using B = Block<T>;
   const Combination job = shared;
   const std::byte* const first = job.sources[0];
   const std::byte* const second = job.sources[1];
-  const std::size_t whole = job.count - job.count % B::count;
-  for (std::size_t at = 0; at < whole * sizeof(T); at += B::count * sizeof(T)) {
-    typename B::Vector sum;
-    typename B::Vector next;
-    B::load(sum, first + at);
-    B::load(next, second + at);
-    fold<Op>(sum, next);
-    for (std::size_t source = 2; source < job.sources.size(); ++source) {
-      B::load(next, job.sources[source] + at);
-      fold<Op>(sum, next);
-    }
-    if constexpr (Op == ReduceOp::mean) sum /= static_cast<typename B::Sum>(job.sources.size());
-    B::store(job.out + at, sum);
-    if (job.copy != nullptr) B::store(job.copy + at, sum);
+  const std::size_t bytes = job.count * sizeof(T) / 32 * 32;
+  for (std::size_t at = 0; at < bytes; at += 32) {
+    Block<T> block;
+    block.load(first + at);
+    block.template fold_in<Op>(second + at);
+    for (const std::byte* source : job.sources.subspan(2)) block.template fold_in<Op>(source + at);
+    if constexpr (Op == ReduceOp::mean) block.divide(job.sources.size());
+    block.template store<Op>(job.out + at);
+    if (job.copy != nullptr) block.template store<Op>(job.copy + at);
+    if (job.refill.from == nullptr) continue;
+    Avx2Words next;
+    load_vector(next, job.refill.from + at);
+    store_vector(job.refill.to + at, next);
   }
-  return whole;
+  return bytes / sizeof(T);
 }
 
 #endif
@@ -112,7 +160,7 @@ template <ReduceOp Op, class T>
 void combine_as([[maybe_unused]] Simd simd, const Combination& job) noexcept {
   std::size_t done = 0;
 #ifdef __x86_64__
-  if (simd == Simd::avx2) done = combine_avx2<Op, T>(job);
+  if (simd == Simd::avx2 && job.count * sizeof(T) >= 32) done = combine_avx2<Op, T>(job);
 #endif
   combine_portable<Op, T>(job, done);
 }

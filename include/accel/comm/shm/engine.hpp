@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 namespace accel::detail {
@@ -61,13 +62,64 @@ class ShmEngine {
 
   /// all_reduce, and reduce, where only the root has a `receive`.
   void reduce(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    const bool one_round = rounds_.ranks() == 2 || bytes * rounds_.ranks() <= one_round_limit;
+    if (rounds_.ranks() == 2) return reduce_with_other(call, send, send, receive, bytes);
+    const bool one_round = bytes * rounds_.ranks() <= one_round_limit;
     for (std::size_t at = 0; at < bytes; at += Rounds::slot_bytes) {
       const std::size_t piece = std::min(bytes - at, Rounds::slot_bytes);
       std::byte* out = receive == nullptr ? nullptr : receive + at;
       one_round ? reduce_everywhere(call, send + at, out, piece) : reduce_in_parts(call, send + at, out, piece);
     }
   }
+
+  /// For two ranks. Sends `outgoing`, and has `take(at, size, refill)` use what comes in its place, at `refill.to`. The
+  /// next piece goes out in the same pass, so that reading memory overlaps reading the other core's cache.
+  template <class Take>
+  void trade(const Call& call, const std::byte* outgoing, std::size_t bytes, const Take& take) {
+    std::size_t piece = std::min(bytes, Rounds::slot_bytes);
+    std::memcpy(rounds_.open(piece), outgoing, piece);
+    for (std::size_t at = 0; piece > 0;) {
+      rounds_.meet(call);
+      std::byte* const slot = rounds_.data(other());
+      const std::size_t next = std::min(bytes - at - piece, Rounds::slot_bytes);
+      if (next > 0) {
+        rounds_.open(Rounds::slot_bytes);
+        take(at, next, Refill{slot, outgoing + at + piece});
+      }
+      if (next < piece) take(at + next, piece - next, Refill{slot + next});
+      at += std::exchange(piece, next);
+    }
+  }
+
+  void reduce_with_other(const Call& call, const std::byte* outgoing, const std::byte* own, std::byte* receive,
+                         std::size_t bytes) {
+    trade(call, outgoing, bytes, [&](std::size_t at, std::size_t size, const Refill& refill) {
+      sources_[rounds_.rank()] = own + at;
+      sources_[other()] = refill.to;
+      if (receive != nullptr) return add_up(call, receive + at, nullptr, size, refill);
+      if (refill.from != nullptr) std::memcpy(refill.to, refill.from, size);
+    });
+  }
+
+  void gather_with_other(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
+    std::byte* const own = receive + rounds_.rank() * bytes;
+    trade(call, send, bytes, [&](std::size_t at, std::size_t size, const Refill& refill) {
+      if (own != send) std::memcpy(own + at, send + at, size);
+      copy_and_refill(receive + other() * bytes + at, refill, size);
+    });
+  }
+
+  static void copy_and_refill(std::byte* out, Refill refill, std::size_t bytes) noexcept {
+    constexpr std::size_t line = 64;
+    std::size_t at = 0;
+    for (; refill.from != nullptr && at + line <= bytes; at += line) {
+      std::memcpy(out + at, refill.to + at, line);
+      std::memcpy(refill.to + at, refill.from + at, line);
+    }
+    std::memcpy(out + at, refill.to + at, bytes - at);
+    if (refill.from != nullptr) std::memcpy(refill.to + at, refill.from + at, bytes - at);
+  }
+
+  [[nodiscard]] std::size_t other() const noexcept { return 1 - rounds_.rank(); }
 
   /// Every rank adds up everything.
   void reduce_everywhere(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
@@ -97,6 +149,9 @@ class ShmEngine {
   }
 
   void reduce_scatter(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
+    if (rounds_.ranks() == 2) {
+      return reduce_with_other(call, send + other() * bytes, send + rounds_.rank() * bytes, receive, bytes);
+    }
     const std::size_t most = Rounds::slot_bytes / rounds_.ranks() / 64 * 64;
     for (std::size_t at = 0; at < bytes; at += most) {
       const std::size_t piece = std::min(bytes - at, most);
@@ -117,11 +172,13 @@ class ShmEngine {
       std::byte* slot = rounds_.open(piece);
       if (rounds_.rank() == root) std::memcpy(slot, send + at, piece);
       rounds_.meet(call);
-      if (rounds_.rank() != root || send != receive) std::memcpy(receive + at, rounds_.data(root), piece);
+      const std::byte* source = rounds_.rank() == root ? send + at : rounds_.data(root);
+      if (source != receive + at) std::memcpy(receive + at, source, piece);
     }
   }
 
   void all_gather(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
+    if (rounds_.ranks() == 2) return gather_with_other(call, send, receive, bytes);
     for (std::size_t at = 0; at < bytes; at += Rounds::slot_bytes) {
       const std::size_t piece = std::min(bytes - at, Rounds::slot_bytes);
       std::memcpy(rounds_.open(piece), send + at, piece);
@@ -140,8 +197,8 @@ class ShmEngine {
     sources_[rounds_.rank()] = own;
   }
 
-  void add_up(const Call& call, std::byte* out, std::byte* copy, std::size_t bytes) noexcept {
-    combine(simd_, call.type, call.op, {sources_, out, copy, bytes / size_of(call.type)});
+  void add_up(const Call& call, std::byte* out, std::byte* copy, std::size_t bytes, Refill refill = {}) noexcept {
+    combine(simd_, call.type, call.op, {sources_, out, copy, bytes / size_of(call.type), refill});
   }
 
   Rounds rounds_;

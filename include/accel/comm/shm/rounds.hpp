@@ -2,6 +2,9 @@
 /// Lock-step rounds over shared memory. In a round each rank fills its slot, raises its flag and waits for all flags;
 /// then any slot may be read. Rounds alternate between two slots, and that is enough: a rank refills a slot only after
 /// the round between, for which every rank has finished reading it.
+///
+/// Two ranks trade slots instead: each fills the one that it has just read. A cache line then changes cores once for
+/// each use and not twice, which is most of the cost. So a rank must never read its own slot.
 #pragma once
 
 #include <accel/core/call.hpp>
@@ -43,6 +46,7 @@ class Rounds {
   std::byte* open(std::size_t bytes) noexcept {
     ++round_;
     beside_flag_ = bytes <= sizeof(Slot::small);
+    traded_ ^= beside_flag_ ? 0U : 1U;
     return data(rank_);
   }
 
@@ -61,7 +65,8 @@ class Rounds {
   }
 
   [[nodiscard]] std::byte* data(std::size_t rank) const noexcept {
-    return beside_flag_ ? slot(rank).small.data() : slot(rank).large.data();
+    if (beside_flag_) return slot(rank).small.data();
+    return (ranks_ == 2 ? slots_[rank ^ traded_] : slot(rank)).large.data();
   }
 
  private:
@@ -128,6 +133,7 @@ class Rounds {
   std::size_t rank_;
   std::size_t ranks_;
   std::uint64_t round_ = 0;
+  std::size_t traded_ = 0;
   std::size_t arrived_ = 0;
   int sleeps_due_ = 0;
   bool beside_flag_ = false;

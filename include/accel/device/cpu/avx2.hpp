@@ -25,6 +25,35 @@ inline Simd best_simd() noexcept {
 // Without FMA on purpose: the portable path then gives the same bits.
 #define ACCEL_AVX2 __attribute__((target("avx2,f16c")))
 
+using Avx2Words = std::uint32_t __attribute__((vector_size(32)));
+
+template <class Vector>
+struct __attribute__((packed, may_alias)) Unaligned {
+  Vector value;
+};
+
+/// Whole vectors go through a pointer: g++ makes a memcpy two halves on the stack, and reading those back stalls.
+template <class Vector>
+ACCEL_AVX2 void load_vector(Vector& value, const void* from, std::size_t bytes = sizeof(Vector)) noexcept {
+  if (bytes == sizeof value) {
+    value = static_cast<const Unaligned<Vector>*>(from)->value;
+  } else {
+    Vector part{};
+    std::memcpy(&part, from, bytes);
+    value = part;
+  }
+}
+
+template <class Vector>
+ACCEL_AVX2 void store_vector(void* to, const Vector& value, std::size_t bytes = sizeof(Vector)) noexcept {
+  if (bytes == sizeof value) {
+    static_cast<Unaligned<Vector>*>(to)->value = value;
+  } else {
+    const Vector part = value;
+    std::memcpy(to, &part, bytes);
+  }
+}
+
 struct Avx2Float {
   using Vector = float __attribute__((vector_size(32), aligned(4)));
 
@@ -66,13 +95,13 @@ struct Avx2Lanes {
   std::size_t count = lane_count;
 
   [[nodiscard]] ACCEL_AVX2 Float load(AnyPointer from, std::size_t first) const noexcept {
-    Float::Vector value{};
+    Floats value;
     if (from.type == DataType::f32) {
-      std::memcpy(&value, static_cast<const std::byte*>(from.address) + first * 4, count * 4);
+      load_vector(value, static_cast<const std::byte*>(from.address) + first * 4, count * 4);
       return Float(value);
     }
-    Shorts narrow{};
-    std::memcpy(&narrow, static_cast<const std::byte*>(from.address) + first * 2, count * 2);
+    Shorts narrow;
+    load_vector(narrow, static_cast<const std::byte*>(from.address) + first * 2, count * 2);
     if (from.type == DataType::f16) {
       __asm__("vcvtph2ps %1, %0" : "=x"(value) : "x"(narrow));
     } else {
@@ -82,26 +111,26 @@ struct Avx2Lanes {
   }
 
   ACCEL_AVX2 void store(AnyPointer to, std::size_t first, const Float& value) const noexcept {
-    const Float::Vector wide = value.lanes;
+    const Floats wide = value.lanes;
     if (to.type == DataType::f32) {
-      std::memcpy(static_cast<std::byte*>(to.address) + first * 4, &wide, count * 4);
+      store_vector(static_cast<std::byte*>(to.address) + first * 4, wide, count * 4);
       return;
     }
     Shorts narrow;
     if (to.type == DataType::f16) {
       __asm__("vcvtps2ph $0, %1, %0" : "=x"(narrow) : "x"(wide));
     } else {
-      const auto bits = reinterpret_cast<Words>(wide);
+      const auto bits = reinterpret_cast<Avx2Words>(wide);
       const auto nan = reinterpret_cast<Ints>(bits & 0x7FFFFFFFU) > 0x7F800000;
-      const Words rounded = (nan ? bits | 0x400000U : bits + 0x7FFFU + (bits >> 16U & 1U)) >> 16U;
+      const Avx2Words rounded = (nan ? bits | 0x400000U : bits + 0x7FFFU + (bits >> 16U & 1U)) >> 16U;
       __asm__("vextracti128 $1, %1, %0\n\tvpackusdw %0, %x1, %0" : "=&x"(narrow) : "x"(rounded));
     }
-    std::memcpy(static_cast<std::byte*>(to.address) + first * 2, &narrow, count * 2);
+    store_vector(static_cast<std::byte*>(to.address) + first * 2, narrow, count * 2);
   }
 
  private:
+  using Floats = float __attribute__((vector_size(32)));
   using Shorts = std::uint16_t __attribute__((vector_size(16)));
-  using Words = std::uint32_t __attribute__((vector_size(32)));
   using Ints = std::int32_t __attribute__((vector_size(32)));
 };
 
