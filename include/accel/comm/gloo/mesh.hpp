@@ -17,6 +17,7 @@
 #include <array>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,11 +29,36 @@
 
 namespace accel::detail {
 
+/// Gloo writes to its sockets with writev, so a dead peer would kill this rank too, with SIGPIPE, before it could say
+/// who died. This holds the signal back on the calling thread, and for good on threads started meanwhile.
+class NoSigpipe {
+ public:
+  NoSigpipe() noexcept {
+    sigemptyset(&pipe_);
+    sigaddset(&pipe_, SIGPIPE);
+    ::pthread_sigmask(SIG_BLOCK, &pipe_, &previous_);
+  }
+
+  NoSigpipe(const NoSigpipe&) = delete;
+  NoSigpipe& operator=(const NoSigpipe&) = delete;
+
+  ~NoSigpipe() {
+    const timespec at_once{};
+    ::sigtimedwait(&pipe_, nullptr, &at_once);
+    ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr);
+  }
+
+ private:
+  sigset_t pipe_{};
+  sigset_t previous_{};
+};
+
 /// A Gloo context whose addresses travel over the control channel, so that it needs no store.
 class GlooContext : public gloo::Context {
  public:
   GlooContext(int host, int hosts, const std::string& address) : gloo::Context(host, hosts) {
     setTimeout(std::chrono::hours(24 * 20));  // Deadlines are the control channel's. This still fits an int of ms.
+    const NoSigpipe for_gloos_thread;
     device_ = gloo::transport::tcp::CreateDevice(address.c_str());
     transportContext_ = device_->createContext(rank, size);
     transportContext_->setTimeout(getTimeout());
@@ -128,6 +154,7 @@ class Mesh {
   /// for the other hosts to get here too.
   void linger() noexcept {
     try {
+      const NoSigpipe no_sigpipe;
       std::vector<char> marks(static_cast<std::size_t>(context_->size));
       gloo::AllgatherOptions options(context_);
       options.setOutput(marks.data(), marks.size());
@@ -143,6 +170,7 @@ class Mesh {
   void run(const Call& call, const Operation& operation) {
     set_wait(&call);
     try {
+      const NoSigpipe no_sigpipe;
       operation();
     } catch (const std::exception& error) {
       set_wait(nullptr);
