@@ -8,6 +8,7 @@
 #include <accel/core/log.hpp>
 #include <accel/job/admission.hpp>
 #include <accel/job/hub.hpp>
+#include <accel/job/pulse.hpp>
 #include <accel/job/world.hpp>
 
 #include <array>
@@ -72,6 +73,7 @@ class Control {
       world_.local_size += shares_host(rank) ? 1 : 0;
       world_.local_rank += shares_host(rank) && rank < world_.rank ? 1 : 0;
     }
+    process_ = ProcessId::current(host(world_.rank).id);
     (void)begin_after(Call{}, 0);
     unsent_.reserve(batch);
     link_ = std::move(admitted.links[0]);
@@ -80,7 +82,8 @@ class Control {
       check_errno(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "opening the control channel");
       link_ = Link(Fd(ends[0]));
       admitted.links[0] = Link(Fd(ends[1]));
-      hub_ = std::thread([hub = Hub(std::move(admitted.links), hosts_, timeout_)]() mutable { hub.run(); });
+      Hub hub(std::move(admitted.links), hosts_, timeout_, [this] { return newest_call().describe(); });
+      hub_ = std::thread([hub = std::move(hub)]() mutable { hub.run(); });
     }
     listener_ = std::thread([this] { listen(); });
   }
@@ -142,6 +145,14 @@ class Control {
     await(lock, call, [&] { return agreed_ >= call.sequence; });
   }
 
+  /// For a backend that has seen another rank make a different call. That rank says so too, and the hub then has the
+  /// same error thrown at all.
+  [[noreturn]] void dispute(const Call& call) {
+    confirm(call);
+    throw MismatchError(
+        cat(who(world_), ": ranks are out of step in ", call.describe(), ", though all made that call."));
+  }
+
   /// Gives every rank's text to all, by rank. For set-up: ids and addresses.
   std::vector<std::string> exchange(std::string_view mine, const char* purpose) {
     const Call call = begin({.purpose = purpose});
@@ -196,7 +207,7 @@ class Control {
     }
     unsent_.clear();
     const Call call = newest_call();
-    link_.send(Message(MessageType::beat, call.sequence, call.describe()));
+    link_.send(Message(MessageType::beat, process_.space, process_.pid, call.sequence, call.describe()));
   }
 
   template <class Predicate>
@@ -249,6 +260,7 @@ class Control {
       (void)::poll(&entry, 1, beat_ms);
       lock.lock();
       const double time = clock.seconds();
+      const bool hub_ended = time - heard > missed_beats && hub_process_.has_ended(process_);
       try {
         while (auto message = link_.receive()) {
           heard = time;
@@ -257,6 +269,7 @@ class Control {
       } catch (const JobError& error) {
         record({.text = std::string(error.message())}, true);
       }
+      if (hub_ended) break;
       if (time >= next_beat) {
         next_beat = time + beat_ms * 1e-3;
         send_news();
@@ -283,6 +296,7 @@ class Control {
       case MessageType::offers:
         for (int rank = 0; rank < world_.size; ++rank) offers_.push_back(message.text());
         break;
+      case MessageType::beat: hub_process_ = ProcessId::read(message); break;
       case MessageType::agreed: agreed_ = message.number(); break;
       case MessageType::failed: {
         const Failure failure = Failure::read(message);
@@ -307,6 +321,7 @@ class Control {
   std::vector<Host> hosts_;
   double timeout_;
   Reporting reporting_;
+  ProcessId process_;
 
   std::uint64_t calls_ = 0;
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> newest_{};
@@ -320,6 +335,7 @@ class Control {
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   Link link_;
+  ProcessId hub_process_;
   std::vector<Call> unsent_;
   std::vector<std::string> offers_;
   std::uint64_t agreed_ = 0;

@@ -8,9 +8,11 @@
 #include <accel/job/admission.hpp>
 #include <accel/job/failure.hpp>
 #include <accel/job/link.hpp>
+#include <accel/job/pulse.hpp>
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -19,14 +21,14 @@
 
 namespace accel::detail {
 
-inline constexpr int beat_ms = 100;
-
 /// How long a wait may last before it is worth a notice.
 inline double notice_interval(double timeout) noexcept { return std::min(30.0, timeout / 2); }
 
 class Hub {
  public:
-  Hub(std::vector<Link> links, const std::vector<Host>& hosts, double timeout) : timeout_(timeout) {
+  /// `main_call` describes rank 0's newest call, which may be much newer than a dead rank's last heartbeat.
+  Hub(std::vector<Link> links, const std::vector<Host>& hosts, double timeout, std::function<std::string()> main_call)
+      : timeout_(timeout), main_call_(std::move(main_call)), process_(ProcessId::current(hosts[0].id)) {
     for (Link& link : links) members_.push_back({std::move(link), hosts[members_.size()]});
   }
 
@@ -37,10 +39,14 @@ class Hub {
       for (std::size_t rank = 0; rank < members_.size(); ++rank) entries[rank] = members_[rank].link.interest();
       (void)::poll(entries.data(), entries.size(), beat_ms);
       time_ = clock_.seconds();
+      const bool beat_due = time_ >= next_beat;
       for (std::size_t rank = 0; rank < members_.size(); ++rank) {
-        if (entries[rank].revents != 0) listen_to(rank);
+        const Member& member = members_[rank];
+        const bool ended =
+            beat_due && !member.left && time_ - member.heard > missed_beats && member.process.has_ended(process_);
+        if (ended || entries[rank].revents != 0) listen_to(rank, ended);
       }
-      if (time_ >= next_beat) {
+      if (beat_due) {
         next_beat = time_ + beat_ms * 1e-3;
         beat();
       }
@@ -52,6 +58,7 @@ class Hub {
   struct Member {
     Link link;
     Host host;
+    ProcessId process = {};
     double heard = 0;
     std::uint64_t calls = 0;
     std::string last_call = "start-up";
@@ -68,7 +75,7 @@ class Hub {
     std::size_t reports = 0;
   };
 
-  void listen_to(std::size_t rank) {
+  void listen_to(std::size_t rank, bool ended) {
     Member& member = members_[rank];
     try {
       while (auto message = member.link.receive()) {
@@ -78,16 +85,17 @@ class Hub {
     } catch (const JobError& error) {
       fail({.text = cat(name(rank), " is not speaking accel's protocol: ", error.message())});
     }
-    if (!member.link.open() && !member.left) {
-      fail({.text =
-                cat(name(rank), " died or exited in mid-job. It was last seen in or after ", member.last_call, '.')});
-    }
+    if (member.left || failed_ || (member.link.open() && !ended)) return;
+    const std::string newest = main_call_();
+    fail({.text = cat(name(rank), " died or exited in mid-job. It was last seen in or after ", member.last_call,
+                      newest == member.last_call ? "" : cat(", and rank 0 had come as far as ", newest), '.')});
   }
 
   void handle(std::size_t rank, Message& message) {
     Member& member = members_[rank];
     switch (message.type()) {
       case MessageType::beat:
+        member.process = ProcessId::read(message);
         member.calls = message.number();
         member.last_call = message.text();
         return;
@@ -168,12 +176,12 @@ class Hub {
   }
 
   void beat() {
-    tell_all(Message(MessageType::beat));
+    tell_all(Message(MessageType::beat, process_.space, process_.pid));
     for (std::size_t rank = 0; rank < members_.size(); ++rank) {
       const Member& member = members_[rank];
       if (!silent(member) || time_ - member.heard <= timeout_) continue;
       fail({Failure::Kind::timeout, cat(name(rank), " has not responded for ", timeout_,
-                                        " s: it is frozen, or the network is cut. It was last ", "seen in or after ",
+                                        " s: it is frozen, or the network is cut. It was last seen in or after ",
                                         member.last_call, ". If it is in a debugger, raise ACCEL_TIMEOUT.")});
     }
   }
@@ -197,7 +205,7 @@ class Hub {
   }
 
   [[nodiscard]] bool silent(const Member& member) const {
-    return !member.left && time_ - member.heard > std::clamp(timeout_ / 2, 3e-3 * beat_ms, 3.0);
+    return !member.left && time_ - member.heard > std::clamp(timeout_ / 2, missed_beats, 3.0);
   }
 
   template <class Predicate>
@@ -216,6 +224,8 @@ class Hub {
   std::vector<Member> members_;
   std::vector<OpenCall> open_calls_;  // By sequence.
   double timeout_;
+  std::function<std::string()> main_call_;
+  ProcessId process_;
   Stopwatch clock_;
   double time_ = 0;
   double next_notice_ = 0;

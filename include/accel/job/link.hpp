@@ -21,7 +21,7 @@ namespace accel::detail {
 enum class MessageType : std::uint8_t {
   hello,     // To rank 0, on joining; answered by welcome or failed.
   welcome,   // Every rank's host.
-  beat,      // To the hub: this rank's newest call. From it: a sign of life.
+  beat,      // A sign of life, with the sender's process. To the hub, also this rank's newest call.
   offer,     // To the hub: this rank's part of an exchange; answered by offers.
   offers,    // Every rank's part.
   call,      // To the hub: a call to compare with the other ranks'; answered by agreed or failed.

@@ -179,7 +179,8 @@ class Process {
     for (int i = 0; i < ranks; ++i, ++rank.seat->rank) {
       make_rank(children.emplace_back(RankStart{rank.seat->rank, env}).environment, rank, ::getpid());
     }
-    const int status = Supervisor(command_, env.seconds("ACCEL_GRACE").value_or(110)).run(std::move(children));
+    const int status =
+        Supervisor(command_, env.seconds("ACCEL_GRACE").value_or(110), timeout_).run(std::move(children));
     if (status != 0 && status != exit_stopped)
       record_failure(cat("a rank ended with status ", status, ". The log says more."));
     return status;

@@ -29,8 +29,9 @@ struct RankStart {
 
 class Supervisor {
  public:
-  /// `grace` is how many seconds the ranks have to end after a signal.
-  Supervisor(std::vector<std::string> arguments, double grace) : arguments_(std::move(arguments)), grace_(grace) {}
+  /// The ranks have `grace` seconds to end after a signal, and one may stay stopped for `timeout`.
+  Supervisor(std::vector<std::string> arguments, double grace, double timeout)
+      : arguments_(std::move(arguments)), grace_(grace), timeout_(timeout) {}
 
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
@@ -44,29 +45,29 @@ class Supervisor {
   int run(std::vector<RankStart> ranks) {
     (void)std::fflush(nullptr);
     for (RankStart& rank : ranks) start(rank);
-    std::vector<pollfd> entries;
     while (!children_.empty()) {
-      entries.assign(1, {signals_.fd(), POLLIN, 0});
-      relay_.add_interest(entries);
-      (void)::poll(entries.data(), entries.size(), 100);
-      while (const int signal = signals_.next()) {
-        if (signal != SIGCHLD) forward(signal);
-      }
-      reap();
-      relay_.pump();
-      if (!killed_ && kill_at_ && now() >= *kill_at_) kill_the_rest();
+      serve();
+      watch_for_freezes();
+      if (!killed_ && kill_at_ && time_ >= *kill_at_) kill_the_rest();
     }
-    relay_.drain();
-    if (!report_.empty()) notice(report_);
+    relay_.close();
+    if (!report_.empty()) relay_.say(report_);
+    // A pager may take any time to read the rest, unless the job was told to end.
+    for (const double ended = time_; relay_.backed_up() && (signal_ == 0 || time_ < ended + moment);) serve();
     return status_ != 0 ? status_ : failed_ ? 1 : stopped_ ? exit_stopped : 0;
   }
 
  private:
-  static constexpr double seconds_to_notice_failure = 2;
+  /// Seconds that the other ranks are given to notice a failure and say their piece.
+  static constexpr double moment = 2;
+
+  /// `timeout` and other wrappers signal both their child and its group, which is not a second Ctrl-C.
+  static constexpr double echo_seconds = 0.1;
 
   struct Child {
     pid_t pid;
     int rank;
+    std::optional<double> stopped_since = {};
   };
 
   static std::vector<char*> pointers(const std::vector<std::string>& texts) {
@@ -107,23 +108,53 @@ class Supervisor {
     ::_exit(127);
   }
 
+  void serve() {
+    entries_.assign(1, {signals_.fd(), POLLIN, 0});
+    relay_.add_interest(entries_);
+    (void)::poll(entries_.data(), entries_.size(), 100);
+    time_ = clock_.seconds();
+    while (const int signal = signals_.next()) {
+      if (signal != SIGCHLD) forward(signal);
+    }
+    reap();
+    relay_.pump();
+  }
+
   void forward(int signal) {
-    if (signal == SIGINT && signal_ == SIGINT) return kill_the_rest();
+    if (signal == SIGINT && signal_ == SIGINT) {
+      if (time_ > signalled_at_ + echo_seconds) kill_within(0);
+      return;
+    }
     signal_all(signal);
     // The user signals mean whatever the program wants, so they start no clock.
     if (signal == SIGUSR1 || signal == SIGUSR2) return;
+    signal_all(SIGCONT);  // A stopped rank cannot act on it.
     signal_ = signal;
+    signalled_at_ = time_;
     kill_within(grace_);
   }
 
   void reap() {
     int status = 0;
     // As a container's first process, the launcher inherits every orphan.
-    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
       const auto child = std::find_if(children_.begin(), children_.end(), [pid](Child c) { return c.pid == pid; });
       if (child == children_.end()) continue;
+      child->stopped_since = WIFSTOPPED(status) ? std::optional(time_) : std::nullopt;
+      if (WIFSTOPPED(status) || WIFCONTINUED(status)) continue;
       note_exit(child->rank, status);
       children_.erase(child);
+    }
+  }
+
+  /// The control channel names a frozen rank, unless all are frozen or the others have finished.
+  void watch_for_freezes() {
+    for (const Child& child : children_) {
+      if (failed_ || !child.stopped_since || time_ < *child.stopped_since + timeout_ + 2 * moment) continue;
+      failed_ = true;
+      report_ = cat("rank ", child.rank, " is frozen: a signal stopped it more than ", timeout_,
+                    " s ago. If that was meant, raise ACCEL_TIMEOUT.");
+      kill_within(0);
     }
   }
 
@@ -133,23 +164,30 @@ class Supervisor {
     stopped_ = stopped_ || status == exit_stopped;
     if (status == 0 || status == exit_stopped) return;
     failed_ = true;
-    kill_within(seconds_to_notice_failure);
+    kill_within(moment);
     if (status_ != 0 || status == exit_other_rank_failed || (killed_ && signal == SIGKILL)) return;
     status_ = status;
-    if (signal != 0 && signal != signal_) {
-      report_ = cat("rank ", rank, " was killed by signal ", signal, " (", ::strsignal(signal), ")",
+    if (signal != 0 && signal == signal_) {
+      report_ = cat("the job was ended by ", describe(signal), '.');
+    } else if (signal != 0) {
+      report_ = cat("rank ", rank, " was killed by ", describe(signal),
                     signal == SIGKILL ? ". If nobody sent it, the host may have run out of memory." : ".");
-    } else if (signal == 0 && status != 1) {  // With 1 it has said why itself.
+    } else if (status != 1) {  // With 1 it has said why itself.
       report_ = cat("rank ", rank, " exited with status ", status, '.');
     }
   }
 
-  void kill_within(double seconds) { kill_at_ = std::min(kill_at_.value_or(now() + seconds), now() + seconds); }
+  static std::string describe(int signal) { return cat("signal ", signal, " (", ::strsignal(signal), ')'); }
+
+  void kill_within(double seconds) { kill_at_ = std::min(kill_at_.value_or(time_ + seconds), time_ + seconds); }
 
   void kill_the_rest() {
+    if (children_.empty()) return;
     if (signal_ != 0 && !failed_) {
       status_ = 128 + signal_;
-      report_ = cat("killed ", counted(children_.size(), "rank"), " that had not yet ended on signal ", signal_, '.');
+      report_ =
+          cat("killed ", counted(children_.size(), "rank"), " that had not yet ended on ", describe(signal_),
+              time_ < signalled_at_ + grace_ ? "." : cat(" after ", grace_, " s. To allow longer, raise ACCEL_GRACE."));
     }
     killed_ = true;
     signal_all(SIGKILL);
@@ -165,12 +203,17 @@ class Supervisor {
   std::vector<std::string> arguments_;
   std::string program_ = program();
   double grace_;
+  double timeout_;
+  Relay relay_;  // Before any descriptor is opened.
   SignalQueue signals_;
-  Relay relay_;
+  std::vector<pollfd> entries_;
+  Stopwatch clock_;
+  double time_ = 0;
   std::vector<Child> children_;
   std::optional<double> kill_at_;
   std::string report_;
   int signal_ = 0;  // The last that asked the job to end.
+  double signalled_at_ = 0;
   int status_ = 0;
   bool failed_ = false;
   bool stopped_ = false;

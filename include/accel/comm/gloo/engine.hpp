@@ -63,7 +63,7 @@ class GlooEngine {
       signatures_[me_.host] = call.signature();
       mesh_->all_gather(call, signatures_.data(), sizeof(std::uint64_t));
       if (std::any_of(signatures_.begin(), signatures_.end(), [&](std::uint64_t s) { return s != call.signature(); })) {
-        control_.confirm(call);  // Every leader does, and the hub throws one error at all ranks.
+        control_.dispute(call);  // Every leader does, and the hub throws one error at all ranks.
       }
     }
     local_.meet(call);

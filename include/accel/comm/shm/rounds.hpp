@@ -59,8 +59,7 @@ class Rounds {
     if (!spin()) wait(call);
     if (bell().load() != 0 && bell().exchange(0) != 0) futex(FUTEX_WAKE, INT_MAX, nullptr);
     for (std::size_t rank = 0; rank < ranks_; ++rank) {
-      // Every rank sees the difference and reports its call. The hub then throws the same error at all of them.
-      if (rank != rank_ && slot(rank).signature != signature) control_.confirm(call);
+      if (rank != rank_ && slot(rank).signature != signature) control_.dispute(call);
     }
   }
 

@@ -1,0 +1,45 @@
+/// @file
+/// Whether a silent rank's process still exists. A closed socket usually tells of a death first, but a child that the
+/// rank forked, such as a data loader's worker, keeps the socket open.
+#pragma once
+
+#include <accel/core/bits.hpp>
+#include <accel/core/fd.hpp>
+#include <accel/core/text.hpp>
+#include <accel/job/link.hpp>
+#include <accel/job/socket.hpp>
+
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <cstdint>
+#include <string_view>
+
+namespace accel::detail {
+
+inline constexpr int beat_ms = 100;
+
+/// A silence longer than this is not just the gap between two heartbeats.
+inline constexpr double missed_beats = 3e-3 * beat_ms;
+
+/// Travels with every heartbeat.
+struct ProcessId {
+  std::uint64_t space = 0;  ///< Equal where process ids mean the same, and 0 if that is not known.
+  std::uint64_t pid = 0;
+
+  static ProcessId current(std::string_view host_id) {
+    struct stat ids{};
+    const bool known = ::stat("/proc/self/ns/pid", &ids) == 0;
+    return {known ? mix(hash(host_id), ids.st_ino) : 0, static_cast<std::uint64_t>(::getpid())};
+  }
+
+  static ProcessId read(Message& message) { return {message.number(), message.number()}; }
+
+  /// False if `observer` cannot tell: on another host, in another container, or before Linux 5.3.
+  [[nodiscard]] bool has_ended(const ProcessId& observer) const noexcept {
+    if (space == 0 || space != observer.space) return false;
+    const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    return process ? await(process.get(), POLLIN, 0) : errno == ESRCH;
+  }
+};
+
+}  // namespace accel::detail
