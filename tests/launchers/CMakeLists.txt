@@ -15,7 +15,8 @@ endif()
 
 # Each is a test of its own, so that one which has to be skipped hides no other.
 foreach(group situations.Situations starts.OneHost starts.ManyHosts starts.FirstProcess ports.ControlPort ports.Stores)
-  add_test(NAME launch.${group} COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/main.py test_${group})
+  add_test(NAME launch.${group} COMMAND python3 -B ${PROJECT_SOURCE_DIR}/tests/support/unittests.py
+                                        ${CMAKE_CURRENT_SOURCE_DIR} test_${group})
   set_tests_properties(launch.${group} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77
                        ENVIRONMENT "PROBE_PROGRAM=$<TARGET_FILE:launch_probe>;PROBE_BACKENDS=${backends}")
 endforeach()

@@ -1,3 +1,4 @@
+#include <support/captured_log.hpp>
 #include <support/errors.hpp>
 #include <support/oracle.hpp>
 
@@ -55,24 +56,12 @@ bool distinct(const Samples& samples) {
   return std::adjacent_find(list.begin(), list.end()) == list.end();
 }
 
-/// Collects what goes to standard error while it lives.
-class Warnings {
- public:
-  Warnings() { ::dup2(file_.get(), STDERR_FILENO); }
-  ~Warnings() { ::dup2(saved_.get(), STDERR_FILENO); }
-
-  [[nodiscard]] std::string text() const { return *accel::detail::read_file("/proc/self/fd/2"); }
-
- private:
-  accel::detail::Fd file_{::memfd_create("warnings", 0)};
-  accel::detail::Fd saved_{::dup(STDERR_FILENO)};
-};
-
+/// Keeps the warnings about idle ranks out of the test's output.
 std::vector<DistributedSampler> job_of(int ranks, const SamplerOptions& options) {
-  const Warnings about_idle_ranks;
   std::vector<DistributedSampler> job;
-  job.reserve(static_cast<std::size_t>(ranks));
-  for (int rank = 0; rank < ranks; ++rank) job.emplace_back(rank, ranks, options);
+  captured_log([&] {
+    for (int rank = 0; rank < ranks; ++rank) job.emplace_back(rank, ranks, options);
+  });
   return job;
 }
 
@@ -185,9 +174,7 @@ TEST_CASE("a run resumed on other rank counts goes on at the next unseen sample"
 
 TEST_CASE("the sampler warns, on rank 0 alone, when ranks will be idle") {
   const auto warning = [](int rank, int ranks, const SamplerOptions& options) {
-    const Warnings warnings;
-    (void)DistributedSampler(rank, ranks, options);
-    return warnings.text();
+    return captured_log([&] { DistributedSampler(rank, ranks, options); });
   };
   const SamplerOptions fixed{.size = 99, .global_batch = 32, .micro_batch = 8, .fixed_micro_batches = true};
   check_mentions(warning(0, 3, fixed), {"4 micro-batches for 3 ranks", "2 will be idle for part"});

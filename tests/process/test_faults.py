@@ -1,0 +1,141 @@
+"""What happens to a job of 4 ranks when one of them goes wrong, on every backend. Gloo's job spans two hosts."""
+
+import os
+import re
+from signal import SIGKILL, SIGSEGV, SIGSTOP
+
+from harness import FOR_EVER, HOST, OTHER_RANK_FAILED, JobTest, place_of
+
+WORKS = ("reduce", "train")
+
+
+def statuses(culprit, status):
+    return [status if rank == culprit else OTHER_RANK_FAILED for rank in range(4)]
+
+
+class Shm(JobTest):
+    def test_a_healthy_job_says_nothing_and_leaves_nothing(self):
+        job = self.launch(4, "train", 20)
+        self.assert_ends(job, [0] * self.hosts)
+        self.assertEqual(job.out.count("made 20 updates"), 4)
+        self.assertIn(f"backend {self.backend}", job.log)
+        self.assert_reports(job)
+
+    def test_a_rank_killed_among_collectives_is_named_with_no_launcher(self):
+        for culprit, work, workers in [(2, "reduce", ""), (0, "reduce", ""), (2, "train", 1), (0, "train", 1)]:
+            with self.subTest(culprit=culprit, work=work):
+                job = self.start_by_hand(4, work, FOR_EVER, "all:5:say", SUBJECT_WORKERS=workers)
+                job.expect(r"(?s)(is at 5.*){4}")
+                os.kill(job.pid(culprit), SIGKILL)
+                self.assert_ends(job, statuses(culprit, -SIGKILL))
+                self.assert_reports(job, rf"^rank {culprit} of 4 on {HOST} died.*all_reduce #.*{place_of(work)}")
+
+    def test_the_right_rank_is_named_wherever_the_kill_finds_the_others(self):
+        for culprit in [0, 2] * 5:
+            job = self.start_by_hand(4, "reduce", FOR_EVER, "0:5:say")
+            job.expect("is at 5")
+            os.kill(job.pid(culprit), SIGKILL)
+            self.assert_ends(job, statuses(culprit, -SIGKILL))
+
+    def test_a_crash_is_reported_with_rank_host_signal_and_collective(self):
+        job = self.launch(4, "reduce", FOR_EVER, f"1:3:signal={SIGSEGV:d}")
+        self.assert_launchers_end(job, 128 + SIGSEGV, culprit=1)
+        self.assert_reports(
+            job,
+            rf"^rank 1 of 4 on {HOST} died.*all_reduce #\d+ \(1000 x f32, sum.*{place_of('reduce')}",
+            r"^rank 1 was killed by signal 11 \(Segmentation fault\)",
+        )
+
+    def test_an_exception_is_reported_once_with_its_message(self):
+        for culprit, work in [(3, "reduce"), (0, "train"), (3, "train")]:
+            with self.subTest(culprit=culprit, work=work):
+                job = self.start_by_hand(4, work, FOR_EVER, f"{culprit}:3:throw", SUBJECT_WORKERS=1)
+                self.assert_ends(job, statuses(culprit, 1))
+                self.assert_reports(
+                    job, rf"^rank {culprit} of 4 on {HOST} failed after .*{place_of(work)}: the sample is"
+                )
+
+    def test_a_rank_that_returns_early_is_named(self):
+        for culprit, work in [(0, "reduce"), (2, "reduce"), (0, "train"), (3, "train")]:
+            with self.subTest(culprit=culprit, work=work):
+                job = self.launch(4, work, FOR_EVER, f"{culprit}:3:return")
+                self.assert_ends(job, [1] * self.hosts)
+                self.assert_reports(job, rf"^rank {culprit} of 4 finished early.*{place_of(work)}")
+
+    def test_a_status_that_a_rank_returns_or_exits_with_is_the_jobs(self):
+        for action, story in [("return=7", "failed after .*it returned 7"), ("exit=7", "died or exited")]:
+            job = self.launch(4, "reduce", FOR_EVER, f"3:3:{action}")
+            self.assert_launchers_end(job, 7, culprit=3)
+            self.assert_reports(job, f"^rank 3 of 4 on {HOST} {story}", "^rank 3 exited with status 7")
+
+    def test_an_exit_with_0_in_mid_job_is_a_failure(self):
+        job = self.launch(4, "reduce", FOR_EVER, "1:3:exit=0")
+        self.assert_ends(job, [1] * self.hosts)
+        self.assert_reports(job, "^rank 1 of 4 .* died or exited")
+
+    def test_ranks_that_disagree_are_shown_both_calls(self):
+        job = self.start_by_hand(4, "reduce", FOR_EVER, "3:3:count=1001")
+        self.assert_ends(job, [OTHER_RANK_FAILED] * 4)
+        self.assert_reports(job, r"^ranks disagree.*#(\d+) \(1000 x f32.*rank 3: all_reduce #\1 \(1001 x f32")
+        self.assertIn(place_of("reduce"), job.log)
+
+    def test_a_frozen_rank_is_named_at_the_timeout_and_killed(self):
+        cases = [(0, "reduce"), (0, "train"), (2, "reduce"), (3, "train")]
+        jobs = [self.launch(4, work, FOR_EVER, f"{rank}:3:signal={SIGSTOP:d}", ACCEL_TIMEOUT=5) for rank, work in cases]
+        for (culprit, _), job in zip(cases, jobs, strict=True):
+            self.assert_ends(job, [1] * self.hosts)
+            self.assertRegex(job.log, rf"rank {culprit} [^\n]*(not responded|not responding)")
+            self.assertNotRegex(job.log, "died|killed")
+
+    def test_a_slow_rank_is_named_and_waited_for(self):
+        jobs = [self.launch(4, work, 9, "2:3:sleep=6", ACCEL_TIMEOUT=10) for work in WORKS]
+        for work, job in zip(WORKS, jobs, strict=True):
+            self.assert_ends(job, [0] * self.hosts)
+            self.assertRegex(job.log, rf"has waited [\d.]+ s in .*{place_of(work)} for rank 2 \(on {HOST}, alive")
+            self.assert_reports(job)
+
+    def test_a_stuck_rank_is_named_at_the_timeout_and_killed(self):
+        job = self.launch(4, "train", 9, "2:3:sleep=600", ACCEL_TIMEOUT=4)
+        self.assert_ends(job, [1] * self.hosts)
+        self.assert_reports(job, rf"gave up on .*{place_of('train')} after 4 s waiting for rank 2 \(on {HOST}, alive")
+
+    def test_a_main_first_section_may_outlast_the_timeout(self):
+        job = self.launch(4, "reduce", 1, "0:first:sleep=6", ACCEL_TIMEOUT=4)
+        self.assert_ends(job, [0] * self.hosts)
+        self.assertRegex(job.log, r"has waited .* for main_first at subject.cpp:\d+ for rank 0 \(.*alive")
+
+    def test_a_rank_killed_in_a_main_first_section_is_noticed(self):
+        job = self.start_by_hand(4, "reduce", 1, "0:first:sleep=1", f"0:first:signal={SIGKILL:d}")
+        self.assert_ends(job, statuses(0, -SIGKILL))
+        self.assert_reports(job, "^rank 0 of 4 .* died.*main_first")
+
+    def test_on_one_host_a_death_is_noticed_though_a_forked_child_holds_the_ranks_sockets(self):
+        self.hosts = 1
+        for culprit in (0, 2):
+            job = self.start_by_hand(4, "reduce", 9, *(f"{culprit}:3:{cue}" for cue in ("sleep=1", "fork", "exit=7")))
+            self.assertEqual(job.wait(), statuses(culprit, 7), job.log)
+            self.assert_reports(job, f"^rank {culprit} of 4 .* died")
+
+    def test_one_rank_can_have_all_skip_a_step_or_stop(self):
+        job = self.launch(4, "train", FOR_EVER, "2:7:skip", "3:20:stop")
+        self.assert_ends(job, [0] * self.hosts)
+        self.assertEqual(re.findall(r"made (\d+) updates", job.out), ["22"] * 4)  # Steps 0 to 22, but for 7.
+        self.assert_reports(
+            job, "step 7 was skipped at the request of rank 2", "after step 22 at the request of rank 3"
+        )
+
+    def test_no_rank_outlives_a_launcher_that_is_killed(self):
+        job = self.launch(4, "train", FOR_EVER, "all:3:say", "1:3:sleep=600")
+        job.expect(r"(?s)(is at 3.*){4}")
+        job.launcher.kill()
+        self.assert_ends(job, [-SIGKILL, 1][: self.hosts])
+
+
+class Gloo(Shm):
+    backend = "gloo"
+
+
+class Nccl(Shm):
+    """Through the test double of CUDA and NCCL."""
+
+    backend = "nccl"
