@@ -24,6 +24,8 @@ def faults(texts):
         for other in included(text):
             if other.startswith("accel/") and layer(other) > layer(header):
                 yield f"{header} includes {other}, of a later layer"
+        if re.search(r"\[\[(?!noreturn)[^]]*gnu::cold", text):
+            yield f"{header} has a cold function that returns: g++ compiles whatever follows a call to it for size"
         unconditional = re.sub(r"^#ifdef ACCEL_WITH_.*?^#endif", "", text, flags=re.MULTILINE | re.DOTALL)
         for other in included(unconditional):
             if OPTIONAL.search(other) and not OPTIONAL.search(header):

@@ -34,9 +34,10 @@ inline void append(std::string& out, const std::source_location& where) {
   out.append(base_name(where.file_name())).append(":").append(std::to_string(where.line()));
 }
 
-/// Joins text and numbers. Kept out of line and cold, so that a check costs its caller one branch.
+/// Joins text and numbers. Kept out of line, so that a check costs its caller one branch. It must not be marked cold:
+/// set-up calls it too, and g++ would compile all that follows, the user's training loop included, for size.
 template <class... Parts>
-[[nodiscard, gnu::cold, gnu::noinline]] std::string cat(const Parts&... parts) {
+[[nodiscard, gnu::noinline]] std::string cat(const Parts&... parts) {
   std::string out;
   (append(out, parts), ...);
   return out;
