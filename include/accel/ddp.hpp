@@ -19,6 +19,7 @@
 
 #ifdef ACCEL_WITH_NCCL
 #include <accel/comm/nccl/nccl.hpp>
+#include <accel/join_nccl.hpp>
 #endif
 #ifdef ACCEL_WITH_GLOO
 #include <accel/comm/gloo/gloo.hpp>

@@ -5,6 +5,12 @@ if(NOT TARGET accel_nccl_double)
   return()
 endif()
 
+# The tests' own kernels are built unoptimised on the host's side, and for the oldest GPU with PTX for the others.
+set(CMAKE_CUDA_FLAGS_RELEASE "")
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "^[0-9]+")
+  set(CMAKE_CUDA_ARCHITECTURES ${CMAKE_MATCH_0})
+endif()
+
 # Host code, compiled once by the host's compiler, for linking with the double or with the real libraries.
 function(add_host_objects name)
   add_library(${name} OBJECT ${ARGN})
@@ -25,14 +31,36 @@ function(add_gpu_test name)
 endfunction()
 
 file(GLOB suite CONFIGURE_DEPENDS ../suite/*.cpp)
-add_host_objects(nccl_suite_objects ${suite} ranks.cpp)
+add_host_objects(nccl_suite_objects ${suite} ranks.cpp adoption_test.cpp host_test.cpp)
 add_host_objects(gpu_runner runner.cpp)
 
-add_gpu_test(nccl_suite_on_double)
+add_host_objects(proof_objects fault_test.cpp step_test.cpp)
+target_include_directories(proof_objects PRIVATE double)
+if(ACCEL_SANITIZE MATCHES thread)
+  target_sources(proof_objects PRIVATE wait_test.cpp)
+endif()
+
+add_gpu_test(nccl_suite_on_double $<TARGET_OBJECTS:proof_objects>)
 accel_use_double(nccl_suite_on_double device_test.cu)
 
 add_gpu_test(nccl_suite_on_gpu device_test.cu)
 target_link_libraries(nccl_suite_on_gpu PRIVATE accel::nccl)
+
+add_host_objects(train_by_host train.cpp)
+add_executable(train_on_double $<TARGET_OBJECTS:train_by_host>)
+accel_use_double(train_on_double)
+add_test(NAME cuda_plain_start COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/plain_start.py $<TARGET_FILE:train_on_double>)
+
+# The linker keeps the first copy of each inline function, so the two compilers' copies must mean the same.
+add_library(train_by_nvcc OBJECT train.cu)
+target_link_libraries(train_by_nvcc PRIVATE accel::nccl)
+add_executable(train_host_first $<TARGET_OBJECTS:train_by_host> $<TARGET_OBJECTS:train_by_nvcc>)
+add_executable(train_nvcc_first $<TARGET_OBJECTS:train_by_nvcc> $<TARGET_OBJECTS:train_by_host>)
+foreach(program train_host_first train_nvcc_first)
+  target_link_libraries(${program} PRIVATE accel_development accel::nccl)
+  add_test(NAME cuda_${program} COMMAND ${program} both-compilers)
+  set_tests_properties(cuda_${program} PROPERTIES ENVIRONMENT "ACCEL_BACKEND=shm;ACCEL_NPROC=2")
+endforeach()
 
 # The kernels come first, because their prelude must precede the CUDA headers.
 accel_add_test(cuda_double_tests double/tests/kernel_test.cpp double/tests/runtime_test.cpp double/tests/nccl_test.cpp

@@ -1,4 +1,4 @@
-// Takes doctest's filters. ACCEL_TEST_JOBS is how many cases run at once.
+// Takes doctest's filters. ACCEL_TEST_JOBS is how many cases run at once; 0 runs them in this process, for a debugger.
 #include "runner.hpp"
 
 #define DOCTEST_CONFIG_IMPLEMENT
@@ -72,9 +72,10 @@ pid_t start_case(int argc, char** argv, std::size_t index) {
 }
 
 int run_cases(int argc, char** argv) {
-  if (visible_gpus() == 0) return std::puts("Skipped: there is no GPU."), skipped;
   const char* wanted = std::getenv("ACCEL_TEST_JOBS");
-  const std::size_t jobs = wanted != nullptr ? std::max(1UL, std::stoul(wanted)) : 1;
+  const std::size_t jobs = wanted != nullptr ? std::stoul(wanted) : 3;
+  if (jobs == 0) return doctest::Context(argc, argv).run();
+  if (visible_gpus() == 0) return std::puts("Skipped: there is no GPU."), skipped;
   const std::vector<std::string> cases = list_cases(argc, argv);
 
   std::map<pid_t, std::size_t> running;

@@ -113,8 +113,8 @@ class Channel {
       try {
         if (!event.done()) poll(event);
         backend_.check();  // An aborted collective completes its events too.
-      } catch (...) {
-        backend_.abort();
+      } catch (const Error& error) {
+        give_up(error);
         throw;
       }
     }
@@ -143,8 +143,8 @@ class Channel {
           control_->fail("an exception was thrown while a collective was in flight.");
         }
         wait(fence_);
-      } catch (...) {
-        backend_.abort();
+      } catch (const std::exception& error) {
+        give_up(error);
         (void)done_within(5);
       }
     }
@@ -152,6 +152,13 @@ class Channel {
 
  private:
   static constexpr std::size_t staging_bytes = Device::host_memory ? 0 : std::size_t{1} << 20U;
+
+  /// The others hear at once: their collectives now wait for ever, and freeing memory here can wait for those.
+  void give_up(const std::exception& error) noexcept {
+    const auto* own = dynamic_cast<const Error*>(&error);
+    control_->fail(own != nullptr ? own->message() : error.what());
+    backend_.abort();
+  }
 
   void poll(const Event& event) {
     Control::Wait deadline(*control_, control_->newest_call());

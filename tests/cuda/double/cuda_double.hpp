@@ -51,13 +51,19 @@ struct Counters {
 };
 
 /// These three are about the calling thread's current device. Only the waits of the thread that last reset the
-/// counters are counted, because a watchdog's polls hold up nothing.
+/// counters are counted, because a watchdog's polls hold up nothing. Nor do those then hasten or order any work.
 [[nodiscard]] Counters counters();
 void reset_counters();
 void next_step();
 
 /// The misuse seen since the last call. Each was also printed, and failed its CUDA call where it could.
 [[nodiscard]] std::vector<std::string> take_complaints();
+
+/// Replaces the faults. The calling thread's current device counts its calls from now.
+void inject(const std::string& faults);
+
+/// How many faults have been reached.
+[[nodiscard]] int faults_struck();
 
 /// Whether this process has made a call that initializes CUDA.
 [[nodiscard]] bool initialized();

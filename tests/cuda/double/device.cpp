@@ -1,4 +1,7 @@
 // The runtime's calls about devices and errors.
+#include <dirent.h>
+
+#include <cerrno>
 #include <cstdio>
 #include <utility>
 
@@ -43,6 +46,14 @@ cudaError_t begin_on(const Call& call, int device) {
 }
 
 }  // namespace
+
+// The linker sends opendir here, so that the pretended machine does not have the real one's cards.
+extern "C" DIR* __real_opendir(const char* path);
+extern "C" DIR* __wrap_opendir(const char* path) {
+  if (!std::string_view(path).starts_with("/sys/bus/pci/")) return __real_opendir(path);
+  errno = ENOENT;
+  return nullptr;
+}
 
 const char* cudaGetErrorName(cudaError_t error) { return text_of(error).name; }
 

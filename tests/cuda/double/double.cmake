@@ -31,6 +31,7 @@ target_compile_options(cuda_double PRIVATE -O2 -ftree-vectorize -fno-sanitize=al
 target_include_directories(cuda_double PUBLIC "${CMAKE_CURRENT_LIST_DIR}")
 target_include_directories(cuda_double SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
 target_link_libraries(cuda_double PUBLIC -pthread)
+target_link_options(cuda_double INTERFACE LINKER:--wrap=opendir)
 
 add_library(accel_nccl_double STATIC)
 accel_host_kernels(accel_nccl_double "${PROJECT_SOURCE_DIR}/cmake/nccl_kernels.cu")

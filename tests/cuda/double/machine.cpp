@@ -82,6 +82,7 @@ void apply_settings(Machine& machine, const Settings& settings) {
   if (settings.gpus > max_gpus) die("it has at most " + std::to_string(max_gpus) + " GPUs");
   machine.settings = settings;
   machine.faults = parse_faults(settings.faults);
+  machine.faults_struck = 0;
   machine.complaints.clear();
   machine.gpus.resize(max_gpus);
   machine.visible = 0;
@@ -90,6 +91,7 @@ void apply_settings(Machine& machine, const Settings& settings) {
     gpu.physical = physical;
     gpu.ruin = cudaSuccess;
     gpu.counters = {};
+    gpu.observed = {};
     gpu.calls.clear();
   }
 }
@@ -154,9 +156,11 @@ Lock::~Lock() {
 bool Lock::strikes(std::string_view what, int device) const {
   if (machine_->faults.empty()) return false;
   const std::int64_t nth = ++gpu(device).calls[std::string(what)];
-  return std::any_of(machine_->faults.begin(), machine_->faults.end(), [&](const Fault& fault) {
+  const bool struck = std::any_of(machine_->faults.begin(), machine_->faults.end(), [&](const Fault& fault) {
     return fault.what == what && fault.nth == nth && (fault.physical < 0 || fault.physical == gpu(device).physical);
   });
+  machine_->faults_struck += struck ? 1 : 0;
+  return struck;
 }
 
 void Lock::complain(const std::string& text) const {
@@ -233,6 +237,14 @@ void reset_counters() {
 void next_step() { ++Lock().gpu(this_thread_state().device).step; }
 
 std::vector<std::string> take_complaints() { return std::exchange(Lock()->complaints, {}); }
+
+void inject(const std::string& faults) {
+  const Call call(__func__);
+  call->faults = parse_faults(faults);
+  call.gpu(call.device()).calls.clear();
+}
+
+int faults_struck() { return Lock()->faults_struck; }
 
 bool initialized() { return Lock()->initialized; }
 

@@ -63,6 +63,7 @@ struct Gpu {
   int physical = 0;  ///< Its index before CUDA_VISIBLE_DEVICES.
   std::size_t used_bytes = 0;
   cudaError_t ruin = cudaSuccess;  ///< A kernel's fault, which every later call repeats.
+  int frees = 0;                   ///< Threads inside cudaFree, which holds up the others' queries.
   std::int64_t step = 0;
   std::vector<std::shared_ptr<Work>> orphans;  ///< The last work of destroyed streams.
   Counters counters;
@@ -86,6 +87,7 @@ struct Machine {
   std::mutex mutex;
   Settings settings;
   std::vector<Fault> faults;
+  int faults_struck = 0;
   std::deque<Gpu> gpus;  ///< Never shrinks, because handles may outlive `configure`.
   int visible = 0;
   bool initialized = false;

@@ -76,8 +76,11 @@ cudaError_t release(const char* name, void* data, bool pinned) {
   Call call(name);
   if (data == nullptr) return call.begin();
   if (!starts_allocation(call, data, pinned)) return call.fail(cudaErrorInvalidValue);
-  wait_for_collectives(call);
-  const cudaError_t result = wait_for_device(call, allocation_at(call, data)->second.device);
+  const int device = allocation_at(call, data)->second.device;
+  ++call.gpu(device).frees;
+  if (call.gpu(device).ruin == cudaSuccess) wait_for_collectives(call);
+  const cudaError_t result = wait_for_device(call, device);
+  --call.gpu(device).frees;
   unmap(call, data);
   return result;
 }

@@ -71,6 +71,9 @@ cudaError_t wait_for_stream(const char* name, cudaStream_t handle, bool block) {
 
 cudaError_t wait_for_event(const char* name, cudaEvent_t handle, bool block) {
   Call call(name);
+  while (call.gpu(call.device()).frees > 0) {
+    std::condition_variable().wait_for(call.held(), std::chrono::milliseconds(1));
+  }
   if (const auto error = call.begin()) return error;
   const Event* event = find_event(call, handle);
   return event ? host_wait(call, std::shared_ptr(event->record), block) : call.fail(cudaErrorInvalidResourceHandle);
@@ -103,6 +106,9 @@ void await(Lock& lock, std::shared_ptr<Work> work, const char* waiter) {  // NOL
 cudaError_t host_wait(Call& call, const std::shared_ptr<Work>& work, bool block) {
   if (!work) return cudaSuccess;
   Gpu& gpu = call.gpu(work->stream->device);
+  const bool bystander = !block && gpu.observed != std::thread::id() && gpu.observed != std::this_thread::get_id();
+  if (bystander && !work->done) return cudaErrorNotReady;
+  if (bystander) return gpu.ruin == cudaSuccess ? cudaSuccess : call.fail(gpu.ruin);
   gpu.count_wait(work->step);
   demand(*work);
   if (block) {
@@ -191,6 +197,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event_handle, u
   }
   return cudaSuccess;
 }
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) { return Call(__func__).begin(); }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* handle, unsigned /*flags*/) {
   const Call call("cudaEventCreate");

@@ -45,15 +45,20 @@ void poll_until(Control& control, const Call& call, const Predicate& ready) {
   }
 }
 
+/// False as soon as the thread is asked to stop.
+inline bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::duration<double> time) {
+  std::mutex unshared;
+  std::unique_lock lock(unshared);
+  (void)std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+  return !stop.stop_requested();  // Not the wait's result: libstdc++ gives false for a request that races with it.
+}
+
 /// Ends the process unless it is destroyed in time, because even an abort has been known to hang.
 class HardExit {
  public:
   HardExit(std::chrono::duration<double> patience, std::string why)
       : timer_([patience, why = std::move(why)](const std::stop_token& stop) {
-          std::mutex mutex;
-          std::unique_lock lock(mutex);
-          if (std::condition_variable_any().wait_for(lock, stop, patience, [&] { return stop.stop_requested(); }))
-            return;
+          if (!sleep_unless_stopped(stop, patience)) return;
           notice(why);
           ::_exit(1);
         }) {}
@@ -77,13 +82,15 @@ class NcclCommunicator {
     if (borrowed_ != nullptr && aborted_) *borrowed_ = nullptr;
   }
 
+  [[nodiscard]] bool borrowed() const noexcept { return borrowed_ != nullptr; }
+
   /// A collective call of the whole job, on the current device.
   void connect() {
     ncclUniqueId id{};
     const World& world = control_.world();
     if (world.rank == 0) call(control_.newest_call(), "ncclGetUniqueId", [&](auto) { return ncclGetUniqueId(&id); });
-    control_.exchange({id.internal, world.rank == 0 ? sizeof id.internal : 0}, "the NCCL id")[0].copy(id.internal,
-                                                                                                      sizeof id);
+    const auto ids = control_.exchange({id.internal, world.rank == 0 ? sizeof id.internal : 0}, "the NCCL id");
+    ids[0].copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     call(control_.newest_call(), "ncclCommInitRank",
@@ -135,9 +142,8 @@ class NcclCommunicator {
     if (handle_ != nullptr) warn_unless_done(ncclCommAbort(std::exchange(handle_, nullptr)), "ncclCommAbort");
   }
 
-  /// The orderly end, once the streams are drained. It can wait for the host's other ranks to come to theirs.
+  /// The orderly end of its own, once the streams are drained. It can wait for the host's other ranks.
   void close() noexcept {
-    if (borrowed_ != nullptr) return;
     const std::lock_guard lock(mutex_);
     if (handle_ == nullptr) return;
     ncclResult_t result = ncclCommFinalize(handle_);

@@ -33,6 +33,14 @@ class Lockstep {
     });
   }
 
+  /// Before a communicator goes back to the program, whose next collective must not find a thread still in cudaFree.
+  void part() noexcept {
+    try {
+      meet({});
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the job has failed, and nothing is left to protect.
+    }
+  }
+
  private:
   static constexpr std::size_t line = 64;
 

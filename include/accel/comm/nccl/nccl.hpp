@@ -47,9 +47,9 @@ class Nccl {
     if (std::uncaught_exceptions() > exceptions_ || control_.failure() != nullptr) {
       abort();
     } else {
-      control_
-          .leave();  // Closing can wait for the other ranks, so one that still needs this rank must hear of it first.
-      communicator_.close();
+      // Closing can wait for the other ranks, so one that still needs this rank must hear of it first.
+      control_.leave();
+      communicator_.borrowed() ? lockstep_.part() : communicator_.close();
     }
   }
 
@@ -62,7 +62,7 @@ class Nccl {
     lockstep_.meet(call);
     communicator_.call(call, name_of(call.operation),
                        [&](ncclComm_t handle) { return issue(collective, handle, stream.get()); });
-    watchdog_.follow(call, stream);
+    watchdog_.follow(stream);
     lockstep_.meet(call);
   }
 

@@ -1,8 +1,10 @@
 /// @file
-/// A thread that aborts the communicator when the job fails, and keeps the deadline of collectives that the host is
-/// not waiting for through accel. An NCCL kernel spins until its peers come, so without this a cudaFree in a
-/// destructor, or the program's own cudaStreamSynchronize, would wait for a dead rank for ever. Costs one event record
-/// a collective.
+/// Aborts the communicator when the job fails, and keeps the deadline of collectives that the host is not waiting for
+/// through accel. An NCCL kernel spins until its peers come, so without this a cudaFree in a destructor, or the
+/// program's own cudaStreamSynchronize, would wait for a dead rank for ever. Costs one event record a collective.
+///
+/// Such a cudaFree can hold up every other thread's CUDA calls, so the thread that aborts makes none: a second one asks
+/// CUDA whether the newest collective has ended.
 #pragma once
 
 #include <accel/comm/nccl/communicator.hpp>
@@ -10,7 +12,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -23,13 +24,13 @@ class NcclWatchdog {
       : control_(control),
         communicator_(communicator),
         end_of_newest_(device.make_event()),
-        thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+        prober_([this, gpu = device.index()](const std::stop_token& stop) { probe(stop, gpu); }),
+        guard_([this](const std::stop_token& stop) { guard(stop); }) {}
 
-  /// `call` has just been put on `stream`.
-  void follow(const Call& call, const Cuda::Stream& stream) {
+  /// A collective has just been put on `stream`.
+  void follow(const Cuda::Stream& stream) {
     const std::lock_guard lock(mutex_);
     stream.record(end_of_newest_);
-    newest_ = call;
     in_flight_ = true;
     host_is_active();
   }
@@ -40,19 +41,32 @@ class NcclWatchdog {
  private:
   static constexpr std::chrono::milliseconds period{50};
 
-  void watch(const std::stop_token& stop) noexcept {
-    std::optional<Control::Wait> deadline;
-    std::mutex unshared;
-    std::unique_lock lock(unshared);
-    std::condition_variable_any alarm;
+  void probe(const std::stop_token& stop, int gpu) noexcept {
     try {
-      while (!alarm.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
+      select_gpu(gpu);
+      // Otherwise a query would spoil any CUDA graph that another thread is capturing.
+      cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+      cuda::check(cudaThreadExchangeStreamCaptureMode(&mode), "starting the watchdog");
+      while (sleep_unless_stopped(stop, period)) {
+        const std::lock_guard lock(mutex_);
+        if (in_flight_ && end_of_newest_.done()) in_flight_ = false;
+      }
+    } catch (const Error& error) {
+      control_.fail(error.message());
+    }
+  }
+
+  void guard(const std::stop_token& stop) noexcept {
+    std::optional<Control::Wait> deadline;
+    try {
+      while (sleep_unless_stopped(stop, period)) {
         communicator_.report_background_error();
         control_.check();
-        const auto call = active_.exchange(false, std::memory_order_relaxed) ? std::nullopt : unfinished_call();
-        if (!call) deadline.reset();
-        if (call && !deadline) deadline.emplace(control_, *call);
-        if (call) deadline->poll();
+        if (active_.exchange(false, std::memory_order_relaxed) || !in_flight_.load(std::memory_order_relaxed)) {
+          deadline.reset();
+        } else {
+          (deadline ? *deadline : deadline.emplace(control_, control_.newest_call())).poll();
+        }
       }
     } catch (const Error& error) {
       control_.fail(error.message());
@@ -60,23 +74,16 @@ class NcclWatchdog {
     }
   }
 
-  std::optional<Call> unfinished_call() {
-    const std::unique_lock lock(mutex_, std::try_to_lock);  // Whoever holds it may be stuck in CUDA.
-    if (!lock) return control_.newest_call();
-    in_flight_ = in_flight_ && !end_of_newest_.done();
-    return in_flight_ ? std::optional(newest_) : std::nullopt;
-  }
-
   Control& control_;
   NcclCommunicator& communicator_;
   std::atomic<bool> active_ = false;
 
-  std::mutex mutex_;  // Guards the next three.
+  std::mutex mutex_;  // Guards the event, and writes to in_flight_.
   Cuda::Event end_of_newest_;
-  Call newest_;
-  bool in_flight_ = false;
+  std::atomic<bool> in_flight_ = false;
 
-  std::jthread thread_;
+  std::jthread prober_;
+  std::jthread guard_;
 };
 
 }  // namespace accel::detail

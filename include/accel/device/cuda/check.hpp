@@ -25,6 +25,9 @@ inline std::string describe(cudaError_t status) {
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
     text += " The program was not built for this GPU: add its compute capability to CMAKE_CUDA_ARCHITECTURES.";
   }
+  if (status == cudaErrorMemoryAllocation || status == cudaErrorDevicesUnavailable) {
+    text += " Look in nvidia-smi for other processes on this GPU.";
+  }
   return text;
 }
 

@@ -1,0 +1,91 @@
+// What a steady-state step asks of CUDA, by the double's counters.
+#include <doctest/doctest.h>
+
+#include <functional>
+#include <vector>
+
+#include "backend_under_test.hpp"
+#include "cuda_double.hpp"
+#include "trainer.hpp"
+
+namespace test::steady {
+
+constexpr std::size_t model_size = 8192;
+constexpr std::size_t buckets = 4;
+constexpr int steps = 6;
+
+std::vector<accel::DataParallelOptions> variants() {
+  constexpr std::size_t bytes = model_size * sizeof(float) / buckets;
+  std::vector<accel::DataParallelOptions> list(
+      4, {.scaler = accel::LossScaler::dynamic(), .clip_norm = 1, .buckets = {.bytes = bytes, .first_bytes = bytes}});
+  list[1].buckets = {.bytes = bytes / 2, .first_bytes = bytes / 2, .wire_type = accel::DataType::bf16};
+  list[2].sharded = true;
+  list[3].buckets = {.bytes = 2 * bytes, .first_bytes = 2 * bytes};
+  list[3].reproducible = true;
+  return list;
+}
+
+/// Of `steps` steps after the first three. `also` runs after each.
+cuda_double::Counters count(Group& group, std::size_t tensors, const accel::DataParallelOptions& options,
+                            const std::function<void(accel::DataParallel<Backend>&)>& also) {
+  Trainer trainer(group, tensors, model_size / tensors, options);
+  accel::AdamW optimizer(trainer.ddp, {.lr = accel::WarmupLinear{1e-3, 2, 100}});
+  for (int step = -3; step < steps; ++step) {
+    if (step == 0) cuda_double::reset_counters();
+    cuda_double::next_step();
+    trainer.step(optimizer);
+    also(trainer.ddp);
+  }
+  return cuda_double::counters();
+}
+
+TEST_CASE("a steady-state step allocates nothing, waits for nothing newer than two steps, and launches by bucket") {
+  const auto log = [](auto& ddp) { (void)ddp.settled_status(), (void)ddp.stopping(); };
+  for (const auto& options : variants()) {
+    run_ranks(2, [&](Group& group) {
+      const auto few = count(group, 8, options, log);
+      const auto many = count(group, 64, options, log);
+      for (const auto& counters : {few, many}) {
+        CHECK(counters.allocations == 0);
+        CHECK(counters.releases == 0);
+        CHECK(counters.youngest_wait == 2);
+      }
+      CHECK(few.collectives == steps * (buckets + 1) * (options.sharded ? 2 : 1));
+      CHECK(many.collectives == few.collectives);
+      CHECK(many.kernels == few.kernels);
+      CHECK(many.stream_waits == few.stream_waits);
+      CHECK(many.copies - steps * 64 == few.copies - steps * 8);  // All but the backward pass's own.
+    });
+  }
+}
+
+TEST_CASE("a periodic check of the replicas neither allocates nor waits for new work") {
+  run_ranks(2, [](Group& group) {
+    const auto counters = count(group, 4, {.check_replicas_every = 4}, [](auto& /*ddp*/) {});
+    CHECK(counters.collectives > steps * 2);
+    CHECK(counters.allocations == 0);
+    CHECK(counters.youngest_wait == 2);
+  });
+}
+
+TEST_CASE("the counters do show the wait of a program that reads the newest status") {
+  run_ranks(1, [](Group& group) {
+    CHECK(count(group, 4, variants()[0], [](auto& ddp) { (void)ddp.status(); }).youngest_wait == 0);
+  });
+}
+
+TEST_CASE("each bucket is on the communication stream as soon as it is full, while the backward pass goes on") {
+  for (const auto& options : variants()) {
+    run_ranks(2, [&](Group& group) {
+      Trainer trainer(group, 8, model_size / 8, options);
+      accel::AdamW optimizer(trainer.ddp);
+      std::vector<std::int64_t> sent;
+      cuda_double::reset_counters();
+      trainer.step(optimizer, [&] { sent.push_back(cuda_double::counters().collectives); });
+      CHECK(sent == std::vector<std::int64_t>{0, 1, 1, 2, 2, 3, 3, 4});
+      CHECK(cuda_double::counters().host_waits == 0);
+    });
+  }
+}
+
+}  // namespace test::steady
