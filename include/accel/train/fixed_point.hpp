@@ -62,7 +62,7 @@ struct DecodeFixed {
       for (std::size_t lane = 0; lane < lane_count; ++lane) {
         if (lane < lanes.count) values.lane[lane] = static_cast<float>(static_cast<std::int64_t>(sums[i + lane]));
       }
-      lanes.store(gradient, i, static_cast<typename Lanes::Float>(values) * factor);
+      lanes.store(gradient, i, values * factor);
     }
   };
 

@@ -62,7 +62,7 @@ struct Avx2Float {
   Avx2Float() = default;
   ACCEL_AVX2 Avx2Float(float x) noexcept : lanes{x, x, x, x, x, x, x, x} {}
   ACCEL_AVX2 explicit Avx2Float(const Vector& vector) noexcept : lanes(vector) {}
-  ACCEL_AVX2 explicit Avx2Float(const Float8& plain) noexcept { std::memcpy(&lanes, plain.lane, sizeof lanes); }
+  ACCEL_AVX2 Avx2Float(const Float8& plain) noexcept { std::memcpy(&lanes, plain.lane, sizeof lanes); }
   // Not trivial, so that it is passed in memory: unoptimised callers without AVX expect it there.
   ACCEL_AVX2 Avx2Float(const Avx2Float& other) noexcept : lanes(other.lanes) {}
   Avx2Float& operator=(const Avx2Float&) = default;
