@@ -22,6 +22,8 @@ target_link_libraries(seq2seq_headers INTERFACE accel_development)
 add_library(seq2seq_cpu STATIC cpu/attention.cpp cpu/floats.cpp cpu/gemm.cpp cpu/operations.cpp)
 target_compile_options(seq2seq_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3> -fassociative-math -fno-signed-zeros
                                            -fno-trapping-math -fno-math-errno)
+# Attention's vectors run along a head. Its other loops are too short to gain from them.
+set_source_files_properties(cpu/attention.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 target_link_libraries(seq2seq_cpu PUBLIC seq2seq_headers PRIVATE ${OPENBLAS_LIBRARY})
 
 # No time is spent here, so it is optimised only lightly.

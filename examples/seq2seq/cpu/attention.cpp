@@ -1,86 +1,66 @@
 #include "cpu/attention.hpp"
 
-#include <algorithm>
-#include <cmath>
-
-#include "cpu/softmax.hpp"
 #include "cpu/vectorised.hpp"
 
 namespace seq2seq::cpu {
 namespace {
 
-/// One head's columns of the rows that a query sees.
-Floats seen(Floats matrix, Range keys, int head) {
-  return {matrix[keys.first] + head * head_size, keys.count, head_size, matrix.stride};
-}
+struct Head {
+  using Eight = float __attribute__((vector_size(32), aligned(4)));
+  using Four = float __attribute__((vector_size(16)));
+  static_assert(head_size == 4 * 8);
 
-/// products[k] = vector . rows[k]
-void dot_each(float* __restrict products, const float* vector, Floats rows) {
-  for (int k = 0; k < rows.rows; ++k) {
-    float sum = 0;
-#pragma GCC unroll 2
-    for (int c = 0; c < head_size; ++c) sum += vector[c] * rows[k][c];
-    products[k] = sum;
+  static Head load(const Floats& from, int row, int head) {
+    const auto* parts = reinterpret_cast<const Eight*>(from[row] + head * head_size);
+    return {parts[0], parts[1], parts[2], parts[3]};
   }
-}
 
-/// out = the sum of weights[k] rows[k]
-void mix(float* __restrict out, const float* weights, Floats rows) {
-  float sum[head_size] = {};
-  for (int k = 0; k < rows.rows; ++k) {
-#pragma GCC unroll 2
-    for (int c = 0; c < head_size; ++c) sum[c] += weights[k] * rows[k][c];
+  void store(const Floats& to, int row, int head) const {
+    auto* parts = reinterpret_cast<Eight*>(to[row] + head * head_size);
+    parts[0] = a;
+    parts[1] = b;
+    parts[2] = c;
+    parts[3] = d;
   }
-  std::copy_n(sum, head_size, out);
-}
 
-/// rows[k] += weights[k] vector
-void spread(Floats rows, const float* weights, const float* __restrict vector) {
-  for (int k = 0; k < rows.rows; ++k) {
-    float* __restrict row = rows[k];
-    const float weight = weights[k];
-#pragma GCC unroll 2
-    for (int c = 0; c < head_size; ++c) row[c] += weight * vector[c];
+  [[nodiscard]] float dot(const Head& other) const {
+    const Eight s = (a * other.a + b * other.b) + (c * other.c + d * other.d);
+    const Four four = Four{s[0], s[1], s[2], s[3]} + Four{s[4], s[5], s[6], s[7]};
+    const Four two = four + Four{four[2], four[3], four[2], four[3]};
+    return two[0] + two[1];
   }
+
+  void add(float factor, const Head& other) {
+    a += factor * other.a;
+    b += factor * other.b;
+    c += factor * other.c;
+    d += factor * other.d;
+  }
+
+  Eight a, b, c, d;
+};
+
+template <class Action>
+void for_each_head(int rows, int heads, Action action) {
+  vectorised([=] {
+    for (int row = 0; row < rows; ++row) {
+      for (int head = 0; head < heads; ++head) action(row, head);
+    }
+  });
 }
 
 }  // namespace
 
 void attend(Floats out, FloatHeads in, Attention attention) {
-  vectorised([=] {
-    float* weights = attention.weights;
-    for (int query = 0; query < out.rows; ++query) {
-      const Range keys = attention.keys_of(query);
-      for (int head = 0; head < out.columns / head_size; ++head, weights += attention.max_keys) {
-        dot_each(weights, in.queries[query] + head * head_size, seen(in.keys, keys, head));
-        softmax(weights, keys.count, attention_scale);
-        mix(out[query] + head * head_size, weights, seen(in.values, keys, head));
-      }
-    }
-  });
+  for_each_head(out.rows, in.count(), [=](int query, int head) { attend_query<Head>(out, in, attention, query, head); });
 }
 
 void attend_backward(FloatHeads d_in, Floats d_out, FloatHeads in, Attention attention, float* scratch) {
-  vectorised([=] {
-    for (int key = 0; key < in.keys.rows; ++key) {
-      std::fill_n(d_in.keys[key], d_out.columns, 0.0F);
-      std::fill_n(d_in.values[key], d_out.columns, 0.0F);
-    }
-    const float* weights = attention.weights;
-    float* d_scores = scratch;
-    for (int query = 0; query < d_out.rows; ++query) {
-      const Range keys = attention.keys_of(query);
-      for (int head = 0; head < d_out.columns / head_size; ++head, weights += attention.max_keys) {
-        const int column = head * head_size;
-        dot_each(d_scores, d_out[query] + column, seen(in.values, keys, head));
-        float expected = 0;
-        for (int k = 0; k < keys.count; ++k) expected += weights[k] * d_scores[k];
-        for (int k = 0; k < keys.count; ++k) d_scores[k] = attention_scale * weights[k] * (d_scores[k] - expected);
-        mix(d_in.queries[query] + column, d_scores, seen(in.keys, keys, head));
-        spread(seen(d_in.keys, keys, head), d_scores, in.queries[query] + column);
-        spread(seen(d_in.values, keys, head), weights, d_out[query] + column);
-      }
-    }
+  for_each_head(d_out.rows, in.count(), [=](int query, int head) {
+    attend_query_backward<Head>(d_in.queries, d_out, in, attention, scratch, query, head);
+  });
+  for_each_head(in.keys.rows, in.count(), [=](int key, int head) {
+    attend_key_backward<Head>(d_in, d_out, in.queries, attention, scratch, key, head);
   });
 }
 

@@ -1,14 +1,13 @@
 /// @file
-/// Attention over short packed sequences, as plain loops: at these lengths a BLAS call costs more than its work.
+/// Attention on the CPU, with a head in four vectors.
 #pragma once
 
 #include "cpu/floats.hpp"
+#include "model/attention.hpp"
 
 namespace seq2seq::cpu {
 
-struct FloatHeads {
-  Floats queries, keys, values;
-};
+using FloatHeads = HeadViews<Floats>;
 
 void attend(Floats out, FloatHeads in, Attention attention);
 void attend_backward(FloatHeads d_in, Floats d_out, FloatHeads in, Attention attention, float* scratch);

@@ -7,7 +7,6 @@
 #include "cpu/attention.hpp"
 #include "cpu/floats.hpp"
 #include "cpu/gemm.hpp"
-#include "cpu/softmax.hpp"
 #include "cpu/vectorised.hpp"
 #include "data/tokens.hpp"
 
@@ -148,12 +147,12 @@ class CpuOperations final : public Operations {
     vectorised([=, x = operands.out(logits, Write::add), factor = *scale] {
       double total = 0;
       for (int r = 0; r < x.rows; ++r) {
-        const float right = x[r][rows[r].label];
-        const Normaliser normaliser = softmax(x[r], x.columns, 1);
-        loss.of_row[r] = std::log(normaliser.sum) + (normaliser.largest - right);
+        const float largest = *std::max_element(x[r], x[r] + x.columns), right = x[r][rows[r].label];
+        float sum = 0;  // An infinite logit makes it NaN, for the loss scaler to find.
+        for (int c = 0; c < x.columns; ++c) sum += x[r][c] = std::exp(x[r][c] - largest);
+        loss.of_row[r] = std::log(sum) + (largest - right);
         total += static_cast<double>(loss.of_row[r]);
-        x[r][rows[r].label] -= 1;
-        for (int c = 0; c < x.columns; ++c) x[r][c] *= factor;
+        for (int c = 0; c < x.columns; ++c) x[r][c] = factor * (x[r][c] / sum - (c == rows[r].label ? 1.0F : 0.0F));
       }
       *loss.sum = static_cast<float>(total);
     });

@@ -17,7 +17,7 @@ struct View {
   View(Matrix matrix)
       : data(static_cast<T*>(matrix.data.address)), rows(matrix.rows), columns(matrix.columns), stride(matrix.stride) {}
 
-  [[nodiscard]] __device__ T* at(int row, int column) const {
+  [[nodiscard]] ACCEL_HOST_DEVICE T* at(int row, int column) const {
     return data + static_cast<std::ptrdiff_t>(row) * stride + column;
   }
   __device__ float operator()(int row, int column) const { return static_cast<float>(*at(row, column)); }

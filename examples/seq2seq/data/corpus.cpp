@@ -4,6 +4,7 @@
 #include <random>
 #include <stdexcept>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace seq2seq {
 namespace {
@@ -11,11 +12,11 @@ namespace {
 constexpr std::size_t max_line_bytes = 1 << 16;
 constexpr std::string_view digits = "0123456789";
 constexpr std::string_view arpabet =
-    " AA AE AH AO AW AY B CH D DH EH ER EY F G HH IH IY JH K L M N NG OW OY P R S SH T TH UH UW V W Y Z ZH ";
+    "AA AE AH AO AW AY B CH D DH EH ER EY F G HH IH IY JH K L M N NG OW OY P R S SH T TH UH UW V W Y Z ZH";
 constexpr std::string_view column_names =
-    " source sources src input inputs word words spelling grapheme graphemes text from question"
+    "source sources src input inputs word words spelling grapheme graphemes text from question"
     " target targets tgt trg output outputs pronunciation pronunciations phoneme phonemes phones ipa arpabet"
-    " transcription translation label to answer ";
+    " transcription translation label to answer";
 constexpr std::string_view formats = " Expected `source<TAB>target`, or `word PH PH ...` as in CMUdict.";
 
 struct Line {
@@ -29,8 +30,11 @@ struct BadLine : std::runtime_error {
       : runtime_error("line " + std::to_string(number) + ": " + cause) {}
 };
 
-bool is_listed(std::string_view list, std::string_view word) {
-  return list.find(" " + std::string(word) + " ") != std::string_view::npos;
+template <const std::string_view& List>
+bool is_listed(std::string_view word) {
+  static const Pieces words = split(List);
+  static const std::unordered_set<std::string_view> set(words.begin(), words.end());
+  return set.contains(word);
 }
 
 std::string quoted(std::string_view text) {
@@ -110,7 +114,7 @@ std::vector<std::string> dictionary_fields(std::string_view text) {
 std::string as_arpabet(std::string_view field) {
   const bool stressed = field.size() == 3 && field[2] >= '0' && field[2] <= '2';
   auto phoneme = upper_case(stressed ? field.substr(0, 2) : field);
-  return is_listed(arpabet, phoneme) ? phoneme : "";
+  return is_listed<arpabet>(phoneme) ? phoneme : "";
 }
 
 /// `read(2)` is another pronunciation of `read`.
@@ -124,7 +128,7 @@ std::string_view without_variant(std::string_view word) {
 bool is_header(std::string_view text) {
   const auto lower = lower_case(text);
   const auto names = split(lower, " \t_-#:()\"");
-  return names.size() >= 2 && std::ranges::all_of(names, [](auto name) { return is_listed(column_names, name); });
+  return names.size() >= 2 && std::ranges::all_of(names, [](auto name) { return is_listed<column_names>(name); });
 }
 
 struct Layout {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <set>
 #include <stdexcept>
+#include <unordered_set>
 
 namespace seq2seq {
 namespace {
@@ -16,8 +16,14 @@ bool is_test_word(std::string_view source) {
   return hash % 10 == 0;
 }
 
+std::vector<std::string> sorted(const std::unordered_set<std::string_view>& set) {
+  std::vector<std::string> symbols(set.begin(), set.end());
+  std::ranges::sort(symbols);
+  return symbols;
+}
+
 Alphabets alphabets_of(const Corpus& corpus) {
-  std::set<std::string_view> sources, targets;
+  std::unordered_set<std::string_view> sources, targets;
   for (const Entry& entry : corpus.entries) {
     for (const auto symbol : characters(entry.source)) sources.insert(symbol);
     for (const auto& target : entry.targets) {
@@ -29,7 +35,7 @@ Alphabets alphabets_of(const Corpus& corpus) {
                                " distinct symbols is passed. Are the columns split by tabs?");
     }
   }
-  return {{Unit::character, {sources.begin(), sources.end()}}, {corpus.unit, {targets.begin(), targets.end()}}};
+  return {{Unit::character, sorted(sources)}, {corpus.unit, sorted(targets)}};
 }
 
 }  // namespace
@@ -42,7 +48,7 @@ Alphabet::Alphabet(Unit unit, std::vector<std::string> symbols) : unit_(unit), s
 Tokens Alphabet::encode(std::string_view text) const {
   Tokens tokens;
   for (const auto symbol : seq2seq::symbols(text, unit_)) {
-    const auto found = tokens_.find(symbol);
+    const auto found = tokens_.find(std::string(symbol));
     if (found == tokens_.end()) throw std::out_of_range(std::string(symbol));
     tokens.push_back(found->second);
   }

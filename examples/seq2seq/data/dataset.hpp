@@ -4,10 +4,10 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "data/corpus.hpp"
@@ -31,7 +31,7 @@ class Alphabet {
  private:
   Unit unit_;
   std::vector<std::string> symbols_;
-  std::map<std::string, int, std::less<>> tokens_;
+  std::unordered_map<std::string, int> tokens_;
 };
 
 struct Alphabets {

@@ -14,13 +14,18 @@ namespace {
 using CodePoint = utf8proc_int32_t;
 
 void append(std::string& text, CodePoint point) {
+  if (point >= 0 && point < 0x80) return text.push_back(static_cast<char>(point));
   std::array<utf8proc_uint8_t, 4> bytes{};
   text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(point, bytes.data()));
 }
 
 /// Takes the first code point off `text`; negative if it is malformed.
 CodePoint take(std::string_view& text) {
-  CodePoint point = -1;
+  CodePoint point = static_cast<std::uint8_t>(text[0]);
+  if (point < 0x80) {
+    text.remove_prefix(1);
+    return point;
+  }
   const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
   text.remove_prefix(size > 0 ? static_cast<std::size_t>(size) : 1);
   return size > 0 ? point : -1;
@@ -87,6 +92,7 @@ std::string upper_case(std::string_view text) { return mapped(text, utf8proc_tou
 
 Pieces characters(std::string_view text) {
   Pieces pieces;
+  pieces.reserve(text.size());
   while (!text.empty()) {
     const std::string_view before = text;
     take(text);
@@ -97,10 +103,12 @@ Pieces characters(std::string_view text) {
 
 Pieces split(std::string_view text, std::string_view separators) {
   Pieces pieces;
-  for (auto first = text.find_first_not_of(separators); first != std::string_view::npos;) {
-    const auto last = text.find_first_of(separators, first);
-    pieces.push_back(text.substr(first, last - first));
-    first = text.find_first_not_of(separators, last);
+  pieces.reserve(16);
+  std::size_t first = 0;
+  for (std::size_t at = 0; at <= text.size(); ++at) {
+    if (at < text.size() && std::ranges::find(separators, text[at]) == separators.end()) continue;
+    if (at > first) pieces.push_back(text.substr(first, at - first));
+    first = at + 1;
   }
   return pieces;
 }
