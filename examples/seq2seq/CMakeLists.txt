@@ -31,9 +31,9 @@ add_library(seq2seq_common STATIC
   data/corpus.cpp data/dataset.cpp data/files.cpp data/score.cpp data/text.cpp
   model/layers.cpp model/model.cpp model/saved_model.cpp model/stack.cpp model/weights.cpp
   report/loss_picture.cpp report/progress.cpp report/report.cpp
-  options.cpp task.cpp)
+  options.cpp sagemaker.cpp task.cpp)
 target_compile_options(seq2seq_common PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
-set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(options.cpp sagemaker.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(seq2seq_common PUBLIC seq2seq_cpu PRIVATE ${UTF8PROC_LIBRARY})
 set_target_properties(seq2seq_cpu seq2seq_common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -13,14 +13,17 @@
 
 namespace seq2seq {
 
+struct Folders {
+  std::string results, model, checkpoints;
+};
+
 struct Options {
   std::optional<std::string> data{}, init{};
-  std::string out = "out";
-  std::string model_out = "out";  ///< `out`, except on SageMaker.
+  Folders out{};
   std::size_t epochs = 3;
   std::size_t max_steps = std::numeric_limits<std::size_t>::max();
   std::size_t global_batch = 256;
-  std::optional<std::size_t> micro_batch{};
+  std::optional<std::size_t> micro_batch{}, eval_batch{};
   accel::DataType precision = accel::DataType::f32;
   double learning_rate = 2e-3;
   float dropout = 0;

@@ -45,7 +45,7 @@ Task load_task(const Options& options, int ranks, bool on_cpu) {
 
   // A small pass keeps a CPU's activations in its cache; a large one keeps a GPU busy. Neither depends on the ranks.
   const std::size_t micro_batch = std::min(options.micro_batch.value_or(on_cpu ? 32 : 512), options.global_batch);
-  const std::size_t eval_batch = on_cpu ? 64 : 512;
+  const std::size_t eval_batch = options.eval_batch.value_or(on_cpu ? 64 : 512);
   const std::size_t share = (options.global_batch - 1) / static_cast<std::size_t>(ranks) + 1;
   const std::size_t largest_pass = options.eval_only ? 0 : std::min(micro_batch, share);
   const ModelOptions model{

@@ -76,5 +76,39 @@ TEST_CASE("one program trains on GPUs where there are some, and says so where it
   CHECK(has(folder.output, "Use fp16"));
 }
 
+TEST_CASE("text gathered from 8 GPUs is the text that one generates, with the same scores") {
+  Folder folder;
+  const auto pairs = [](int count) {
+    std::string text;
+    for (int number = 0; number < count; ++number) text += "n" + std::to_string(number) + "\t" + std::to_string(number) + "é\n";
+    return text;
+  };
+  folder.write("all", pairs(600));
+  folder.must_run(on(1, "--data all --epochs 3 --global-batch 16 --out trained"));
+  folder.write("some", pairs(200));
+  const std::string command = " seq2seq --data some --init trained/model.safetensors --eval-only --eval-batch 2 --out ";
+  folder.must_run("CUDA_DOUBLE_GPUS=8" + command + "eight");
+  folder.must_run("CUDA_DOUBLE_GPUS=1" + command + "one");
+
+  const std::string table = folder.read("eight/predictions.tsv");
+  CHECK(table == folder.read("one/predictions.tsv"));
+  const auto eight = folder.json("eight/metrics.json"), one = folder.json("one/metrics.json");
+  CHECK(eight.at("world_size") == 8);
+  CHECK(eight.at("cer") == one.at("cer"));
+  CHECK(eight.at("wer") == one.at("wer"));
+  CHECK(eight.at("cer") < 0.2);  // So each text is beside its own source.
+
+  const Dataset data(parse_corpus("some", folder.read("some")));
+  const Pieces rows = split(table, "\n");
+  REQUIRE(rows.size() == data.test.size());
+  CHECK(rows.size() > 16);  // Every rank has a batch, and some have two.
+  CHECK(rows.size() < 31);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const Pieces fields = split(rows[i], "\t");
+    CHECK(fields.size() == 2);
+    CHECK(fields.at(0) == data.test[i].source);
+  }
+}
+
 }  // namespace
 }  // namespace seq2seq::test

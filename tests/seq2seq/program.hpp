@@ -63,6 +63,11 @@ class Folder {
   std::string path_;
 };
 
+/// The command that runs the program on CPU ranks.
+inline std::string on(int ranks, const std::string& flags) {
+  return "ACCEL_BACKEND=shm ACCEL_NPROC=" + std::to_string(ranks) + " seq2seq " + flags;
+}
+
 /// The numbers below `count`, with a made-up phoneme for each digit. Another `shift` gives other phonemes.
 inline std::string number_dictionary(int count, int shift = 0) {
   const Pieces phonemes = split("Z W T TH F V S EH EY N");

@@ -10,10 +10,6 @@
 namespace seq2seq::test {
 namespace {
 
-std::string on(int ranks, const std::string& flags) {
-  return "ACCEL_BACKEND=shm ACCEL_NPROC=" + std::to_string(ranks) + " seq2seq " + flags;
-}
-
 TEST_CASE("1 to 4 ranks change the weights alike, and predict each test word once, in file order") {
   Folder folder;
   folder.write("words", number_dictionary(1500));
@@ -112,6 +108,7 @@ TEST_CASE("what cannot work is refused with its cause, before anything is overwr
   CHECK(has(refusal(on(2, "--eval-only")), "--init"));
   CHECK(has(refusal(on(2, "--max-steps -1")), "--max-steps: `-1` is not a whole number"));
   CHECK(has(refusal(on(2, "--dropout nan")), "--dropout: `nan` is not a number from 0 to 0.9"));
+  CHECK(has(refusal(on(2, "--data ''")), "--data: the path is empty"));
   CHECK(has(refusal(on(2, "--precision fp8")), "fp8"));
 }
 

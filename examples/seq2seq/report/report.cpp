@@ -54,8 +54,8 @@ Report::Report(const Options& options, const Task& task, const accel::World& wor
       quiet_(world.rank != 0),
       progress_(terminal ? terminal_columns() : 0) {
   if (quiet_) return;
-  prepare_folder(options.out);
-  prepare_folder(options.model_out);
+  prepare_folder(options.out.results);
+  prepare_folder(options.out.model);
   say(task.description);
 }
 
@@ -112,7 +112,7 @@ void Report::show_samples(std::size_t epoch, Model& model) {
 
 void Report::save_model(Model& model) {
   if (quiet_) return;
-  write_file(options_.model_out + "/model.safetensors", to_safetensors(model.weights().download(), data_.alphabets));
+  write_file(options_.out.model + "/model.safetensors", to_safetensors(model.weights().download(), data_.alphabets));
   write_file(path("loss.svg"), loss_picture(losses_));
 }
 
@@ -149,7 +149,7 @@ void Report::finish(const std::vector<Tokens>& generated) {
   say(generated.empty() ? "No source falls in the test set, which takes about one in ten, so there is no score."
                         : formatted("%s %.2f%%  WER %.2f%%", phonemes ? "PER" : "CER", 100 * rates.symbol_error_rate,
                                     100 * rates.word_error_rate));
-  say("Results are in " + options_.out);
+  say("Results are in " + options_.out.results);
 }
 
 }  // namespace seq2seq

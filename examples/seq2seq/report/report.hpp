@@ -39,7 +39,7 @@ class Report {
 
   void say(const std::string& text);
   void check_log();
-  [[nodiscard]] std::string path(const char* name) const { return options_.out + "/" + name; }
+  [[nodiscard]] std::string path(const char* name) const { return options_.out.results + "/" + name; }
 
   const Options& options_;
   const Dataset& data_;
