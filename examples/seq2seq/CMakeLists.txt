@@ -38,6 +38,7 @@ target_link_libraries(seq2seq_common PUBLIC seq2seq_cpu PRIVATE ${UTF8PROC_LIBRA
 set_target_properties(seq2seq_cpu seq2seq_common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 accel_add_program(seq2seq main.cpp)
+target_compile_options(seq2seq PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
 target_link_libraries(seq2seq PRIVATE seq2seq_common)
 
 if(TARGET accel::nccl)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cpu/operations.hpp"
+#include "report/journal.hpp"
 #include "report/report.hpp"
 #include "task.hpp"
 
@@ -19,48 +20,54 @@
 namespace seq2seq {
 namespace {
 
+/// Generates the test words' targets, and scores them on the main rank.
+void evaluate(auto& group, Model& model, const Task& task, Report& report, auto interrupted) {
+  const auto shard = accel::eval_shard(group, task.data.test.size(), task.eval_batch);
+  std::vector<Tokens> mine;
+  for (const auto& batch : shard.batches()) {
+    if (interrupted()) return;
+    for (Tokens& tokens : model.generate(task.data.test_sources, batch.indices())) mine.push_back(std::move(tokens));
+  }
+  report.finish(accel::gather_for_eval(group, shard, mine, {.root = 0}));  // Each word once, in order.
+}
+
 void train(auto& group, Model& model, const Task& task, const Options& options, Report& report) {
-  const Pairs& pairs = task.data.train;
-  const accel::DistributedSampler sampler(group, {.size = pairs.size(),
+  const accel::DistributedSampler sampler(group, {.size = task.data.train.size(),
                                                   .global_batch = options.global_batch,
                                                   .micro_batch = task.micro_batch,
-                                                  .seed = options.seed});
+                                                  .seed = options.seed,
+                                                  .fixed_micro_batches = options.reproducible});
   const std::size_t total_steps = options.epochs * sampler.steps_per_epoch();
   const std::size_t last_step = std::min(total_steps, options.max_steps);
   const std::size_t warmup = std::min<std::size_t>(200, total_steps / 2);
 
   const bool fp16 = options.precision == accel::DataType::f16;
   accel::DataParallel ddp(group, model.weights().parameters(),
-                          {.scaler = fp16 ? accel::LossScaler::dynamic() : accel::LossScaler::off(), .clip_norm = 1.0});
+                          {.scaler = fp16 ? accel::LossScaler::dynamic() : accel::LossScaler::off(),
+                           .clip_norm = 1.0,
+                           .sharded = options.sharded,
+                           .reproducible = options.reproducible});
   accel::AdamW optimizer(ddp, {.lr = accel::WarmupLinear{options.learning_rate, warmup, total_steps}, .beta2 = 0.98});
+  accel::Checkpoints checkpoints(ddp, optimizer,
+                                 {.directory = options.out.checkpoints, .every = options.checkpoint_every});
+  Journal journal(report, sampler, ddp, optimizer, checkpoints);
 
-  const auto log = [&](const accel::StepStatus& status) {
-    report.step({sampler.step(status.step).global_size(), status.loss, status.norm, status.scale,
-                 optimizer.learning_rate(status.updates), status.verdict != accel::Verdict::update});
-  };
+  const std::size_t first_step = checkpoints.resume(sampler);
   report.start_training(last_step);
-  for (const auto& step : sampler.steps(0, last_step)) {
+  for (const auto& step : sampler.steps(first_step, last_step)) {
     for (const auto& batch : step) {  // This rank's share: there may be none.
       auto pass = ddp.backward_pass(batch);
-      model.forward(pairs, batch.indices(), step.epoch());
+      model.forward(task.data.train, batch.indices(), step.epoch());
       model.backward(pass);  // Buckets of gradients leave as they fill.
     }
     ddp.step(optimizer);  // Divides by the global token count, unscales, checks, clips and updates.
-    if (const auto* status = ddp.settled_status()) log(*status);  // Two steps old, so there is no wait.
+    journal.after(step);
     if (step.ends_epoch()) report.show_samples(step.epoch(), model);
+    if (checkpoints.after(step).stopping) return;  // Saves when that is due, or when a signal asks to stop.
   }
-  for (std::size_t age = std::min<std::size_t>(last_step, 2); age > 0; --age) log(ddp.status(age - 1));
+  if (first_step < last_step) checkpoints.save();
   report.save_model(model);
-}
-
-/// The main rank gets a prediction for each test word, in order.
-std::vector<Tokens> predict(auto& group, Model& model, const Task& task) {
-  const auto shard = accel::eval_shard(group, task.data.test.size(), task.eval_batch);
-  std::vector<Tokens> mine;
-  for (const auto& batch : shard.batches()) {
-    for (Tokens& tokens : model.generate(task.data.test_sources, batch.indices())) mine.push_back(std::move(tokens));
-  }
-  return accel::gather_for_eval(group, shard, mine, {.root = 0});
+  evaluate(group, model, task, report, [&] { return checkpoints.interrupted(); });
 }
 
 void run(auto& group, const Options& options) {
@@ -71,8 +78,8 @@ void run(auto& group, const Options& options) {
   if (options.init) model.weights().upload(task.first_weights);
 
   Report report(options, task, group.world(), accel::output_is_terminal());
-  if (!options.eval_only) train(group, model, task, options, report);
-  report.finish(predict(group, model, task));
+  if (options.eval_only) return evaluate(group, model, task, report, [] { return false; });
+  train(group, model, task, options, report);
 }
 
 }  // namespace

@@ -49,7 +49,8 @@ std::vector<std::string> arguments_of(const CLI::App& app, const std::vector<std
     if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
     const bool follows_flag = !arguments.empty() && arguments.back().starts_with("--");
     const CLI::Option* before = follows_flag ? app.get_option_no_throw(arguments.back()) : nullptr;
-    const bool truth = word == "True" || word == "true" || word == "1" || word == "False" || word == "false" || word == "0";
+    const bool truth =
+        word == "True" || word == "true" || word == "1" || word == "False" || word == "false" || word == "0";
     if (before != nullptr && job && word.empty()) {
       arguments.pop_back();
     } else if (before != nullptr && before->get_expected_max() == 0 && truth) {
@@ -76,7 +77,7 @@ void declare(CLI::App& app, Options& options, Texts& texts) {
   add("--epochs", options.epochs, "N", "Passes over the data; they set the schedule [3]")->transform(number(1, 1e6));
   add("--max-steps", options.max_steps, "N", "Stop at this step and evaluate")->transform(number(0, 1e18));
   add("--global-batch", options.global_batch, "N", "Samples in a step, on all ranks [256]")->transform(number(1, 1e6));
-  add("--micro-batch", options.micro_batch, "N", "Most samples in a pass [32; 512 on a GPU]")
+  add("--micro-batch", options.micro_batch, "N", "Most samples in a pass [32; on a GPU 512, unless reproducible]")
       ->transform(number(1, 1e6));
   add("--eval-batch", options.eval_batch, "N", "Words generated at once [64; 512 on a GPU]")->transform(number(1, 1e6));
   add("--precision", texts.precision, "", "Of activations and their gradients [fp32]")
@@ -85,7 +86,11 @@ void declare(CLI::App& app, Options& options, Texts& texts) {
   add("--dropout", options.dropout, "X", "On each block's output [0]")->transform(number(0, 0.9L, false));
   add("--seed", options.seed, "N", "For weights, order and dropout [0]")->transform(number(0, UINT64_MAX));
   add("--init", options.init, "MODEL", "Start from this model.safetensors")->check(path);
+  add("--checkpoint-every", options.checkpoint_every, "N", "Steps between saves; 0 for only the last [500]")
+      ->transform(number(0, 1e18));
   app.add_flag("--eval-only", options.eval_only, "Only predict and score, with the model of --init")->take_last();
+  app.add_flag("--reproducible", options.reproducible, "Give the same bits on any number of ranks")->take_last();
+  app.add_flag("--sharded", options.sharded, "Divide the optimizer's state and work among the ranks")->take_last();
   // What launchers add: SageMaker's `train`, and torch.distributed.launch's rank, which accel reads elsewhere.
   app.add_option("train")->check(CLI::IsMember({"train"}))->group("");
   app.add_option("--local-rank")->take_last()->group("");

@@ -28,7 +28,8 @@ struct Options {
   double learning_rate = 2e-3;
   float dropout = 0;
   std::uint64_t seed = 0;
-  bool eval_only = false;
+  std::size_t checkpoint_every = 500;
+  bool eval_only = false, reproducible = false, sharded = false;
 };
 
 /// The options, or else the exit status, once help or an error has been printed.

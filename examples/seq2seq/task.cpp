@@ -1,9 +1,11 @@
 #include "task.hpp"
 
 #include <algorithm>
+#include <cinttypes>
 #include <stdexcept>
 
 #include "data/files.hpp"
+#include "data/hash.hpp"
 #include "model/saved_model.hpp"
 #include "report/format.hpp"
 
@@ -25,6 +27,17 @@ Shape shape_for(const Dataset& data, const std::vector<Tensor>& saved, const std
                 name.c_str(), data.longest_line, data.longest, shape.positions));
 }
 
+std::string describe_experiment(const Options& options, const Pairs& pairs, const std::vector<Tensor>& first_weights,
+                                std::size_t micro_batch) {
+  Hash data, weights;
+  for (std::size_t i = 0; i < pairs.size(); ++i) data.add(pairs.sources[i]).add("\t").add(pairs.targets[i]).add("\n");
+  for (const Tensor& tensor : first_weights) weights.add(tensor.values);
+  return formatted("--data of hash %016" PRIx64 "\n--precision %s\n--dropout %g\n", data.value,
+                   precision_name(options.precision), static_cast<double>(options.dropout)) +
+         (options.init ? formatted("--init of hash %016" PRIx64 "\n", weights.value) : "no --init\n") +
+         (options.reproducible ? formatted("--reproducible --micro-batch %zu\n", micro_batch) : "no --reproducible\n");
+}
+
 }  // namespace
 
 Task load_task(const Options& options, int ranks, bool on_cpu) {
@@ -44,9 +57,12 @@ Task load_task(const Options& options, int ranks, bool on_cpu) {
   if (skipped > 0) description += formatted(" (skipped %zu comment or header lines)", skipped);
 
   // A small pass keeps a CPU's activations in its cache; a large one keeps a GPU busy. Neither depends on the ranks.
-  const std::size_t micro_batch = std::min(options.micro_batch.value_or(on_cpu ? 32 : 512), options.global_batch);
+  // Reproducible passes are dealt whole, so there must be enough of them for all GPUs.
+  const std::size_t usual_pass = on_cpu || options.reproducible ? 32 : 512;
+  const std::size_t micro_batch = std::min(options.micro_batch.value_or(usual_pass), options.global_batch);
   const std::size_t eval_batch = options.eval_batch.value_or(on_cpu ? 64 : 512);
-  const std::size_t share = (options.global_batch - 1) / static_cast<std::size_t>(ranks) + 1;
+  const std::size_t share =
+      options.reproducible ? micro_batch : (options.global_batch - 1) / static_cast<std::size_t>(ranks) + 1;
   const std::size_t largest_pass = options.eval_only ? 0 : std::min(micro_batch, share);
   const ModelOptions model{
       .shape = shape_for(data, saved.tensors, name),
@@ -57,7 +73,9 @@ Task load_task(const Options& options, int ranks, bool on_cpu) {
                             rows_needed(data.train.targets, largest_pass), rows_needed(data.test_sources, eval_batch)}),
       .max_generated = static_cast<int>(std::min(eval_batch, data.test.size()))};
   if (options.init && saved.tensors.empty()) throw std::runtime_error(*options.init + " holds no tensors.");
-  return {std::move(description), std::move(data), std::move(saved.tensors), micro_batch, eval_batch, model};
+  std::string experiment = describe_experiment(options, data.train, saved.tensors, micro_batch);
+  return {std::move(description), std::move(data), std::move(saved.tensors), micro_batch, eval_batch, model,
+          std::move(experiment)};
 }
 
 }  // namespace seq2seq

@@ -18,6 +18,7 @@ struct Task {
   std::vector<Tensor> first_weights;  ///< Empty without --init.
   std::size_t micro_batch, eval_batch;
   ModelOptions model;
+  std::string experiment;  ///< What a resumed run must share with the first, beyond what accel checks. A line each.
 };
 
 /// Every one of `ranks` reads the files for itself.

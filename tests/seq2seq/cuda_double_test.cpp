@@ -80,7 +80,8 @@ TEST_CASE("text gathered from 8 GPUs is the text that one generates, with the sa
   Folder folder;
   const auto pairs = [](int count) {
     std::string text;
-    for (int number = 0; number < count; ++number) text += "n" + std::to_string(number) + "\t" + std::to_string(number) + "é\n";
+    for (int number = 0; number < count; ++number)
+      text += "n" + std::to_string(number) + "\t" + std::to_string(number) + "é\n";
     return text;
   };
   folder.write("all", pairs(600));

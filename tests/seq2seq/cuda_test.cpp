@@ -4,6 +4,7 @@
 
 #include "cuda/operations.hpp"
 #include "cuda/runner.hpp"
+#include "lone_model.hpp"
 #include "short_run.hpp"
 
 namespace seq2seq::test {
@@ -11,34 +12,34 @@ namespace {
 
 using accel::DataType;
 
-/// Over several steps, CUDA finds the CPU's losses and gradients. Then it generates and gathers the same text.
+/// Over several steps, CUDA finds the CPU's losses and gradients. Then it generates and gathers the right text.
 void compare_with_cpu(DataType precision, double tolerance) {
   constexpr std::size_t steps = 3;
   const ShortRun cpu = short_run<accel::Shm>(2, steps, precision);
-  const ShortRun gpu = short_run<accel::Nccl>(std::min(::test::visible_gpus(), 2), steps, precision);
+  const ShortRun gpu = short_run<accel::Nccl>(std::min(::test::visible_gpus(), 2), steps, precision, learnt_weights());
   for (std::size_t step = 0; step < steps; ++step) {
     CAPTURE(step);
-    CHECK(relative_error({static_cast<float>(gpu.losses.at(step))}, {static_cast<float>(cpu.losses.at(step))}) < tolerance / 20);
-    double worst=0;
-    for (std::size_t tensor = 0; tensor < cpu.gradients.at(step).size(); ++tensor) {
-      CAPTURE(tensor);
-      CHECK(relative_error(gpu.gradients.at(step).at(tensor), cpu.gradients[step][tensor]) < tolerance);
-      worst=std::max(worst,relative_error(gpu.gradients.at(step).at(tensor), cpu.gradients[step][tensor]));
+    CHECK(std::abs(gpu.losses.at(step) / cpu.losses.at(step) - 1) < tolerance / 10);
+    const Outcome found{.gradients = gpu.gradients.at(step)}, expected{.gradients = cpu.gradients.at(step)};
+    CHECK(relative_error(found.flat(), expected.flat()) < tolerance);
+    for (std::size_t tensor = 0; tensor < expected.gradients.size(); ++tensor) {
+      CAPTURE(tensor);  // In a batch this small, one ReLU that rounds the other way shows in its layer.
+      CHECK(relative_error(found.gradients.at(tensor), expected.gradients[tensor]) < 5 * tolerance);
     }
-    std::printf("worst %s %g loss %g %g\n",name_of(precision).data(),worst,gpu.losses[step],cpu.losses[step]);
   }
-  CHECK(gpu.generated.size() == small_pairs().size());
-  CHECK(gpu.generated == cpu.generated);
+  const Pairs pairs = small_pairs();
+  REQUIRE(gpu.generated.size() == pairs.size());
+  for (std::size_t i = 0; i < pairs.size(); ++i) CHECK(std::ranges::equal(gpu.generated[i], pairs.targets[i]));
 }
 
-TEST_CASE("seq2seq on CUDA matches the CPU in fp32") { compare_with_cpu(DataType::f32, 1e-4); }
+TEST_CASE("seq2seq on CUDA matches the CPU in fp32") { compare_with_cpu(DataType::f32, 1e-5); }
 
 // In 16 bits the GPU rounds a product before it adds the bias, and the CPU only after.
-TEST_CASE("seq2seq on CUDA matches the CPU in fp16") { compare_with_cpu(DataType::f16, 0.05); }
+TEST_CASE("seq2seq on CUDA matches the CPU in fp16") { compare_with_cpu(DataType::f16, 0.01); }
 
 TEST_CASE("seq2seq on CUDA matches the CPU in bf16") {
   if (accel::Cuda(0).properties().major < 8) ::test::skip_rest("because this GPU has no bf16");
-  compare_with_cpu(DataType::bf16, 0.2);
+  compare_with_cpu(DataType::bf16, 0.06);
 }
 
 }  // namespace

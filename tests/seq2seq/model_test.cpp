@@ -2,50 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <deque>
 #include <numeric>
 
-#include "cpu/operations.hpp"
+#include "cpu/gemm.hpp"
 #include "error_of.hpp"
+#include "lone_model.hpp"
 #include "model/saved_model.hpp"
-#include "recording_pass.hpp"
-#include "small_task.hpp"
 
 namespace seq2seq::test {
 namespace {
 
 using accel::DataType;
-using Indices = std::vector<std::size_t>;
-
-/// Exact sizes from the heap, so that AddressSanitizer sees every overrun.
-class HeapStorage final : public Storage {
- public:
-  void* allocate(std::size_t bytes) override { return blocks_.emplace_back(bytes).data(); }
-  void upload(void* to, const void* from, std::size_t bytes) override { std::memcpy(to, from, bytes); }
-  void download(void* to, const void* from, std::size_t bytes) override { std::memcpy(to, from, bytes); }
-
- private:
-  std::deque<std::vector<std::byte>> blocks_;
-};
-
-struct LoneModel {
-  explicit LoneModel(const ModelOptions& options = small_options()) : model(*operations, storage, options) {}
-
-  Outcome run(const Indices& indices = {0, 1, 2, 3, 4}, float scale = 1, std::uint64_t epoch = 0) {
-    HeapStorage gradients;
-    RecordingPass pass(gradients, model.weights(), scale);
-    model.forward(pairs, indices, epoch);
-    model.backward(pass);
-    return pass.outcome();
-  }
-
-  Pairs pairs = small_pairs();
-  accel::Cpu::Stream stream = accel::Cpu().make_stream();
-  std::unique_ptr<Operations> operations = make_operations(accel::Cpu(), stream, DataType::f32);
-  HeapStorage storage;
-  Model model;
-};
 
 float norm_of(const std::vector<float>& values) {
   return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0F));
@@ -122,24 +89,35 @@ TEST_CASE("16-bit runs really round, and only fp16 overflows and underflows") {
 }
 
 TEST_CASE("generation with the KV cache gives back what the model has learnt") {
-  LoneModel lone;
-  for (int step = 0; step < 150; ++step) {
-    const Outcome outcome = lone.run();
-    for (const auto& entry : lone.model.weights().entries()) {
-      float* weight = entry.weight.master;
-      for (const float gradient : outcome.gradients[entry.weight.index]) *weight++ -= 0.003F * gradient;
-    }
-  }
+  const std::vector<Tensor> learnt = learnt_weights();
   for (const DataType precision : {DataType::f32, DataType::f16, DataType::bf16}) {
     LoneModel reader(small_options(precision, /*dropout=*/0.9F));
-    reader.model.weights().upload(lone.model.weights().download());
+    reader.model.weights().upload(learnt);
     for (const Indices& indices : {Indices{0, 1, 2, 3, 4}, {2}, {4, 0}, {}}) {
-      const auto generated = reader.model.generate(lone.pairs.sources, indices);
+      const auto generated = reader.model.generate(reader.pairs.sources, indices);
       REQUIRE(generated.size() == indices.size());
       for (std::size_t i = 0; i < indices.size(); ++i) {
-        CHECK(std::ranges::equal(generated[i], lone.pairs.targets[indices[i]]));
+        CHECK(std::ranges::equal(generated[i], reader.pairs.targets[indices[i]]));
       }
     }
+  }
+}
+
+TEST_CASE("a product in tiles is the whole product") {
+  constexpr int rows = 125, columns = 70, depth = 135;  // Each a little more than a tile.
+  std::vector<float> a(rows * depth), b(depth * columns);
+  for (std::size_t i = 0; i < a.size(); ++i) a[i] = accel::KeyedRandom({.site = 1}).uniform(i) - 0.5F;
+  for (std::size_t i = 0; i < b.size(); ++i) b[i] = accel::KeyedRandom({.site = 2}).uniform(i) - 0.5F;
+  const auto factor = [](std::vector<float>& values, int height, int width, bool transposed) {
+    if (transposed) std::swap(height, width);
+    return cpu::Factor{{values.data(), height, width, width}, transposed};
+  };
+  for (const auto& [flip_a, flip_b] : {std::pair{false, false}, {false, true}, {true, false}}) {
+    std::vector<float> whole(rows * columns, 1), tiled = whole;
+    const cpu::Factor left = factor(a, rows, depth, flip_a), right = factor(b, depth, columns, flip_b);
+    cpu::add_product_whole({whole.data(), rows, columns, columns}, left, right);
+    cpu::add_product_in_tiles({tiled.data(), rows, columns, columns}, left, right);
+    CHECK(relative_error(tiled, whole) < 1e-6);
   }
 }
 

@@ -19,7 +19,8 @@ TEST_CASE("1 to 4 ranks change the weights alike, and predict each test word onc
   std::vector<float> on_one;
   for (const int ranks : {1, 2, 3, 4}) {
     CAPTURE(ranks);
-    folder.must_run(on(ranks, flags + "20"));
+    folder.must_run("rm -rf out; " + on(ranks, flags + "20"));
+    CHECK(folder.json("out/metrics.json").at("resumed_from") == 0);
     std::vector<float> change = folder.weights("out");
     std::ranges::transform(change, folder.weights("start"), change.begin(), std::minus{});
     if (ranks == 1) on_one = change;
@@ -48,7 +49,8 @@ TEST_CASE("every precision learns, and fp16 gets there through real overflows") 
     // Starting from the answers to another task, the model is sure and wrong, which makes for large gradients.
     const std::string init = shift > 0 ? " --init out/model.safetensors" : "";
     folder.write("words", number_dictionary(1000, shift++));
-    folder.must_run(on(2, "--data words --epochs 4 --global-batch 32 --precision " + precision + init));
+    folder.must_run("rm -rf out/checkpoints; " +
+                    on(2, "--data words --epochs 4 --global-batch 32 --precision " + precision + init));
     const auto metrics = folder.json("out/metrics.json");
     CHECK(metrics.at("wer") < 0.1);
     CHECK((metrics.at("skipped_steps") > 0) == (precision == "fp16"));
@@ -68,7 +70,7 @@ TEST_CASE("--max-steps leaves the schedule as it was") {
   Folder folder;
   folder.write("words", number_dictionary(100));
   const auto rate_at_step_3 = [&](const std::string& flags) {
-    folder.must_run(on(1, "--data words --epochs 1 --global-batch 8 " + flags));
+    folder.must_run("rm -rf out; " + on(1, "--data words --epochs 1 --global-batch 8 " + flags));
     return nlohmann::json::parse(split(folder.read("out/log.jsonl"), "\n").at(2)).at("lr");
   };
   CHECK(rate_at_step_3("--max-steps 3") == rate_at_step_3(""));

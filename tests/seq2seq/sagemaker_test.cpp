@@ -41,6 +41,11 @@ TEST_CASE("on SageMaker, settings and data come from the job, and results go to 
   CHECK(job.json("ml/output/data/metrics.json").at("world_size") == 2);
   CHECK_FALSE(job.holds("out"));
 
+  // After a spot interruption, only the checkpoints are back.
+  job.must_run("rm -r ml/model ml/output; " + job.command("--max-steps 3"));
+  CHECK(job.json("ml/output/data/metrics.json").at("resumed_from") == 2);
+  CHECK(job.holds("ml/checkpoints"));
+
   // The toolkit's way, on the saved model, with a choice of files.
   job.write("ml/input/data/model/saved", job.read("ml/model/model.safetensors"));
   job.write("ml/input/data/lexicon/a", "");

@@ -18,8 +18,10 @@ struct ShortRun {
   std::vector<Tokens> generated;
 };
 
+/// Generates at the end, with other weights if there are any.
 template <class Backend>
-ShortRun short_run(int ranks, std::size_t steps, accel::DataType precision) {
+ShortRun short_run(int ranks, std::size_t steps, accel::DataType precision,
+                   const std::vector<Tensor>& generate_with = {}) {
   ShortRun result;
   accel::launch_threads<Backend>(ranks, [&](auto& group) {
     const Pairs pairs = small_pairs();
@@ -46,6 +48,7 @@ ShortRun short_run(int ranks, std::size_t steps, accel::DataType precision) {
       }
       ddp.apply(optimizer);
     }
+    if (!generate_with.empty()) model.weights().upload(generate_with);
     const auto shard = accel::eval_shard(group, pairs.size(), 3);
     run.generated = accel::gather_for_eval(group, shard, model.generate(pairs.sources, shard.indices()));
     if (group.is_main()) result = std::move(run);

@@ -52,7 +52,8 @@ void for_each_head(int rows, int heads, Action action) {
 }  // namespace
 
 void attend(Floats out, FloatHeads in, Attention attention) {
-  for_each_head(out.rows, in.count(), [=](int query, int head) { attend_query<Head>(out, in, attention, query, head); });
+  for_each_head(out.rows, in.count(),
+                [=](int query, int head) { attend_query<Head>(out, in, attention, query, head); });
 }
 
 void attend_backward(FloatHeads d_in, Floats d_out, FloatHeads in, Attention attention, float* scratch) {

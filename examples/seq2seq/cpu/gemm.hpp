@@ -1,19 +1,21 @@
 /// @file
-/// The three matrix products of a linear layer, through OpenBLAS. All add to their result: asked to replace it,
-/// OpenBLAS first clears it in a slow loop of its own.
+/// Matrix products through OpenBLAS, on one thread. All add to their result: asked to replace it, OpenBLAS first
+/// clears it in a slow loop of its own.
 #pragma once
 
 #include "cpu/floats.hpp"
 
 namespace seq2seq::cpu {
 
-/// out += in weight^T
-void add_output(Floats out, Floats in, Floats weight);
+struct Factor {
+  Floats matrix;
+  bool transposed = false;
+};
 
-/// d_in += d_out weight
-void add_input_gradient(Floats d_in, Floats d_out, Floats weight);
+/// c += a b, in whichever of the two ways below suits the processor.
+void add_product(Floats c, Factor a, Factor b);
 
-/// d_weight += d_out^T in
-void add_weight_gradient(float* d_weight, Floats d_out, Floats in);
+void add_product_whole(Floats c, Factor a, Factor b);
+void add_product_in_tiles(Floats c, Factor a, Factor b);
 
 }  // namespace seq2seq::cpu

@@ -93,7 +93,7 @@ class CpuOperations final : public Operations {
     Operands operands(workspace_);
     const Floats y = operands.out(out), residual = operands.in(finish.residual);
     for (int r = 0; r < y.rows; ++r) std::copy_n(bias, y.columns, y[r]);
-    add_output(y, operands.in(in), operands.in(weight));
+    add_product(y, {operands.in(in)}, {operands.in(weight), /*transposed=*/true});
     vectorised([=] {
       for (int r = 0; r < y.rows; ++r) {
         if (finish.relu) {
@@ -109,9 +109,9 @@ class CpuOperations final : public Operations {
                        LayerGradients gradients) override {
     Operands operands(workspace_);
     const Floats x = operands.in(in), dy = operands.in(d_out), dx = operands.out(d_in, write);
-    add_weight_gradient(gradients.weight, dy, x);
+    add_product({gradients.weight, dy.columns, x.columns, x.columns}, {dy, /*transposed=*/true}, {x});
     for (int r = 0; r < dx.rows && write != Write::add; ++r) std::fill_n(dx[r], dx.columns, 0.0F);
-    add_input_gradient(dx, dy, operands.in(weight));
+    add_product(dx, {dy}, {operands.in(weight)});
     vectorised([=] {
       for (int r = 0; r < dy.rows; ++r) {
         add_to(gradients.bias, dy[r], dy.columns);

@@ -72,10 +72,10 @@ class CudaOperations final : public Operations {
 
   void attend_backward(Heads d_in, Matrix d_out, Heads in, const Attention& attention, float* scratch) override {
     const int heads = d_out.columns / head_size;
-    launch(stream_, for_rows(d_out.rows, heads), attend_backward_by_query<T>, d_in.queries, d_out, views_of<T>(in), attention,
-           scratch);
-    launch(stream_, for_rows(in.keys.rows, heads), attend_backward_by_key<T>, views_of<T>(d_in), d_out, in.queries, attention,
-           scratch);
+    launch(stream_, for_rows(d_out.rows, heads), attend_backward_by_query<T>, d_in.queries, d_out, views_of<T>(in),
+           attention, scratch);
+    launch(stream_, for_rows(in.keys.rows, heads), attend_backward_by_key<T>, views_of<T>(d_in), d_out, in.queries,
+           attention, scratch);
   }
 
   void cross_entropy(Matrix logits, const Row* rows, const float* scale, Loss loss) override {

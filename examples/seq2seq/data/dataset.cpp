@@ -1,20 +1,17 @@
 #include "data/dataset.hpp"
 
 #include <algorithm>
-#include <cstdint>
 #include <stdexcept>
 #include <unordered_set>
+
+#include "data/hash.hpp"
 
 namespace seq2seq {
 namespace {
 
 constexpr std::size_t max_alphabet = 20000;
 
-bool is_test_word(std::string_view source) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const char byte : source) hash = (hash ^ static_cast<std::uint8_t>(byte)) * 0x100000001B3;
-  return hash % 10 == 0;
-}
+bool is_test_word(std::string_view source) { return Hash().add(source).value % 10 == 0; }
 
 std::vector<std::string> sorted(const std::unordered_set<std::string_view>& set) {
   std::vector<std::string> symbols(set.begin(), set.end());

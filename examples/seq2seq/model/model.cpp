@@ -36,7 +36,8 @@ int rows_needed(const Sequences& sequences, std::size_t batch) {
   const std::size_t rows = std::accumulate(lengths.begin(), last, std::size_t{0});
   if (rows <= max_rows) return static_cast<int>(rows);
   throw std::length_error("a batch of " + std::to_string(batch) + " can hold " + std::to_string(rows) +
-                          " tokens, and the limit is " + std::to_string(max_rows) + ". Lower --micro-batch or --eval-batch.");
+                          " tokens, and the limit is " + std::to_string(max_rows) +
+                          ". Lower --micro-batch or --eval-batch.");
 }
 
 Model::Model(Operations& operations, Storage& storage, const ModelOptions& options)

@@ -13,8 +13,8 @@ constexpr std::size_t widest_bar = 40;
 constexpr std::string_view erase_line = "\r\x1B[K";
 
 std::string figures(const Standing& now) {
-  const auto left =
-      static_cast<long>(now.seconds / static_cast<double>(now.steps) * static_cast<double>(now.last_step - now.steps));
+  const auto left = static_cast<long>(now.seconds / static_cast<double>(now.steps - now.first_step) *
+                                      static_cast<double>(now.last_step - now.steps));
   return formatted("step %zu/%zu  loss %.3f  %.0f samples/s  %ld:%02ld left", now.steps, now.last_step, now.loss,
                    now.samples_per_second, left / 60, left % 60);
 }

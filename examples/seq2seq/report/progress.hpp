@@ -11,6 +11,7 @@ namespace seq2seq {
 struct Standing {
   std::size_t steps, last_step;
   double loss, samples_per_second, seconds;
+  std::size_t first_step = 0;  ///< Where the seconds began.
 };
 
 /// Gives the text to print, so that it needs neither a clock nor a terminal.

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdio>
 #include <limits>
+#include <stdexcept>
 
 #include "data/files.hpp"
 #include "data/score.hpp"
@@ -37,6 +38,10 @@ void print(const std::string& text) {
   std::fflush(stdout);
 }
 
+double number_or_nan(const Json& value) {
+  return value.is_number() ? value.get<double>() : std::numeric_limits<double>::quiet_NaN();
+}
+
 /// A field that starts with a quote is quoted, or a spreadsheet would swallow the rows after it.
 std::string tsv_field(const std::string& text) {
   if (!text.starts_with('"')) return text;
@@ -50,6 +55,7 @@ std::string tsv_field(const std::string& text) {
 Report::Report(const Options& options, const Task& task, const accel::World& world, bool terminal)
     : options_(options),
       data_(task.data),
+      experiment_(task.experiment),
       ranks_(world.size),
       quiet_(world.rank != 0),
       progress_(terminal ? terminal_columns() : 0) {
@@ -65,24 +71,72 @@ void Report::check_log() {
   if (!log_.flush()) throw_file_error("write", path("log.jsonl"));
 }
 
-void Report::start_training(std::size_t last_step) {
-  if (quiet_) return;
-  say(formatted("Training in %s for %zu steps of %zu samples", precision_name(options_.precision), last_step,
-                options_.global_batch));
-  log_.open(path("log.jsonl"));
+void Report::refuse_checkpoint(const std::string& why) const {
+  throw std::runtime_error(options_.out.checkpoints + " holds a run " + why +
+                           ". Give another --out, or remove that folder to start again.");
+}
+
+std::string Report::history() const {
+  return Json{{"experiment", experiment_}, {"steps", steps_}, {"skipped", skipped_steps_}, {"loss", loss_}}.dump();
+}
+
+void Report::resume(std::string_view history) {
+  const Json saved = Json::parse(history);
+  const auto experiment = saved.at("experiment").get<std::string>();
+  const Pieces before = split(experiment, "\n"), now = split(experiment_, "\n");
+  const auto [was, is] = std::ranges::mismatch(before, now);
+  if (was != before.end() && is != now.end()) {
+    refuse_checkpoint("with " + std::string(*was) + ", and this one has " + std::string(*is));
+  }
+  first_step_ = steps_ = saved.at("steps").get<std::size_t>();
+  skipped_steps_ = saved.at("skipped").get<std::size_t>();
+  loss_ = number_or_nan(saved.at("loss"));
+}
+
+/// Keeps the lines of the steps that are not made again, where an earlier run left them.
+void Report::open_log() {
+  losses_.assign(first_step_, std::numeric_limits<float>::quiet_NaN());
+  std::string kept;
+  std::ifstream earlier(path("log.jsonl"));
+  for (std::string line; first_step_ > 0 && std::getline(earlier, line);) {
+    Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (!entry.is_object() || !entry["step"].is_number_unsigned()) continue;
+    const auto step = entry["step"].get<std::size_t>();
+    if (step == 0 || step > first_step_) continue;
+    losses_[step - 1] = static_cast<float>(number_or_nan(entry["loss"]));
+    kept += line + '\n';
+  }
+  write_file(path("log.jsonl"), kept);
+  log_.open(path("log.jsonl"), std::ios::app);
   check_log();
+}
+
+void Report::start_training(std::size_t last_step) {
+  if (first_step_ > last_step) {
+    refuse_checkpoint(formatted("at step %zu, and this one ends at step %zu", first_step_, last_step));
+  }
+  if (quiet_) return;
+  if (first_step_ > 0 && first_step_ == last_step) {
+    say("Training is over already. To train again, give another --out or remove " + options_.out.checkpoints);
+  } else {
+    say(formatted("Training in %s for %zu steps of %zu samples", precision_name(options_.precision),
+                  last_step - first_step_, options_.global_batch));
+  }
+  open_log();
   last_step_ = last_step;
   start_ = Clock::now();
 }
 
 void Report::step(const StepRecord& record) {
+  ++steps_;
   if (quiet_) return;
   seconds_ = std::chrono::duration<double>(Clock::now() - start_).count();
   samples_ += record.samples;
   skipped_steps_ += record.skipped ? 1 : 0;
-  losses_.push_back(static_cast<float>(record.loss));
-  log_ << Json{{"step", losses_.size()},
-               {"loss", record.loss},
+  loss_ = record.loss;
+  losses_.push_back(static_cast<float>(loss_));
+  log_ << Json{{"step", steps_},
+               {"loss", loss_},
                {"grad_norm", record.gradient_norm},
                {"lr", record.learning_rate},
                {"loss_scale", record.loss_scale},
@@ -90,8 +144,7 @@ void Report::step(const StepRecord& record) {
                {"seconds", seconds_}}
        << '\n';
   check_log();
-  print(
-      progress_.update({losses_.size(), last_step_, record.loss, static_cast<double>(samples_) / seconds_, seconds_}));
+  print(progress_.update({steps_, last_step_, loss_, static_cast<double>(samples_) / seconds_, seconds_, first_step_}));
 }
 
 void Report::show_samples(std::size_t epoch, Model& model) {
@@ -128,23 +181,23 @@ void Report::finish(const std::vector<Tokens>& generated) {
 
   const bool phonemes = data_.alphabets.target.unit() == Unit::phoneme;
   const Score rates = score(data_.test, predictions, data_.alphabets.target.unit());
-  const double speed = losses_.empty() ? 0 : static_cast<double>(samples_) / seconds_;
+  const double speed = samples_ == 0 ? 0 : static_cast<double>(samples_) / seconds_;
   Json metrics{{"world_size", ranks_},
-               {"steps", losses_.size()},
-               {"resumed_from", 0},
+               {"steps", steps_},
+               {"resumed_from", first_step_},
                {"skipped_steps", skipped_steps_},
                {"train_pairs", data_.train.size()},
                {"test_words", data_.test.size()},
                {"samples_per_s", speed},
-               {"final_loss", losses_.empty() ? std::numeric_limits<float>::quiet_NaN() : losses_.back()},
+               {"final_loss", loss_},
                {"per", rates.symbol_error_rate},
                {"wer", rates.word_error_rate}};
   if (!phonemes) metrics["cer"] = rates.symbol_error_rate;
   write_file(path("metrics.json"), metrics.dump(2) + '\n');
 
-  if (!losses_.empty()) {
-    say(formatted("%zu steps (%zu skipped) in %.1f s: %.0f samples/s", losses_.size(), skipped_steps_, seconds_,
-                  speed));
+  if (samples_ > 0) {
+    say(formatted("%zu steps in %.1f s: %.0f samples/s", steps_ - first_step_, seconds_, speed) +
+        (skipped_steps_ > 0 ? formatted(" (%zu of all steps were skipped)", skipped_steps_) : ""));
   }
   say(generated.empty() ? "No source falls in the test set, which takes about one in ten, so there is no score."
                         : formatted("%s %.2f%%  WER %.2f%%", phonemes ? "PER" : "CER", 100 * rates.symbol_error_rate,

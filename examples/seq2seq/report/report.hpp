@@ -1,5 +1,5 @@
 /// @file
-/// All that a run prints and writes. On every rank but the main one, it does nothing.
+/// All that a run prints and writes. Every rank but the main one only counts the steps.
 #pragma once
 
 #include <accel/job/world.hpp>
@@ -7,7 +7,9 @@
 #include <chrono>
 #include <cstddef>
 #include <fstream>
+#include <limits>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "report/progress.hpp"
@@ -26,6 +28,12 @@ class Report {
   /// Prepares the folders at once, so that a bad one does not cost a whole run.
   Report(const Options& options, const Task& task, const accel::World& world, bool terminal);
 
+  /// What a checkpoint keeps for the report.
+  [[nodiscard]] std::string history() const;
+  /// Throws if `history` is another experiment's.
+  void resume(std::string_view history);
+  [[nodiscard]] std::size_t steps() const { return steps_; }
+
   void start_training(std::size_t last_step);
   /// Called once for each step, in order.
   void step(const StepRecord& record);
@@ -39,16 +47,21 @@ class Report {
 
   void say(const std::string& text);
   void check_log();
+  void open_log();
+  [[noreturn]] void refuse_checkpoint(const std::string& why) const;
   [[nodiscard]] std::string path(const char* name) const { return options_.out.results + "/" + name; }
 
   const Options& options_;
   const Dataset& data_;
+  const std::string& experiment_;
   int ranks_;
   bool quiet_;
   Progress progress_;
   std::ofstream log_;
   Clock::time_point start_;
-  std::size_t last_step_ = 0, samples_ = 0, skipped_steps_ = 0;
+  std::size_t first_step_ = 0, last_step_ = 0, steps_ = 0, skipped_steps_ = 0;
+  double loss_ = std::numeric_limits<double>::quiet_NaN();
+  std::size_t samples_ = 0;  // These two count from the first step of this run.
   double seconds_ = 0;
   std::vector<float> losses_;
 };
