@@ -4,6 +4,7 @@
 #include <accel/train/drift.hpp>
 #include <accel/train/fixed_point.hpp>
 #include <accel/train/gradient_kernels.hpp>
+#include <accel/train/stamp.hpp>
 #include <accel/train/step_state.hpp>
 #include <accel/train/update_kernels.hpp>
 
@@ -17,6 +18,7 @@ template void CudaStream::for_each(std::size_t, KeepScalar);
 template void CudaStream::for_each(std::size_t, PrepareRates);
 template void CudaStream::for_each(std::size_t, PublishScale);
 template void CudaStream::for_each(std::size_t, SeedMean);
+template void CudaStream::for_each(std::size_t, Stamp);
 
 template void CudaStream::reduce(std::size_t, ReadDoubles, double*);
 template void CudaStream::reduce(std::size_t, HashElements, double*);
@@ -34,5 +36,8 @@ template void CudaStream::for_each_tile(std::size_t, Update<AdamWKind>);
 template void CudaStream::for_each_tile(std::size_t, Update<SgdKind>);
 
 template void CudaStream::reduce_tiles(std::size_t, SquareGradients, double*);
+
+template std::uint64_t CudaStream::begin_range(const char*);
+template void CudaStream::end_range(std::uint64_t);
 
 }  // namespace accel::detail

@@ -28,7 +28,7 @@ TEST_CASE("the loss scale moves as PyTorch's does, alone and inside DataParallel
       accel::Sgd optimizer(ddp);
       for (std::size_t step = 0; step < overflow.size(); ++step) {
         const Pass pass = ddp.backward_pass();
-        if (step > 0) CHECK(read(group, pass.loss_scale(), 1)[0] == scale_after[step - 1]);
+        CHECK(read(group, pass.loss_scale(), 1)[0] == (step == 0 ? start.scale() : scale_after[step - 1]));
         model.add(pass.grad(0), {overflow[step] && step % 2 == rank_of(group) ? infinity : 1});
         pass.ready(0);
         ddp.step(optimizer);

@@ -167,6 +167,18 @@ TEST_CASE("DataParallel refuses calls out of turn, and the step still comes out 
   });
 }
 
+TEST_CASE("loss scaling that the model ignores is an error") {
+  run_ranks(1, [](Group& group) {
+    Model model = Model::zeros(group, {1});
+    Ddp ddp(group, model.parameters, {.scaler = LossScaler::dynamic()});
+    ddp.backward_pass({.last = false}).count(0);
+    const Pass pass = ddp.backward_pass();
+    check_refused([&] { ddp.finish(); }, {"no pass has read loss_scale()"});
+    (void)pass.loss_scale();
+    ddp.finish();
+  });
+}
+
 TEST_CASE("a veto on one rank alone is an error, not a silent drift") {
   const auto body = [](Group& group) {
     Model model = Model::zeros(group, {1});

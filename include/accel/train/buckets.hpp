@@ -76,6 +76,7 @@ class GradientBuckets {
   void clear() {
     detail::require(std::exchange(finished_, false), who_, ": clear() comes after finish(), once a step.");
     reducer_.clear();
+    reducer_.trace().end(detail::Span::update);
   }
 
  private:

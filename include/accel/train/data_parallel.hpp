@@ -73,7 +73,7 @@ class DataParallel {
         replica_(group, reducer_.layout(), options.buffers, where),
         drift_(group, reducer_.layout()),
         state_(detail::upload(group, first_state(options.scaler))),
-        ledger_(group, state_.data(), tally_.record(), options.loss, options.reproducible),
+        ledger_(group, state_.data(), tally_.record(), options.loss, options.reproducible, options.scaler),
         log_(group.world(), tally_, reducer_, options.scaler),
         guard_(group.channel()) {
     detail::require(!options.clip_norm || (detail::is_finite(clip_norm_) && clip_norm_ > 0), "clip_norm is ",
@@ -144,9 +144,10 @@ class DataParallel {
     };
     if (reducer_.layout().sharded) {
       // A bucket at a time, so that its weights leave while they are in the cache.
-      for (const auto& bucket : reducer_.layout().buckets) {
-        update(bucket.own_first, bucket.own_last);
-        replica_.gather(bucket, reducer_.segments().table);
+      const auto& buckets = reducer_.layout().buckets;
+      for (std::size_t b = 0; b < buckets.size(); ++b) {
+        update(buckets[b].own_first, buckets[b].own_last);
+        gather_weights(b);
       }
     } else {
       update(0, reducer_.layout().segments.size());
@@ -168,9 +169,7 @@ class DataParallel {
                                     detail::ScaleGradients{reducer_.segments(), &state_.data()->factor});
       if constexpr (Device::host_memory) group_.synchronize(group_.stream());
       update();
-      for (const auto& bucket : reducer_.layout().buckets) {
-        if (reducer_.layout().sharded) replica_.gather(bucket, reducer_.segments().table);
-      }
+      for (std::size_t b = 0; reducer_.layout().sharded && b < reducer_.layout().buckets.size(); ++b) gather_weights(b);
       replica_.refresh_copies();
     }
     reducer_.clear();
@@ -183,6 +182,7 @@ class DataParallel {
     group_.channel().enqueue({{.operation = detail::Operation::barrier, .purpose = "a veto", .where = where}},
                              group_.stream());
     reducer_.clear();
+    reducer_.trace().end(detail::Span::update);
     finished_ = false;
   }
 
@@ -244,8 +244,15 @@ class DataParallel {
     group_.synchronize();
   }
 
+  void gather_weights(std::size_t bucket) {
+    reducer_.trace().begin(detail::Span::weights, bucket);
+    replica_.gather(reducer_.layout().buckets[bucket], reducer_.segments().table);
+    reducer_.trace().end(detail::Span::weights, bucket);
+  }
+
   void end_update() {
     group_.stream().for_each(1, detail::CountUpdate{state_.data()});
+    reducer_.trace().end(detail::Span::update);
     finished_ = false;
     if (check_every_ > 0 && log_.steps() % check_every_ == 0) drift_.begin(log_.steps(), where_);
   }

@@ -24,13 +24,15 @@ concept ScalarElement = Element<T> && sizeof(T) >= 4;
 template <Backend B>
 class PassLedger {
  public:
-  PassLedger(ProcessGroup<B>& group, StepState* state, double* record, LossKind kind, bool exact)
+  PassLedger(ProcessGroup<B>& group, StepState* state, double* record, LossKind kind, bool exact,
+             const LossScaler& scaler)
       : group_(group),
         who_(who(group.world())),
         state_(state),
         record_(record),
         mean_(kind == LossKind::mean),
-        exact_(exact) {}
+        exact_(exact),
+        scale_unread_(scaler.state().dynamic || scaler.scale() != 1) {}
 
   std::uint64_t open(double default_count) {
     close();
@@ -51,6 +53,7 @@ class PassLedger {
   }
 
   const float* seed() {
+    scale_unread_ = false;
     if (!mean_) return &state_->scale;
     if (!std::exchange(seeded_, true)) group_.stream().for_each(1, SeedMean{state_, count_});
     return &state_->seed;
@@ -69,8 +72,11 @@ class PassLedger {
     loss_ = keep(loss, &state_->pass_loss);
   }
 
-  /// A mean loss that was not weighted by its count would silently give a gradient that is too small.
+  /// A loss that was not scaled, or a mean that was not weighted, would silently give a gradient that is too small.
+  /// The scale's address never changes, so a program may ask for it only once.
   void require_seeded() const {
+    require(!open_ || !scale_unread_ || (count_.address == nullptr && count_.value == 0), who_,
+            ": loss scaling is on, but no pass has read loss_scale(). Multiply the loss by it.");
     require(!open_ || !mean_ || seeded_ || (count_.address == nullptr && count_.value <= 1), who_,
             ": a pass with a mean loss never read loss_scale(). Multiply the loss by it, even with scaling off: ",
             "it holds the pass's weight.");
@@ -90,6 +96,7 @@ class PassLedger {
   double* record_;
   bool mean_;
   bool exact_;
+  bool scale_unread_;
   Scalar count_;
   Scalar loss_;
   std::uint64_t number_ = 0;

@@ -13,6 +13,7 @@
 #include <accel/train/layout.hpp>
 #include <accel/train/marks.hpp>
 #include <accel/train/shard.hpp>
+#include <accel/train/trace.hpp>
 #include <accel/train/wire.hpp>
 
 #include <cstddef>
@@ -50,6 +51,7 @@ class Reducer {
         squares_(group.device(), layout_.segments.size() * (layout_.sharded ? 2 : 1)),
         wire_(group, layout_, segments_.data(), op, where),
         written_(group.device().make_event()),
+        trace_(group, layout_, where),
         guard_(group.channel()) {
     clear();
   }
@@ -61,6 +63,7 @@ class Reducer {
   }
 
   [[nodiscard]] const Shard& shard() const noexcept { return shard_; }
+  [[nodiscard]] Trace<B>& trace() noexcept { return trace_; }
   [[nodiscard]] float gain() const noexcept { return wire_.gain(); }
 
   /// Squares and fixed-point sums are of gradients with this scale taken out.
@@ -70,6 +73,7 @@ class Reducer {
     const std::lock_guard lock(mutex_);
     const bool follows_another = marks_.in_step();
     marks_.begin_pass(last);
+    trace_.begin_pass();
     if (!follows_another || !layout_.fixed_point()) return;
     // On the communication stream, which has followed every stream that the last pass wrote on.
     follow(group_.stream());
@@ -81,6 +85,7 @@ class Reducer {
   void ready(std::size_t parameter, Stream* stream, std::optional<const void*> address) {
     const std::lock_guard lock(mutex_);
     marks_.mark(parameter, address);
+    trace_.marked();
     if (stream != nullptr && stream != &group_.stream()) follow(*stream);
     send_below(marks_.complete());
   }
@@ -129,10 +134,12 @@ class Reducer {
 
   void send(std::size_t b) {
     const Layout::Bucket& bucket = layout_.buckets[b];
+    trace_.begin(Span::bucket, b);
     wire_.reduce(b, scale_);
     communication().reduce_tiles(bucket.own_last - bucket.own_first,
                                  SquareGradients{segments(bucket.own_first), scale_.unscale},
                                  squares_.data() + bucket.own_first);
+    trace_.end(Span::bucket, b);
   }
 
   /// Only a segment's owner has other than 0 for it, so the sum is exact, and the norm is that of a plain run.
@@ -157,6 +164,7 @@ class Reducer {
   Buffer<double, Device> squares_;  // By segment. If sharded, this rank's and then all ranks'.
   Wire<B> wire_;
   typename Device::Event written_;
+  Trace<B> trace_;
   ScaleAt scale_;
   std::mutex mutex_;
   std::size_t sent_ = 0;

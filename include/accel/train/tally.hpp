@@ -67,6 +67,7 @@ class Tally {
     for (std::size_t s = marks_at_; s < size_; ++s) mine[s] = reducer_.marks().marked_in_step(s - marks_at_) ? 1 : 0;
 
     auto& stream = group_.channel().communication();
+    reducer_.trace().begin_wait();
     reducer_.flush(record() + Field::squared_norm, record() + Field::overflow_slot);
     reducer_.end_step();
     stream.copy(record() + Field::requests, mine + Field::requests, (size_ - Field::requests) * sizeof(double));
@@ -82,6 +83,7 @@ class Tally {
     stream.record(arrived_[steps_ % depth]);
     group_.stream().wait(arrived_[steps_ % depth]);
     ++steps_;
+    reducer_.trace().end_wait();
   }
 
   /// Waits for the record of one of the newest `depth` steps.

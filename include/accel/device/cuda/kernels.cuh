@@ -5,6 +5,7 @@
 
 #include <accel/device/cuda/lanes.cuh>
 #include <accel/device/cuda/launch.cuh>
+#include <accel/device/cuda/nvtx.cuh>
 
 #include <algorithm>
 #include <cstddef>

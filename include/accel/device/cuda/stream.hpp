@@ -7,6 +7,7 @@
 #include <accel/device/device.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 namespace accel {
@@ -97,6 +98,12 @@ class CudaStream {
   void for_each_tile(std::size_t tiles, Kernel kernel);
   template <class Kernel>
   void reduce_tiles(std::size_t tiles, Kernel kernel, double* sums);
+
+  /// A range of the host's time, for Nsight. Templates, so that they too can be defined for nvcc alone.
+  template <class = void>
+  static std::uint64_t begin_range(const char* name);
+  template <class = void>
+  static void end_range(std::uint64_t range);
 
  private:
   friend class accel::Cuda;
