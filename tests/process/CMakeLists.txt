@@ -12,8 +12,8 @@ if(TARGET accel::gloo)
 endif()
 
 # Each is a test of its own, so that one which has to be skipped hides no other.
-foreach(group faults.Shm faults.Gloo faults.Nccl signals.Shm signals.Gloo signals.Nccl signals.Keyboard
-              launcher.Endings launcher.Output resources.Scale resources.Namespaces)
+foreach(group faults.Shm faults.Gloo faults.Nccl faults.Join signals.Shm signals.Gloo signals.Nccl
+              signals.Keyboard launcher.Endings launcher.Output resources.Scale resources.Namespaces)
   add_test(NAME process.${group} COMMAND python3 -B ${PROJECT_SOURCE_DIR}/tests/support/unittests.py
                                          ${CMAKE_CURRENT_SOURCE_DIR} test_${group})
   set_tests_properties(process.${group} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77

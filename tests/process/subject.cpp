@@ -24,6 +24,7 @@ int reduce(Group& group, const Script& script, std::size_t steps) {
     script.play(step);
     if (const auto status = script.has(step, "return")) return *status;
     std::vector<float> values(static_cast<std::size_t>(script.has(step, "count").value_or(1000)), 1);
+    if (script.has(step, "misuse")) group.broadcast(values, 9);
     group.all_reduce(values);  // The tests look for this line: reduce.
     if (values.front() != static_cast<float>(group.size()) || values.back() != values.front()) std::abort();
   }
@@ -103,12 +104,22 @@ int main(int argc, char** argv) {
                        : work == "train"   ? train(group, script, steps, env)
                        : work == "chatter" ? chatter(group.rank(), script, steps)
                                            : echo(group.rank());
+    script.play("done");
     std::printf("rank %d is done\n", group.rank());
     return status;
   };
+  const accel::GroupOptions options{.cpu = {.compute_worker = workers, .communication_worker = workers}};
+  if (env.has("SUBJECT_JOIN")) {
+    try {
+      auto group = accel::join(options);
+      return body(group);
+    } catch (const std::exception& error) {
+      std::printf("rank %d caught %s\n", rank, error.what());
+      return 1;
+    }
+  }
   outside.play("start");
-  const int status = accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(
-      argc, argv, body, {.cpu = {.compute_worker = workers, .communication_worker = workers}});
+  const int status = accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(argc, argv, body, options);
   outside.play("end");
   return status;
 }

@@ -1,5 +1,6 @@
 """What happens to a job of 4 ranks when one of them goes wrong, on every backend. Gloo's job spans two hosts."""
 
+import itertools
 import os
 import re
 from signal import SIGKILL, SIGSEGV, SIGSTOP
@@ -52,8 +53,13 @@ class Shm(JobTest):
                 job = self.start_by_hand(4, work, FOR_EVER, f"{culprit}:3:throw", SUBJECT_WORKERS=1)
                 self.assert_ends(job, statuses(culprit, 1))
                 self.assert_reports(
-                    job, rf"^rank {culprit} of 4 on {HOST} failed after .*{place_of(work)}: the sample is"
+                    job, rf"^rank {culprit} of 4 on {HOST} failed: the sample is damaged\n.*{place_of(work)}"
                 )
+
+    def test_an_error_on_every_rank_is_one_report_that_names_its_rank_once(self):
+        job = self.launch(4, "reduce", 9, "all:0:misuse")
+        self.assert_ends(job, [1] * self.hosts)
+        self.assert_reports(job, rf"^rank \d of 4 on {HOST} failed: broadcast at subject.cpp:\d+ has root 9")
 
     def test_a_rank_that_returns_early_is_named(self):
         for culprit, work in [(0, "reduce"), (2, "reduce"), (0, "train"), (3, "train")]:
@@ -63,7 +69,7 @@ class Shm(JobTest):
                 self.assert_reports(job, rf"^rank {culprit} of 4 finished early.*{place_of(work)}")
 
     def test_a_status_that_a_rank_returns_or_exits_with_is_the_jobs(self):
-        for action, story in [("return=7", "failed after .*it returned 7"), ("exit=7", "died or exited")]:
+        for action, story in [("return=7", "failed: it returned 7"), ("exit=7", "died or exited")]:
             job = self.launch(4, "reduce", FOR_EVER, f"3:3:{action}")
             self.assert_launchers_end(job, 7, culprit=3)
             self.assert_reports(job, f"^rank 3 of 4 on {HOST} {story}", "^rank 3 exited with status 7")
@@ -129,6 +135,27 @@ class Shm(JobTest):
         job.expect(r"(?s)(is at 3.*){4}")
         job.launcher.kill()
         self.assert_ends(job, [-SIGKILL, 1][: self.hosts])
+
+
+class Join(JobTest):
+    """A program that calls `join` gets exceptions, and accel prints nothing."""
+
+    def joined(self, *cues):
+        return self.start_by_hand(4, "train", 9, *cues, SUBJECT_JOIN=1, SUBJECT_WORKERS=1)
+
+    def test_ranks_may_outlive_rank_0(self):
+        job = self.joined("2:done:sleep=2")
+        self.assert_ends(job, [0] * 4)
+        self.assertEqual(job.log, "")
+
+    def test_every_other_rank_gets_an_exception_that_names_the_culprit(self):
+        fates = [(f"signal={SIGKILL:d}", -SIGKILL, "died"), ("throw", 1, "failed"), ("return", 0, "finished early")]
+        for culprit, (action, status, story) in itertools.product((0, 2), fates):
+            with self.subTest(culprit=culprit, action=action):
+                job = self.joined(f"{culprit}:3:{action}")
+                self.assert_ends(job, [status if rank == culprit else 1 for rank in range(4)])
+                self.assertEqual(len(re.findall(rf"caught accel: rank {culprit} of 4 .*{story}", job.out)), 3, job.out)
+                self.assertEqual(job.log, "")
 
 
 class Gloo(Shm):

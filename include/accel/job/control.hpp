@@ -164,9 +164,22 @@ class Control {
 
   /// Ends the job for all ranks, unless it has failed already. Afterwards `failure()` is the first cause.
   void fail(std::string_view what) {
-    const Failure failure{.text = cat(who(world_), " on ", host(world_.rank).name, " failed after ",
-                                      newest_call().describe(), ": ", what)};
+    const Call call = newest_call();
+    const Failure failure{.text = cat(who(world_), " on ", host(world_.rank).name, " failed: ", without_rank(what),
+                                      call.sequence == 0 ? "" : cat(last_call_follows, call.describe(), '.'))};
     settle(failure.message(), failure);
+  }
+
+  /// Whether the job has failed with `what`, on this rank or another.
+  [[nodiscard]] bool failed_with(std::string_view what) const {
+    const std::string_view text = failed_ ? std::string_view(failure_.text) : "";
+    return text.substr(0, text.rfind(last_call_follows)).ends_with(cat(" failed: ", without_rank(what)));
+  }
+
+  /// accel's own errors start with the rank, which a report need not say twice.
+  [[nodiscard]] std::string_view without_rank(std::string_view what) const {
+    const std::string prefix = who(world_) + ": ";
+    return what.substr(what.starts_with(prefix) ? prefix.size() : 0);
   }
 
   /// Tells the others that this rank will make no more calls.
@@ -188,6 +201,7 @@ class Control {
  private:
   using Words = std::array<std::uint64_t, sizeof(Call) / sizeof(std::uint64_t)>;
   static constexpr std::size_t batch = 1024;
+  static constexpr std::string_view last_call_follows = "\n  Its last collective was ";
 
   Call begin_after(Call call, std::uint64_t sequence) noexcept {
     call.sequence = sequence;

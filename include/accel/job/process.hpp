@@ -194,8 +194,11 @@ class Process {
     } catch (const std::exception& error) {
       const std::string_view what = message_of(error);
       control->fail(what);
-      if (is_echo(*control, error)) status = exit_other_rank_failed;
-      if (!control->failure()->text.ends_with(what)) notice(who(control->world()), ": ", what);
+      if (is_echo(*control, error)) {
+        status = exit_other_rank_failed;
+      } else if (!control->failed_with(what)) {
+        notice(who(control->world()), ": ", control->without_rank(what));
+      }
     } catch (...) {
       control->fail("it threw something that is not a std::exception.");
     }

@@ -165,7 +165,7 @@ class NcclCommunicator {
     const bool connection = result == ncclRemoteError || result == ncclSystemError;
     for (int naps = 0; connection && naps < 25 && control_.failure() == nullptr; ++naps) sleep_for(10e-3);
     control_.fail(what);
-    return control_.failure()->text.ends_with(what) && control_.failure()->text.starts_with(who(control_.world()));
+    return control_.failed_with(what) && control_.failure()->text.starts_with(who(control_.world()));
   }
 
   static void warn_unless_done(ncclResult_t result, std::string_view name) noexcept {
