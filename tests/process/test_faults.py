@@ -32,7 +32,7 @@ class Shm(JobTest):
                 self.assert_reports(job, rf"^rank {culprit} of 4 on {HOST} died.*all_reduce #.*{place_of(work)}")
 
     def test_the_right_rank_is_named_wherever_the_kill_finds_the_others(self):
-        for culprit in [0, 2] * 5:
+        for culprit in [0, 2] * 10:
             job = self.start_by_hand(4, "reduce", FOR_EVER, "0:5:say")
             job.expect("is at 5")
             os.kill(job.pid(culprit), SIGKILL)

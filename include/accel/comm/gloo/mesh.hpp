@@ -3,6 +3,7 @@
 /// thread watches each one in their place, and breaks the connections once the job has failed.
 #pragma once
 
+#include <accel/comm/gloo/transport.hpp>
 #include <accel/comm/shm/combine.hpp>
 #include <accel/core/call.hpp>
 #include <accel/job/control.hpp>
@@ -12,7 +13,6 @@
 #include <gloo/broadcast.h>
 #include <gloo/common/error.h>
 #include <gloo/context.h>
-#include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <array>
 #include <chrono>
@@ -60,8 +60,9 @@ class GlooContext : public gloo::Context {
     setTimeout(std::chrono::hours(24 * 20));  // Deadlines are the control channel's. This still fits an int of ms.
     const NoSigpipe for_gloos_thread;
     device_ = gloo::transport::tcp::CreateDevice(address.c_str());
-    transportContext_ = device_->createContext(rank, size);
-    transportContext_->setTimeout(getTimeout());
+    const auto tcp = device_->createContext(rank, size);
+    tcp->setTimeout(getTimeout());
+    transportContext_ = std::make_shared<InterruptibleTransport>(tcp);
   }
 
   /// Listens for each other host, and returns the addresses in that order.
@@ -81,13 +82,7 @@ class GlooContext : public gloo::Context {
     transportContext_->getPair(peer)->connect({mine.begin(), mine.end()});
   }
 
-  /// Makes every wait throw, now and later. Closing a pair wakes nobody, but a wait that times out fails all pairs.
-  void interrupt() noexcept {
-    try {
-      createUnboundBuffer(nullptr, 0)->waitRecv(std::chrono::milliseconds(1));
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is the timeout.
-    }
-  }
+  void interrupt() noexcept { static_cast<InterruptibleTransport&>(*transportContext_).interrupt(); }
 };
 
 class Mesh {
