@@ -3,7 +3,9 @@
 import itertools
 import os
 import re
+import time
 from signal import SIGKILL, SIGSEGV, SIGSTOP
+from statistics import median
 
 from harness import FOR_EVER, HOST, OTHER_RANK_FAILED, JobTest, place_of
 
@@ -32,11 +34,15 @@ class Shm(JobTest):
                 self.assert_reports(job, rf"^rank {culprit} of 4 on {HOST} died.*all_reduce #.*{place_of(work)}")
 
     def test_the_right_rank_is_named_wherever_the_kill_finds_the_others(self):
+        seconds = []
         for culprit in [0, 2] * 10:
             job = self.start_by_hand(4, "reduce", FOR_EVER, "0:5:say")
             job.expect("is at 5")
             os.kill(job.pid(culprit), SIGKILL)
+            killed = time.monotonic()
             self.assert_ends(job, statuses(culprit, -SIGKILL))
+            seconds.append(time.monotonic() - killed)
+        print(f"from a kill to the last exit: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
 
     def test_a_crash_is_reported_with_rank_host_signal_and_collective(self):
         job = self.launch(4, "reduce", FOR_EVER, f"1:3:signal={SIGSEGV:d}")
@@ -94,7 +100,7 @@ class Shm(JobTest):
             self.assertNotRegex(job.log, "died|killed")
 
     def test_a_slow_rank_is_named_and_waited_for(self):
-        jobs = [self.launch(4, work, 9, "2:3:sleep=6", ACCEL_TIMEOUT=10) for work in WORKS]
+        jobs = [self.launch(4, work, 9, "2:3:sleep=9", ACCEL_TIMEOUT=14) for work in WORKS]
         for work, job in zip(WORKS, jobs, strict=True):
             self.assert_ends(job, [0] * self.hosts)
             self.assertRegex(job.log, rf"has waited [\d.]+ s in .*{place_of(work)} for rank 2 \(on {HOST}, alive")
