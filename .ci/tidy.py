@@ -38,6 +38,22 @@ def enabled(header: str, command: str) -> bool:
     return all(f"-DACCEL_WITH_{name.upper()}" in command for name in ("nccl", "gloo") if name in header)
 
 
+def narrowed(entry: dict[str, str], wanted: set[Path]) -> dict[str, str]:
+    """A unity unit without the members that add nothing, so that the suite is not checked once for each backend."""
+    unit = Path(entry["file"])
+    if unit.parent.name != "Unity":
+        return entry
+    left, kept = set(wanted), []
+    members = [Path(name) for name in includes(unit)]
+    for member in sorted(members, key=lambda member: member not in wanted):
+        if files := reach(member, entry["command"]) & left:
+            kept.append(member)
+            left -= files
+    narrow = unit.with_name("narrowed.cxx")
+    narrow.write_text("".join(f'#include "{member}"\n' for member in members if member in kept))
+    return {**entry, "file": str(narrow)}
+
+
 def tidy(entry: dict[str, str]) -> bool:
     words = split(entry["command"])[1:]
     flags = [word for word in words[: words.index("-o")] if not word.startswith("-Wno-")]
@@ -58,7 +74,7 @@ def main() -> int:
         entry, files = max(units, key=lambda unit: (len(unit[1] & wanted), -len(unit[1])))
         if not files & wanted:
             break
-        chosen.append(entry)
+        chosen.append(narrowed(entry, wanted))
         wanted -= files
     for file in sorted(wanted):
         print(f"clang-tidy skips {file.relative_to(ROOT)}: nothing that is built here includes it")
