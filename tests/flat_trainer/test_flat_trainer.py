@@ -1,3 +1,4 @@
+import json
 import re
 import signal
 import tempfile
@@ -48,6 +49,15 @@ class FlatTrainer(JobTest):
             logs = [rank.communicate(timeout=DEADLINE)[1] for rank in ranks]
             self.assertEqual([rank.returncode for rank in ranks], [75, 75], logs)
             self.assertIn("which are saved", logs[0])
+
+    def test_each_layer_leaves_as_it_is_finished(self):
+        trace = self.folder / "trace.json"
+        self.finish(self.start({"ACCEL_TRACE": trace}, "1", self.folder / "checkpoints"))
+        spans = sorted((span for span in json.loads(trace.read_text()) if span["ph"] == "X"), key=lambda s: s["ts"])
+        self.assertEqual(
+            [span["args"].get("last tensor", span["name"]) for span in spans],
+            ["pass", "backward", "head.0", "up.3", "up.2", "up.1", "up.0", "stem.0", "wait"],
+        )
 
     def test_a_bad_argument_gets_the_usage(self):
         for arguments in (["ten"], ["-1"], ["10x"], [""], ["10", "--shard"]):
