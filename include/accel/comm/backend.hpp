@@ -14,6 +14,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace accel {
 
@@ -44,12 +45,20 @@ struct Range {
   std::size_t count;
 };
 
+/// The memory of each rank's part of a whole. Ranks agree on the parts' sizes, but may cut them into other ranges.
+using Parts = std::vector<std::vector<Range>>;
+
 struct Collective {
   Call call;
   const void* send = nullptr;
   void* receive = nullptr;
   std::span<const Range> ranges = {};  ///< If not empty, an all_reduce in place of each, and of nothing else.
+  const Parts* parts = nullptr;        ///< If given, a reduce_scatter or all_gather of these, in place.
 };
+
+/// Only such a backend is given `parts`. The others get them packed into equal ones.
+template <class B>
+concept TakesParts = B::takes_parts;
 
 }  // namespace detail
 

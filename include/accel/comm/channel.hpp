@@ -62,7 +62,7 @@ class Channel {
 
   /// Runs `collective` as if on `stream`.
   void enqueue(Collective collective, Stream& stream) {
-    collective.call = control_->begin(collective.call);
+    control_->begin(collective.call);
     if constexpr (!B::checks_calls) control_->submit(collective.call);
     order(stream, communication_);
     backend_.run(collective, communication_);
@@ -74,7 +74,7 @@ class Channel {
     Call& call = collective.call;
     call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;
     if (Device::host_memory || call.operation == Operation::barrier) synchronize();
-    call = control_->begin(call);
+    control_->begin(call);
     if constexpr (!B::checks_calls) control_->confirm(call);
     if constexpr (Device::host_memory) {
       Stream direct = Device::inline_stream();

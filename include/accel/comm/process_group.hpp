@@ -229,7 +229,10 @@ class ProcessGroup {
     }
   }
 
-  [[nodiscard]] detail::Collective validate(detail::Call call, const Operand& send, const Operand& receive) const {
+  [[nodiscard]] detail::Collective validate(const detail::Call& given, const Operand& send,
+                                            const Operand& receive) const {
+    detail::Collective collective{given, send.data, receive.data};
+    detail::Call& call = collective.call;
     const bool gathers = call.operation == Operation::all_gather;
     const bool scatters = call.operation == Operation::reduce_scatter;
     const Operand& part = scatters ? receive : send;
@@ -255,7 +258,8 @@ class ProcessGroup {
     if (!in_place && (offset < parts * bytes || 0 - offset < bytes)) {
       refuse(call, "has send and receive overlapping. Keep them apart, or pass this rank's own part to work in place.");
     }
-    return {call, send.data, call.operation == Operation::reduce && call.root != rank() ? nullptr : receive.data};
+    if (call.operation == Operation::reduce && call.root != rank()) collective.receive = nullptr;
+    return collective;
   }
 
   template <class... Parts>

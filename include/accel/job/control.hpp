@@ -74,7 +74,7 @@ class Control {
       world_.local_rank += shares_host(rank) && rank < world_.rank ? 1 : 0;
     }
     process_ = ProcessId::current(host(world_.rank).id);
-    (void)begin_after(Call{}, 0);
+    publish(Call{});
     unsent_.reserve(batch);
     link_ = std::move(admitted.links[0]);
     if (world_.rank == 0) {
@@ -118,9 +118,10 @@ class Control {
   [[nodiscard]] bool stopped() const noexcept { return stopped_; }
 
   /// Numbers a call and makes it the one that heartbeats tell of. One thread at a time.
-  [[nodiscard]] Call begin(const Call& call) {
+  void begin(Call& call) {
     check();
-    return begin_after(call, ++calls_);
+    call.sequence = ++calls_;
+    publish(call);
   }
 
   /// Between two calls another thread may see parts of both, which only a message would show.
@@ -155,7 +156,8 @@ class Control {
 
   /// Gives every rank's text to all, by rank. For set-up: ids and addresses.
   std::vector<std::string> exchange(std::string_view mine, const char* purpose) {
-    const Call call = begin({.purpose = purpose});
+    Call call{.purpose = purpose};
+    begin(call);
     std::unique_lock lock(mutex_);
     link_.send(Message(MessageType::offer, mine));
     await(lock, call, [this] { return !offers_.empty(); });
@@ -203,11 +205,13 @@ class Control {
   static constexpr std::size_t batch = 1024;
   static constexpr std::string_view last_call_follows = "\n  Its last collective was ";
 
-  Call begin_after(Call call, std::uint64_t sequence) noexcept {
-    call.sequence = sequence;
-    const auto words = bit_cast<Words>(call);
-    for (std::size_t i = 0; i < words.size(); ++i) newest_[i].store(words[i], std::memory_order_relaxed);
-    return call;
+  /// Reads a word at a time: a wider read of fields that were just written would stall.
+  void publish(const Call& call) noexcept {
+    for (std::size_t i = 0; i < newest_.size(); ++i) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, reinterpret_cast<const std::byte*>(&call) + i * sizeof word, sizeof word);
+      newest_[i].store(word, std::memory_order_relaxed);
+    }
   }
 
   void send(const Message& message) {

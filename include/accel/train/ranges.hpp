@@ -52,4 +52,22 @@ std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const Layo
   return ranges;
 }
 
+/// For each bucket of a sharded layout, where the segments of each rank are. `locate(segment)` gives an AnyPointer.
+template <class Locate>
+std::vector<Parts> bucket_parts(const Layout& layout, std::size_t ranks, const Locate& locate) {
+  std::vector<Parts> buckets(layout.buckets.size(), Parts(ranks));
+  for (std::size_t b = 0; b < buckets.size(); ++b) {
+    for (std::size_t s = layout.buckets[b].first; s < layout.buckets[b].last; ++s) {
+      const Segment& segment = layout.segments[s];
+      const AnyPointer place = locate(segment);
+      std::vector<Range>& part = buckets[b][segment.wire / (layout.buckets[b].wire_size / ranks)];
+      if (part.empty() || (AnyPointer(part.back().data, place.type) + part.back().count).address != place.address) {
+        part.push_back({place.address, 0});
+      }
+      part.back().count += segment.size;
+    }
+  }
+  return buckets;
+}
+
 }  // namespace accel::detail

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <accel/comm/agreement.hpp>
+#include <accel/train/ranges.hpp>
 #include <accel/train/reducer.hpp>
 #include <accel/train/weight_kernels.hpp>
 
@@ -27,6 +28,7 @@ class Replica {
         buffers_(std::move(buffers)),
         targets_(upload(group, targets())),
         copies_(upload(group, copied_segments())),
+        parts_(weight_parts()),
         gathered_(group.device(), gathered_size()),
         guard_(group.channel()) {
     std::string text;
@@ -67,6 +69,10 @@ class Replica {
                     .count = bucket.wire_size / static_cast<std::size_t>(group_.size()),
                     .purpose = "updated weights",
                     .where = where_};
+    if (!parts_.empty()) {
+      const Parts& parts = parts_[static_cast<std::size_t>(&bucket - layout_.buckets.data())];
+      return group_.channel().enqueue({.call = call, .parts = &parts}, stream);
+    }
     float* const wire = gathered_.data();
     stream.for_each_tile(owned, PackWeights{table + bucket.own_first, targets_.data(), wire});
     group_.channel().enqueue({call, wire + static_cast<std::size_t>(group_.rank()) * call.count, wire}, stream);
@@ -75,10 +81,22 @@ class Replica {
   }
 
  private:
+  /// None unless the backend can gather the weights where they lie, and nothing else need be done to them.
+  [[nodiscard]] std::vector<Parts> weight_parts() const {
+    if (!TakesParts<B> || !layout_.sharded) return {};
+    for (const auto& slot : layout_.slots) {
+      const Parameter& parameter = layout_.parameters[slot.parameter];
+      if (parameter.data.type != DataType::f32 || parameter.working_copy) return {};
+    }
+    return bucket_parts(layout_, static_cast<std::size_t>(group_.size()), [this](const Segment& segment) {
+      return layout_.parameters[layout_.slots[segment.slot].parameter].data + segment.offset;
+    });
+  }
+
   [[nodiscard]] std::size_t gathered_size() const {
     std::size_t largest = 0;
     for (const auto& bucket : layout_.buckets) largest = std::max(largest, bucket.wire_size);
-    return layout_.sharded ? largest : 0;
+    return layout_.sharded && parts_.empty() ? largest : 0;
   }
 
   template <class T>
@@ -138,6 +156,7 @@ class Replica {
   std::vector<Tensor> buffers_;
   Buffer<Target, Device> targets_;
   Buffer<Segment, Device> copies_;
+  std::vector<Parts> parts_;  // By bucket.
   Buffer<float, Device> gathered_;
   StreamGuard<B> guard_;
 };

@@ -32,9 +32,14 @@ class Wire {
         layout_(layout),
         table_(table),
         where_(where),
-        in_place_(layout.wire_type == layout.gradient_type && !layout.sharded),
+        in_place_(layout.wire_type == layout.gradient_type && (!layout.sharded || TakesParts<B>)),
         buffer_(group.device(), place_buckets() * size_of(layout.wire_type)) {
-    if (in_place_) ranges_ = bucket_ranges(group, layout, where);
+    if (in_place_ && layout.sharded) {
+      parts_ = bucket_parts(layout, static_cast<std::size_t>(group.size()),
+                            [&](const Segment& segment) { return AnyPointer(segment.gradient, layout.gradient_type); });
+    } else if (in_place_) {
+      ranges_ = bucket_ranges(group, layout, where);
+    }
     // A sum can overflow f16 when every rank's value fits, and an engine's mean rounds 1/N to the wire's type.
     const bool casts = layout.wire_type != layout.gradient_type;
     const auto ranks = static_cast<float>(group.size());
@@ -54,7 +59,12 @@ class Wire {
   void reduce(std::size_t b, const ScaleAt& at) {
     const Layout::Bucket& bucket = layout_.buckets[b];
     const std::size_t owned = bucket.own_last - bucket.own_first;
-    if (in_place_) {
+    if (!parts_.empty()) {
+      const std::size_t count = bucket.wire_size / parts_[b].size();
+      group_.channel().enqueue({.call = call(Operation::reduce_scatter, count), .parts = &parts_[b]}, stream());
+      stream().for_each_tile(bucket.own_first - bucket.first, ClearGradients{segments(bucket.first)});
+      stream().for_each_tile(bucket.last - bucket.own_last, ClearGradients{segments(bucket.own_last)});
+    } else if (in_place_) {
       Collective collective{call(Operation::all_reduce, 0), nullptr, nullptr, ranges_[b]};
       for (const Range& range : ranges_[b]) collective.call.count += range.count;
       group_.channel().enqueue(collective, stream());
@@ -113,6 +123,7 @@ class Wire {
   std::vector<std::size_t> starts_;  // Of each bucket in the buffer.
   Buffer<std::byte, typename B::Device> buffer_;
   std::vector<std::vector<Range>> ranges_;
+  std::vector<Parts> parts_;  // By bucket, if shards are reduced where they lie.
   ReduceOp op_ = ReduceOp::sum;
   float decode_factor_ = 1;
   float gain_ = 1;

@@ -77,7 +77,7 @@ class Nccl {
   static ncclResult_t issue(const detail::Collective& collective, ncclComm_t handle, cudaStream_t stream) noexcept {
     constexpr std::array types{ncclFloat32, ncclFloat64, ncclFloat16, ncclBfloat16, ncclInt32, ncclInt64, ncclUint8};
     constexpr std::array ops{ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd};
-    const auto& [call, send, receive, ranges] = collective;
+    const auto& [call, send, receive, ranges, no_parts] = collective;
     const ncclDataType_t type = types[static_cast<std::size_t>(call.type)];
     const ncclRedOp_t op = ops[static_cast<std::size_t>(call.op)];
 

@@ -6,6 +6,7 @@
 #include <accel/comm/backend.hpp>
 #include <accel/comm/shm/combine.hpp>
 #include <accel/comm/shm/rounds.hpp>
+#include <accel/comm/shm/walk.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -25,6 +26,7 @@ class ShmEngine {
       : rounds_(control, region, static_cast<std::size_t>(control.world().local_rank),
                 static_cast<std::size_t>(control.world().local_size)),
         sources_(rounds_.ranks()),
+        parts_(rounds_.ranks()),
         simd_(simd) {}
 
   void run(const Collective& collective) {
@@ -37,15 +39,15 @@ class ShmEngine {
       return;
     }
     if (bytes == 0) return meet(call);  // Or a rank that disagrees would go unnoticed.
-    for (const Range& range : collective.ranges) {
-      auto* data = static_cast<std::byte*>(range.data);
-      reduce(call, data, data, range.count * size_of(call.type));
-    }
-    if (!collective.ranges.empty()) return;
+    if (!collective.ranges.empty()) return reduce_ranges(call, collective.ranges);
     switch (call.operation) {
-      case Operation::reduce_scatter: return reduce_scatter(call, send, receive, bytes);
+      case Operation::reduce_scatter: find_parts(collective, send, bytes); return reduce_scatter(call, receive);
+      case Operation::all_gather:
+        find_parts(collective, receive, bytes);
+        if (send != nullptr && send != receive + rounds_.rank() * bytes)
+          Walk(parts_[rounds_.rank()]).write(send, bytes);
+        return all_gather(call);
       case Operation::broadcast: return broadcast(call, send, receive, bytes);
-      case Operation::all_gather: return all_gather(call, send, receive, bytes);
       default: return reduce(call, send, receive, bytes);
     }
   }
@@ -60,66 +62,28 @@ class ShmEngine {
   /// Up to this many bytes read by a rank, one round beats two.
   static constexpr std::size_t one_round_limit = std::size_t{32} << 10U;
 
+  [[nodiscard]] bool is_pair() const noexcept { return rounds_.ranks() == 2; }
+  [[nodiscard]] std::size_t other() const noexcept { return 1 - rounds_.rank(); }
+
+  void reduce_ranges(const Call& call, std::span<const Range> ranges) {
+    if (is_pair()) return reduce_in_pair(call, {ranges, call.type}, {ranges, call.type}, nullptr);
+    for (const Range& range : ranges) {
+      auto* data = static_cast<std::byte*>(range.data);
+      reduce(call, data, data, range.count * size_of(call.type));
+    }
+  }
+
   /// all_reduce, and reduce, where only the root has a `receive`.
   void reduce(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    if (rounds_.ranks() == 2) return reduce_with_other(call, send, send, receive, bytes);
-    const bool one_round = bytes * rounds_.ranks() <= one_round_limit;
+    if (is_pair() ? bytes <= Rounds::slot_bytes : bytes * rounds_.ranks() <= one_round_limit) {
+      return reduce_everywhere(call, send, receive, bytes);
+    }
+    if (is_pair()) return reduce_in_pair(call, {send, bytes}, {send, receive == nullptr ? 0 : bytes}, receive);
     for (std::size_t at = 0; at < bytes; at += Rounds::slot_bytes) {
       const std::size_t piece = std::min(bytes - at, Rounds::slot_bytes);
-      std::byte* out = receive == nullptr ? nullptr : receive + at;
-      one_round ? reduce_everywhere(call, send + at, out, piece) : reduce_in_parts(call, send + at, out, piece);
+      reduce_in_parts(call, send + at, receive == nullptr ? nullptr : receive + at, piece);
     }
   }
-
-  /// For two ranks. Sends `outgoing`, and has `take(at, size, refill)` use what comes in its place, at `refill.to`. The
-  /// next piece goes out in the same pass, so that reading memory overlaps reading the other core's cache.
-  template <class Take>
-  void trade(const Call& call, const std::byte* outgoing, std::size_t bytes, const Take& take) {
-    std::size_t piece = std::min(bytes, Rounds::slot_bytes);
-    std::memcpy(rounds_.open(piece), outgoing, piece);
-    for (std::size_t at = 0; piece > 0;) {
-      rounds_.meet(call);
-      std::byte* const slot = rounds_.data(other());
-      const std::size_t next = std::min(bytes - at - piece, Rounds::slot_bytes);
-      if (next > 0) {
-        rounds_.open(Rounds::slot_bytes);
-        take(at, next, Refill{slot, outgoing + at + piece});
-      }
-      if (next < piece) take(at + next, piece - next, Refill{slot + next});
-      at += std::exchange(piece, next);
-    }
-  }
-
-  void reduce_with_other(const Call& call, const std::byte* outgoing, const std::byte* own, std::byte* receive,
-                         std::size_t bytes) {
-    trade(call, outgoing, bytes, [&](std::size_t at, std::size_t size, const Refill& refill) {
-      sources_[rounds_.rank()] = own + at;
-      sources_[other()] = refill.to;
-      if (receive != nullptr) return add_up(call, receive + at, nullptr, size, refill);
-      if (refill.from != nullptr) std::memcpy(refill.to, refill.from, size);
-    });
-  }
-
-  void gather_with_other(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    std::byte* const own = receive + rounds_.rank() * bytes;
-    trade(call, send, bytes, [&](std::size_t at, std::size_t size, const Refill& refill) {
-      if (own != send) std::memcpy(own + at, send + at, size);
-      copy_and_refill(receive + other() * bytes + at, refill, size);
-    });
-  }
-
-  static void copy_and_refill(std::byte* out, Refill refill, std::size_t bytes) noexcept {
-    constexpr std::size_t line = 64;
-    std::size_t at = 0;
-    for (; refill.from != nullptr && at + line <= bytes; at += line) {
-      std::memcpy(out + at, refill.to + at, line);
-      std::memcpy(refill.to + at, refill.from + at, line);
-    }
-    std::memcpy(out + at, refill.to + at, bytes - at);
-    if (refill.from != nullptr) std::memcpy(refill.to + at, refill.from + at, bytes - at);
-  }
-
-  [[nodiscard]] std::size_t other() const noexcept { return 1 - rounds_.rank(); }
 
   /// Every rank adds up everything.
   void reduce_everywhere(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
@@ -148,20 +112,50 @@ class ShmEngine {
     }
   }
 
-  void reduce_scatter(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    if (rounds_.ranks() == 2) {
-      return reduce_with_other(call, send + other() * bytes, send + rounds_.rank() * bytes, receive, bytes);
+  void find_parts(const Collective& collective, const std::byte* whole, std::size_t bytes) noexcept {
+    for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
+      parts_[rank] = collective.parts != nullptr ? Walk((*collective.parts)[rank], collective.call.type)
+                                                 : Walk(whole + rank * bytes, bytes);
     }
-    const std::size_t most = Rounds::slot_bytes / rounds_.ranks() / 64 * 64;
-    for (std::size_t at = 0; at < bytes; at += most) {
-      const std::size_t piece = std::min(bytes - at, most);
+  }
+
+  /// How much of each part the next round takes: 0 at the end.
+  [[nodiscard]] std::size_t next_piece(std::size_t most) const noexcept {
+    std::size_t longest = 0;
+    for (const Walk& part : parts_) longest = std::max(longest, part.left());
+    return std::min(longest, most);
+  }
+
+  /// In place without a `receive`.
+  void reduce_scatter(const Call& call, std::byte* receive) {
+    Walk& own = parts_[rounds_.rank()];
+    if (is_pair()) return reduce_in_pair(call, parts_[other()], own, receive);
+    while (const std::size_t piece = next_piece(Rounds::slot_bytes / rounds_.ranks() / 64 * 64)) {
       std::byte* slot = rounds_.open(piece * rounds_.ranks());
       for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
-        if (rank != rounds_.rank()) std::memcpy(slot + rank * piece, send + rank * bytes + at, piece);
+        if (rank != rounds_.rank()) parts_[rank].read(slot + rank * piece, piece);
       }
       rounds_.meet(call);
-      aim_sources(rounds_.rank() * piece, send + rounds_.rank() * bytes + at);
-      add_up(call, receive + at, nullptr, piece);
+      own.advance(piece, [&](std::byte* data, std::size_t at, std::size_t size) {
+        aim_sources(rounds_.rank() * piece + at, data);
+        add_up(call, next_result(receive, data, size), nullptr, size);
+      });
+    }
+  }
+
+  static std::byte* next_result(std::byte*& receive, std::byte* in_place, std::size_t bytes) noexcept {
+    return receive == nullptr ? in_place : std::exchange(receive, receive + bytes);
+  }
+
+  void all_gather(const Call& call) {
+    Walk& own = parts_[rounds_.rank()];
+    if (is_pair()) return trade(call, own, parts_[other()], copy_and_refill);
+    while (const std::size_t piece = next_piece(Rounds::slot_bytes)) {
+      own.read(rounds_.open(piece), piece);
+      rounds_.meet(call);
+      for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
+        if (rank != rounds_.rank()) parts_[rank].write(rounds_.data(rank), piece);
+      }
     }
   }
 
@@ -177,18 +171,46 @@ class ShmEngine {
     }
   }
 
-  void all_gather(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    if (rounds_.ranks() == 2) return gather_with_other(call, send, receive, bytes);
-    for (std::size_t at = 0; at < bytes; at += Rounds::slot_bytes) {
-      const std::size_t piece = std::min(bytes - at, Rounds::slot_bytes);
-      std::memcpy(rounds_.open(piece), send + at, piece);
+  /// For two ranks. Sends `outgoing`, and calls `take(data, size, refill)` for each run of `incoming`, with the other
+  /// rank's bytes at `refill.to`. The next piece goes out in that same pass, so that waiting for memory overlaps
+  /// waiting for the other core's cache.
+  template <class Take>
+  void trade(const Call& call, Walk outgoing, Walk incoming, const Take& take) {
+    constexpr std::size_t piece = Rounds::slot_bytes;
+    std::size_t left = std::max(outgoing.left(), incoming.left());
+    outgoing.read(rounds_.open(left), piece);
+    for (;; left -= piece) {
       rounds_.meet(call);
-      aim_sources(0, send + at);
-      for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
-        std::byte* out = receive + rank * bytes + at;
-        if (out != sources_[rank]) std::memcpy(out, sources_[rank], piece);
-      }
+      std::byte* const slot = rounds_.data(other());
+      const std::size_t taken = incoming.advance(piece, [&](std::byte* data, std::size_t at, std::size_t size) {
+        const std::size_t both = outgoing.advance(size, [&](const std::byte* next, std::size_t skip, std::size_t run) {
+          take(data + skip, run, Refill{slot + at + skip, next});
+        });
+        if (both < size) take(data + both, size - both, Refill{slot + at + both});
+      });
+      if (left <= piece) return;
+      outgoing.read(rounds_.open(piece) + taken, piece - taken);
     }
+  }
+
+  /// In place without a `receive`.
+  void reduce_in_pair(const Call& call, const Walk& outgoing, const Walk& own, std::byte* receive) {
+    trade(call, outgoing, own, [&](std::byte* data, std::size_t size, const Refill& refill) {
+      sources_[rounds_.rank()] = data;
+      sources_[other()] = refill.to;
+      add_up(call, next_result(receive, data, size), nullptr, size, refill);
+    });
+  }
+
+  static void copy_and_refill(std::byte* out, std::size_t bytes, Refill refill) noexcept {
+    constexpr std::size_t line = 64;
+    std::size_t at = 0;
+    for (; refill.from != nullptr && at + line <= bytes; at += line) {
+      std::memcpy(out + at, refill.to + at, line);
+      std::memcpy(refill.to + at, refill.from + at, line);
+    }
+    std::memcpy(out + at, refill.to + at, bytes - at);
+    if (refill.from != nullptr) std::memcpy(refill.to + at, refill.from + at, bytes - at);
   }
 
   /// This rank's share is read from the user's buffer, which no other core is pulling at.
@@ -203,6 +225,7 @@ class ShmEngine {
 
   Rounds rounds_;
   std::vector<const std::byte*> sources_;
+  std::vector<Walk> parts_;  // Of a reduce_scatter or all_gather, by rank.
   Simd simd_;
 };
 

@@ -42,7 +42,7 @@ class Rounds {
   [[nodiscard]] std::size_t rank() const noexcept { return rank_; }
   [[nodiscard]] std::size_t ranks() const noexcept { return ranks_; }
 
-  /// Starts a round in which no rank writes more than `bytes`, and returns where this one writes.
+  /// Starts a round in which no rank writes more than `bytes`, or than a slot, and returns where this one writes.
   std::byte* open(std::size_t bytes) noexcept {
     ++round_;
     beside_flag_ = bytes <= sizeof(Slot::small);

@@ -18,6 +18,7 @@ class Shm {
   using Device = Cpu;
   static constexpr bool checks_calls = true;
   static constexpr bool spans_hosts = false;
+  static constexpr bool takes_parts = true;
 
   static detail::Census census() {
     const int cores = detail::usable_cores();
