@@ -45,6 +45,7 @@ class Benchmark {
       : group_(group),
         options_(options),
         model_(group, options.shape),
+        started_((group.barrier(), now())),
         ddp_(group, model_.parameters(), options.ddp),
         optimizer_(ddp_, {.lr = 1e-4}),
         local_{model_.one(), {}} {
@@ -54,6 +55,7 @@ class Benchmark {
   }
 
   void run() {
+    const double set_up = (now() - started_) * 1e3;
     const double local = median_ms([&] { local_step(); });
     const double backward = median_ms([&] { model_.backward(local_); });
     local_step();
@@ -72,8 +74,9 @@ class Benchmark {
     expect(std::count(hashes.begin(), hashes.end(), hashes[0]) == group_.size(), "the ranks' weights differ");
     if (!group_.is_main()) return;
     std::printf("local %.2f ms, whole %.2f ms, added %.2f ms\n", local, whole, whole - local);
-    std::printf("backward %.2f ms, throughput %.1f samples/s, memory %.1f MB, norm %.6g, checks passed\n", backward,
-                samples() / whole * 1e3, peak_megabytes(), norm);
+    std::printf(
+        "set-up %.2f ms, backward %.2f ms, throughput %.1f samples/s, memory %.1f MB, norm %.6g, checks passed\n",
+        set_up, backward, samples() / whole * 1e3, peak_megabytes(), norm);
   }
 
  private:
@@ -139,6 +142,7 @@ class Benchmark {
   accel::ProcessGroup<B>& group_;
   const Options& options_;
   Model<B> model_;
+  double started_;
   accel::DataParallel<B> ddp_;
   accel::AdamW<B> optimizer_;
   LocalPass local_;

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Installs and builds what the chosen comparisons need, then runs them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=cmake/setup.sh
+source cmake/setup.sh
+
+usage() {
+  cat <<'END'
+usage: ./run bench [--runs N] [--out FOLDER] [PART...]
+Runs accel and its peers in turns, 5 times, and writes the medians to out/bench. With no PART, all of them:
+  allreduce  2 ranks, against Open MPI, MPICH and Gloo
+  bf16       16-bit allreduce, against float
+  crowded    4 and 8 ranks, against Open MPI
+  step       what a gradient step adds, against PyTorch DDP
+  overlap    how much communication the backward pass hides, on a link of 1 Gbit/s
+  scaling    ten times the parameters, tensors and evaluation samples
+END
+  exit "$1"
+}
+
+parts=() options=()
+while (($#)); do
+  case $1 in
+    --runs) [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || usage 2 >&2 ;;&
+    --out) [[ -n ${2:-} ]] || usage 2 >&2 ;;&
+    --runs | --out) options+=("$1" "$2") && shift ;;
+    -h | --help) usage 0 ;;
+    *) parts+=("$1") ;;
+  esac
+  shift
+done
+((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap scaling)
+
+packages=() targets=()
+for part in "${parts[@]}"; do
+  case $part in
+    allreduce) packages+=(libopenmpi-dev libmpich-dev) targets+=(all_reduce_perf ompi_perf mpich_perf gloo_perf) ;;
+    bf16) targets+=(all_reduce_perf) ;;
+    crowded) packages+=(libopenmpi-dev) targets+=(all_reduce_perf ompi_perf) ;;
+    step) targets+=(step) ;;
+    overlap) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
+    scaling) packages+=(libbenchmark-dev) targets+=(step micro) ;;
+    *) echo "'$part' is not a part." >&2 && usage 2 >&2 ;;
+  esac
+done
+
+need_build_tools
+need_packages "${packages[@]}"
+need_program python3 python3
+python=$(need_venv bench 'matplotlib>=3.6')/bin/python
+if [[ " ${parts[*]} " =~ \ (step|seq2seq)\  ]]; then
+  ACCEL_TORCH=$(need_torch)
+  export ACCEL_TORCH
+fi
+build release "${targets[@]}"
+exec "$python" -B -m bench.compare "${options[@]}" "${parts[@]}"

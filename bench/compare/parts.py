@@ -1,0 +1,117 @@
+"""What is compared, and the targets."""
+
+from collections.abc import Callable
+from statistics import geometric_mean
+
+from .programs import accel, labelled, micro, mpich, open_mpi, sweep, torchrun
+from .table import Columns, Finding, Table
+
+SIZES = ["8", "1K", "16K", "64K", "1M", "4M", "25M", "256M"]
+STEP = "build/bench/step"
+
+
+def in_words(sizes: list[str]) -> list[str]:
+    return [f"{size} B" if size.isdigit() else f"{size[:-1]} {size[-1]}iB" for size in sizes]
+
+
+def speedups(times: Columns, *peers: str) -> list[float]:
+    return [min(times[peer][i] for peer in peers) / own for i, own in enumerate(times["accel"])]
+
+
+def allreduce() -> list[Table]:
+    def judge(times: Columns) -> list[Finding]:
+        ratios = speedups(times, "Open MPI", "MPICH")
+        return [
+            Finding("Speed over the faster MPI at each size, geometric mean", geometric_mean(ratios), at_least=2),
+            Finding("The same at accel's worst size", min(ratios), at_least=0.95),
+        ]
+
+    programs = {"accel": accel(2), "Open MPI": open_mpi(2), "MPICH": mpich(2), "Gloo": "build/bench/gloo_perf -g 2"}
+    contenders = {name: sweep(program, SIZES) for name, program in programs.items()}
+    return [Table("Float allreduce on 2 ranks (µs)", in_words(SIZES), contenders, judge, charted=True)]
+
+
+def bf16() -> list[Table]:
+    def judge(times: Columns) -> list[Finding]:
+        return [Finding("bfloat16's time over float's", times["bfloat16"][0] / times["float"][0], at_most=1.5)]
+
+    contenders = {name: sweep(f"{accel(2)} -d {name}", ["25M"]) for name in ("float", "bfloat16", "half")}
+    return [Table("16-bit allreduce on 2 ranks (µs)", ["25 MiB"], contenders, judge)]
+
+
+def crowded() -> list[Table]:
+    """Without MPICH: its ch4 device spins however it is set, so each call takes milliseconds."""
+
+    def judge(times: Columns) -> list[Finding]:
+        ratios = speedups(times, "Open MPI")
+        return [
+            Finding("Speed over Open MPI's, geometric mean", geometric_mean(ratios)),
+            Finding("The same at accel's worst size", min(ratios), at_least=1),
+        ]
+
+    return [
+        Table(
+            f"Float allreduce on {ranks} ranks (µs)",
+            in_words(SIZES),
+            {"accel": sweep(accel(ranks), SIZES), "Open MPI": sweep(open_mpi(ranks), SIZES)},
+            judge,
+        )
+        for ranks in (4, 8)
+    ]
+
+
+def step() -> list[Table]:
+    def judge(ms: Columns) -> list[Finding]:
+        return [
+            Finding("PyTorch's added time over accel's", ms["PyTorch"][0] / ms["accel"][0], at_least=2.2),
+            Finding("The same, sharded", ms["PyTorch"][0] / ms["accel, sharded"][0], at_least=3),
+        ]
+
+    rows = ["added", "local", "whole"]
+    contenders = {
+        "accel": labelled(f"{STEP} -g 2", *rows),
+        "accel, sharded": labelled(f"{STEP} -g 2 --sharded", *rows),
+        "PyTorch": lambda: labelled(torchrun("bench/peers/step_torch.py"), *rows)(),  # With a new port each time.
+    }
+    return [Table("A step of 25M parameters on 2 ranks (ms)", rows, contenders, judge, charted=True)]
+
+
+def overlap() -> list[Table]:
+    link = "bench/link.sh 1gbit"
+    program = f"{link} {STEP} --layers 8 --rows 768 --steps 3 --worker"
+    wire = sweep(f"{link} build/bench/all_reduce_perf", [str(8 * 725 * 724 * 4)])
+
+    def with_wire(flags: str) -> Callable[[], list[float]]:
+        return lambda: [*labelled(f"{program} {flags}", "whole", "backward")(), wire()[0] / 1e3]
+
+    def judge(ms: Columns) -> list[Finding]:
+        (serial, _, _), (overlapped, backward, alone) = ms["after backward"], ms["overlapped"]
+        hidden = (serial - overlapped) / min(backward, alone)
+        return [Finding("Time saved, over the shorter of backward and the allreduce", hidden, at_least=0.7)]
+
+    contenders = {"after backward": with_wire("--no-overlap"), "overlapped": with_wire("")}
+    rows = ["whole step", "backward alone", "allreduce alone"]
+    return [Table("A step across a link of 1 Gbit/s (ms)", rows, contenders, judge)]
+
+
+def scaling() -> list[Table]:
+    def table(what: str, rows: list[str], contenders: dict[str, Callable[[], list[float]]]) -> Table:
+        def judge(figures: Columns) -> list[Finding]:
+            small, large = figures.values()
+            return [Finding(f"Growth of {row}", large[i] / small[i], at_most=12) for i, row in enumerate(rows)]
+
+        return Table(f"Ten times the {what}, on 2 ranks", rows, contenders, judge)
+
+    def model(layers: int, width: int) -> Callable[[], list[float]]:
+        return labelled(f"{STEP} -g 2 --steps 3 --layers {layers} --width {width}", "added", "set-up", "memory")
+
+    rows = ["added time (ms)", "set-up (ms)", "memory (MB)"]
+    samples = {f"{count:,}": micro(f"gather_for_eval/{count}") for count in (400_000, 4_000_000)}
+    return [
+        table("parameters", rows, {"10M": model(10, 1000), "100M": model(10, 3163)}),
+        table("tensors", rows, {"8,000": model(4000, 40), "80,000": model(40_000, 40)}),
+        table("evaluation samples", ["time (ms)", "memory (MB)"], samples),
+    ]
+
+
+PARTS = {part.__name__: part for part in (allreduce, bf16, crowded, step, overlap, scaling)}

@@ -1,0 +1,63 @@
+"""A comparison: contenders that take turns, the medians of their runs, and what follows from those."""
+
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+Columns = dict[str, list[float]]
+
+
+@dataclass
+class Finding:
+    """A ratio, and the bound that accel means to keep."""
+
+    text: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def line(self) -> str:
+        line = f"{self.text}: **{self.value:.2f}**"
+        if self.at_least is not None:
+            line += f" (target: at least {self.at_least:g}{'' if self.value >= self.at_least else ', MISSED'})"
+        if self.at_most is not None:
+            line += f" (target: at most {self.at_most:g}{'' if self.value <= self.at_most else ', MISSED'})"
+        return line
+
+
+@dataclass
+class Table:
+    """A contender makes one run, raises if its result is wrong, and returns a figure for each row."""
+
+    title: str
+    rows: list[str]
+    contenders: dict[str, Callable[[], list[float]]]
+    judge: Callable[[Columns], list[Finding]]
+    charted: bool = False
+    runs: dict[str, list[list[float]]] = field(default_factory=dict)
+
+    def measure(self, rounds: int) -> None:
+        """Each round starts with another contender, so none always follows the same one."""
+        names = list(self.contenders)
+        self.runs = {name: [] for name in names}
+        for turn in range(rounds):
+            print(f"{self.title}: run {turn + 1} of {rounds}", file=sys.stderr, flush=True)
+            first = turn % len(names)
+            for name in names[first:] + names[:first]:
+                self.runs[name].append(self.contenders[name]())
+
+    def medians(self) -> Columns:
+        return {name: [statistics.median(row) for row in zip(*runs, strict=True)] for name, runs in self.runs.items()}
+
+    def markdown(self) -> str:
+        medians = self.medians()
+        cells = [[row, *(figure(column[i]) for column in medians.values())] for i, row in enumerate(self.rows)]
+        lines = [["", *medians], ["---", *["---:"] * len(medians)], *cells]
+        table = "\n".join("| " + " | ".join(line) + " |" for line in lines)
+        findings = "".join(f"- {finding.line()}\n" for finding in self.judge(medians))
+        return f"### {self.title}\n\n{table}\n\n{findings}"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
