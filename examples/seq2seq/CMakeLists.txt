@@ -44,8 +44,13 @@ target_link_libraries(seq2seq PRIVATE seq2seq_common)
 if(TARGET accel::nccl)
   find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR} HINTS ${CUDAToolkit_LIBRARY_DIR}
                REQUIRED)  # Its wheel has no libcublas.so.
+  add_library(seq2seq_cublas_api STATIC cuda/cublas_api.cpp)
+  target_compile_definitions(seq2seq_cublas_api PRIVATE SEQ2SEQ_CUBLAS_PATH="${CUBLAS_LIBRARY}")
+  target_include_directories(seq2seq_cublas_api SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(seq2seq_cublas_api PUBLIC seq2seq_headers PRIVATE ${CMAKE_DL_LIBS})
+
   add_library(seq2seq_cuda STATIC cuda/cublas.cpp cuda/operations.cu)
   set_target_properties(seq2seq_cuda PROPERTIES CUDA_STANDARD 20)
-  target_link_libraries(seq2seq_cuda PUBLIC seq2seq_headers accel::nccl PRIVATE ${CUBLAS_LIBRARY})
+  target_link_libraries(seq2seq_cuda PUBLIC seq2seq_cublas_api accel::nccl)
   target_link_libraries(seq2seq PRIVATE seq2seq_cuda)
 endif()

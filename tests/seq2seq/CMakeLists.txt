@@ -13,9 +13,13 @@ if(NOT TARGET accel_nccl_double)
   return()
 endif()
 
+target_sources(seq2seq_tests PRIVATE cublas_api_test.cpp)
+target_link_libraries(seq2seq_tests PRIVATE seq2seq_cublas_api)
+
 add_library(seq2seq_cuda_double STATIC ${example}/cuda/cublas.cpp)
 accel_use_double(seq2seq_cuda_double ${example}/cuda/operations.cu)
-target_link_libraries(seq2seq_cuda_double PUBLIC seq2seq_common accel_nccl_double)
+target_link_libraries(seq2seq_cuda_double PUBLIC seq2seq_common seq2seq_cublas_api accel_nccl_double)
+target_link_options(seq2seq_cuda_double INTERFACE -rdynamic)  # So that dlsym finds the double's cuBLAS.
 target_compile_options(seq2seq_cuda_double PRIVATE -O1)
 
 # The example's own object file, with the double for its GPUs.

@@ -50,6 +50,8 @@ TEST_CASE("pairs as people save them read like the clean ones, and keep their ca
            "Née 1(2)\tsay \"hi\"\n#tag\t😀\n",
            "\uFEFFSource\tTarget\r\nNée 1(2)\tsay \"hi\"\r\n\t\r\nSource\tTarget\r\n#tag\t😀\r\n",
            "# source\ttarget\n Ne\u0301e  1(2) \t\t\"say \"\"hi\"\"\"\t\n#tag\t😀",
+           "Target\tSource\nsay \"hi\"\tNée 1(2)\n😀\t#tag\n",
+           "\tsource\tnote\ttarget\n0\tNée 1(2)\t\tsay \"hi\"\n1\t#tag\tnew\t😀\n",
            as_utf16(u"Née 1(2)\tsay \"hi\"\n#tag\t😀\n"),
        }) {
     CAPTURE(bytes);
@@ -70,6 +72,8 @@ TEST_CASE("a faulty line is named with its cause") {
   CHECK(fault(pairs + "x\t" + std::string(256, 'y')).empty());
   CHECK(has(fault("good day,bonne journée\n"), "line 1: `day,bonne` is not a phoneme"));
   CHECK(has(fault("bee,B IY\n"), "line 1: `bee,B` looks like two columns"));
+  CHECK(has(fault("id\tsource\ttarget\n1\tone\n"),
+            "line 2: `1\tone` has 2 tab-separated field(s), and the header has 3"));
   CHECK(has(fault("# nothing\n"), "file holds no pairs"));
 }
 

@@ -11,7 +11,7 @@ constexpr std::size_t workspace_bytes = std::size_t{32}
 
 void check(cublasStatus_t status, const char* doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  throw accel::DeviceError(std::string(doing) + " failed in cuBLAS: " + cublasGetStatusString(status) + ".");
+  throw accel::DeviceError(std::string(doing) + " failed in cuBLAS: " + cublas().status_string(status) + ".");
 }
 
 cudaDataType_t type_of(Matrix matrix) {
@@ -22,30 +22,30 @@ cudaDataType_t type_of(Matrix matrix) {
 }  // namespace
 
 void Cublas::Destroy::operator()(cublasHandle_t handle) const noexcept {
-  const cublasStatus_t status = cublasDestroy(handle);
+  const cublasStatus_t status = cublas().destroy(handle);
   if (status != CUBLAS_STATUS_SUCCESS)
-    std::fprintf(stderr, "closing cuBLAS failed: %s\n", cublasGetStatusString(status));
+    std::fprintf(stderr, "closing cuBLAS failed: %s\n", cublas().status_string(status));
 }
 
 Cublas::Cublas(const accel::Cuda& gpu, const accel::Cuda::Stream& stream) : workspace_(gpu, workspace_bytes) {
   accel::cuda::check(cudaSetDevice(gpu.index()), "selecting the GPU for cuBLAS");
   cublasHandle_t handle = nullptr;
-  check(cublasCreate(&handle), "starting");
+  check(cublas().create(&handle), "starting");
   handle_.reset(handle);
-  check(cublasSetStream(handle, stream.get()), "choosing the stream");
+  check(cublas().set_stream(handle, stream.get()), "choosing the stream");
   // After the stream, because choosing one discards the workspace.
-  check(cublasSetWorkspace(handle, workspace_.data(), workspace_.size()), "giving a workspace");
+  check(cublas().set_workspace(handle, workspace_.data(), workspace_.size()), "giving a workspace");
   // Otherwise the parts of a split product may be added in fp16, and overflow.
-  check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "asking for float sums");
+  check(cublas().set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "asking for float sums");
 }
 
 void Cublas::multiply(Matrix c, Matrix a, cublasOperation_t a_op, Matrix b, cublasOperation_t b_op, float keep) const {
   const float one = 1;
   const int depth = a_op == CUBLAS_OP_T ? a.rows : a.columns;
   // cuBLAS is column-major, and so sees each matrix transposed: it computes c^T = op(b)^T op(a)^T.
-  check(cublasGemmEx(handle_.get(), b_op, a_op, c.columns, c.rows, depth, &one, b.data.address, type_of(b), b.stride,
-                     a.data.address, type_of(a), a.stride, &keep, c.data.address, type_of(c), c.stride,
-                     CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+  check(cublas().gemm(handle_.get(), b_op, a_op, c.columns, c.rows, depth, &one, b.data.address, type_of(b), b.stride,
+                      a.data.address, type_of(a), a.stride, &keep, c.data.address, type_of(c), c.stride,
+                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "multiplying matrices");
 }
 

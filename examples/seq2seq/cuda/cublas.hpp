@@ -5,10 +5,9 @@
 #include <accel/device/buffer.hpp>
 #include <accel/device/cuda/cuda.hpp>
 
-#include <cublas_v2.h>
-
 #include <memory>
 
+#include "cuda/cublas_api.hpp"
 #include "model/operations.hpp"
 
 namespace seq2seq::cuda {

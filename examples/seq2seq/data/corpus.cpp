@@ -1,6 +1,7 @@
 #include "data/corpus.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <random>
 #include <stdexcept>
 #include <unordered_map>
@@ -17,6 +18,7 @@ constexpr std::string_view column_names =
     "source sources src input inputs word words spelling grapheme graphemes text from question"
     " target targets tgt trg output outputs pronunciation pronunciations phoneme phonemes phones ipa arpabet"
     " transcription translation label to answer";
+constexpr std::string_view source_names = "source src input", target_names = "target tgt trg output";
 constexpr std::string_view formats = " Expected `source<TAB>target`, or `word PH PH ...` as in CMUdict.";
 
 struct Line {
@@ -68,7 +70,9 @@ std::vector<Line> content_lines(std::string_view text, std::size_t& comments) {
                                 std::to_string(max_symbols) + " symbols on each side. Shorten or remove it.");
     }
     auto clean = normalised(raw);
-    if (!clean) throw BadLine(number, "it is not UTF-8 text. Save the file as UTF-8 (iconv -t UTF-8 converts one).");
+    if (!clean) {
+      throw BadLine(number, "it is not UTF-8, or holds a control character. Save the file as plain UTF-8 text.");
+    }
     if (clean->find_first_not_of(" \t") != std::string::npos) lines.push_back({number, std::move(*clean)});
   }
   return lines;
@@ -131,6 +135,39 @@ bool is_header(std::string_view text) {
   return names.size() >= 2 && std::ranges::all_of(names, [](auto name) { return is_listed<column_names>(name); });
 }
 
+/// The text between tabs, empty or not.
+Pieces cells(std::string_view text) {
+  Pieces found;
+  for (std::size_t first = 0; first <= text.size(); first += found.back().size() + 1) {
+    found.push_back(text.substr(first, text.find('\t', first) - first));
+  }
+  return found;
+}
+
+template <const std::string_view& Names>
+std::optional<std::size_t> column_called(const Pieces& header) {
+  const auto named = [](std::string_view cell) { return is_listed<Names>(lower_case(join(split(cell, " \""), " "))); };
+  if (std::ranges::count_if(header, named) != 1) return std::nullopt;
+  return static_cast<std::size_t>(std::ranges::find_if(header, named) - header.begin());
+}
+
+/// Where a header says which columns are the source and the target, leaves only those two, in that order.
+void select_columns(std::vector<Line>& lines) {
+  const std::string first_line = lines.at(0).text;
+  const Pieces header = cells(first_line);
+  const auto source = column_called<source_names>(header), target = column_called<target_names>(header);
+  if (!source || !target || (*source == 0 && *target == 1 && columns(first_line).size() == 2)) return;
+  for (Line& line : lines) {
+    const Pieces row = cells(line.text);
+    if (row.size() <= std::max(*source, *target) || columns(line.text).size() > header.size()) {
+      throw BadLine(line.number, quoted(line.text) + " has " + std::to_string(row.size()) +
+                                     " tab-separated field(s), and the header has " + std::to_string(header.size()) +
+                                     ".");
+    }
+    line.text = join({row[*source], row[*target]}, "\t");
+  }
+}
+
 struct Layout {
   bool arpabet, tabs;
   [[nodiscard]] Unit unit() const { return arpabet || !tabs ? Unit::phoneme : Unit::character; }
@@ -187,6 +224,7 @@ void check_length(const Line& line, const char* side, std::size_t length) {
 
 void add_entries(Corpus& corpus, std::string_view text) {
   auto lines = content_lines(text, corpus.skipped_lines);
+  if (!lines.empty()) select_columns(lines);
   if (!lines.empty() && is_header(lines[0].text)) {
     const std::string header = lines[0].text;  // Files that were joined repeat it.
     corpus.skipped_lines += std::erase_if(lines, [&](const Line& line) { return line.text == header; });

@@ -33,6 +33,14 @@ int terminal_columns() {
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
+double peak_megabytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("VmHWM:")) return std::round(std::stod(line.substr(6)) * 1024 / 1e6);
+  }
+  return std::numeric_limits<double>::quiet_NaN();
+}
+
 void print(const std::string& text) {
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
@@ -189,6 +197,7 @@ void Report::finish(const std::vector<Tokens>& generated) {
                {"train_pairs", data_.train.size()},
                {"test_words", data_.test.size()},
                {"samples_per_s", speed},
+               {"peak_memory_mb", peak_megabytes()},
                {"final_loss", loss_},
                {"per", rates.symbol_error_rate},
                {"wer", rates.word_error_rate}};
