@@ -254,6 +254,7 @@ TEST_CASE("a gradient that no rank marks is reported, with one warning") {
 TEST_CASE("training gives the same weights on any rank count and micro-batch") {
   constexpr std::size_t size = 20;
   std::vector<Floats> results;
+  std::vector<double> norms;  // AdamW would hide a gradient of the wrong size.
   for (const int ranks : {1, 2, 3, 8}) {
     run_ranks(ranks, [&](Group& group) {
       Model model(group, {pattern(size, {.seed = rank_of(group) + 1})});
@@ -269,11 +270,14 @@ TEST_CASE("training gives the same weights on any rank count and micro-batch") {
         ddp.step(optimizer);
       }
       check_same_on_all_ranks(group, model.weights());
-      if (group.is_main()) results.push_back(plus(model.weights(), times(pattern(size, {.seed = 1}), -1)));
+      if (!group.is_main()) return;
+      results.push_back(plus(model.weights(), times(pattern(size, {.seed = 1}), -1)));
+      norms.push_back(ddp.status().norm);
     });
   }
   CHECK(*std::max_element(results[0].begin(), results[0].end()) > 1);
   for (const Floats& change : results) check_close(change, results[0], 1e-4F);
+  for (const double norm : norms) CHECK(norm == doctest::Approx(norms[0]).epsilon(1e-4));
 }
 
 }  // namespace test::data_parallel

@@ -117,7 +117,7 @@ TEST_CASE("GradientBuckets is traced too, with any number of passes, and a secon
       Model model = Model::zeros(group, {1});
       Buckets buckets(group, model.parameters);
       const Buckets idle(group, model.parameters);
-      for (const int passes : {40, 1}) {
+      for (const int passes : {40, 1, 1}) {
         for (int pass = 1; pass <= passes; ++pass) {
           buckets.begin_pass({.last = pass == passes});
           buckets.ready(0);
@@ -133,6 +133,7 @@ TEST_CASE("GradientBuckets is traced too, with any number of passes, and a secon
   REQUIRE(trace.all("pass", 1, 0).size() == 32);
   CHECK(holds(trace.all("pass", 1, 0).back(), trace.all("backward", 1, 0).back()));
   CHECK(trace.one("update", 1, 0).end <= trace.one("pass", 1, 1).begin);
+  CHECK(trace.all("pass", 1, 2).size() == 1);  // Nothing is left over from the first step.
 }
 
 TEST_CASE("a trace file that cannot be made is an error before the first step") {
