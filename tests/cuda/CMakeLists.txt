@@ -62,6 +62,12 @@ foreach(program train_host_first train_nvcc_first)
   set_tests_properties(cuda_${program} PROPERTIES ENVIRONMENT "ACCEL_BACKEND=shm;ACCEL_NPROC=2")
 endforeach()
 
+if(TARGET gpu_step)
+  add_executable(gpu_step_on_double $<TARGET_OBJECTS:gpu_step_objects>)
+  accel_use_double(gpu_step_on_double)
+  add_test(NAME cuda_gpu_step COMMAND gpu_step_on_double --untimed --size 64K --width 9)
+endif()
+
 # The kernels come first, because their prelude must precede the CUDA headers.
 accel_add_test(cuda_double_tests double/tests/kernel_test.cpp double/tests/runtime_test.cpp double/tests/nccl_test.cpp
                double/tests/cublas_test.cpp)

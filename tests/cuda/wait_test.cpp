@@ -11,6 +11,9 @@
 #include "cuda_double.hpp"
 #include "trainer.hpp"
 
+// One report is enough, and each takes a while to write.
+extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }
+
 namespace test::waits {
 
 using Floats = accel::Buffer<float, accel::Cuda>;

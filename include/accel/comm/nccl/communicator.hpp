@@ -26,7 +26,9 @@ namespace accel::detail {
 
 inline std::string describe(ncclResult_t result, ncclComm_t communicator) {
   const std::string_view reason = ncclGetLastError(communicator);
-  return cat(ncclGetErrorString(result), reason.empty() ? "" : cat(". NCCL's last warning was ", quote(reason)), '.');
+  const bool other_gpu = reason.find("no kernel image") != std::string_view::npos;
+  return cat(ncclGetErrorString(result), reason.empty() ? "" : cat(". NCCL's last warning was ", quote(reason)), '.',
+             other_gpu ? " This NCCL was not built for this GPU: a V100 needs one built with CUDA 12." : "");
 }
 
 inline ncclResult_t state_of(ncclComm_t communicator) noexcept {

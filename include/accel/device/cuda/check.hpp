@@ -23,7 +23,9 @@ inline std::string describe(cudaError_t status) {
   std::string text = cat(cudaGetErrorString(status), " (", cudaGetErrorName(status), ").");
   if (is_kernel_fault(status)) text += " An earlier kernel is at fault: compute-sanitizer will name it.";
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
-    text += " The program was not built for this GPU: add its compute capability to CMAKE_CUDA_ARCHITECTURES.";
+    text +=
+        " The program was not built for this GPU: add its compute capability to CMAKE_CUDA_ARCHITECTURES."
+        " A V100 also needs CUDA 12.";
   }
   if (status == cudaErrorMemoryAllocation || status == cudaErrorDevicesUnavailable) {
     text += " Look in nvidia-smi for other processes on this GPU.";

@@ -1,0 +1,3 @@
+if(TARGET accel::nccl)
+  accel_add_benchmark(gpu_step gpu_step.cpp)
+endif()

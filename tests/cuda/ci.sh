@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# The GPU path's checks that are too slow for `./run test`, which comes first. None needs a GPU.
+#
+#   tests/cuda/ci.sh [STAGE...]   by default all of them, side by side
+#
+#   tsan, asan   the suite on the double under a sanitizer; tsan also drops each stream wait in turn
+#   cuda12       builds for sm_70 with CUDA 12, its cuBLAS and its NCCL, from conda-forge
+#   installed    builds for sm_75, sm_80 and sm_90 with the installed toolkit, and rehearses gpu-check
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+# shellcheck source=cmake/setup.sh
+source cmake/setup.sh
+export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
+
+configure() { cmake --log-level=WARNING ${CI:+-DACCEL_WERROR=ON} "$@" >/dev/null; }
+
+under_sanitizer() {
+  configure --preset "$1"
+  cmake --build "build-$1" -j 1 --target nccl_suite_on_double
+  ACCEL_TEST_JOBS=4 "build-$1/tests/cuda.dir/nccl_suite_on_double"
+}
+
+cuda12() {
+  local prefix
+  prefix=$(need_conda cuda12 cuda-version=12.9 cuda-nvcc-impl cuda-cudart-static libcublas-dev nccl)
+  configure -B build-cuda12 -DACCEL_NCCL=ON -DACCEL_GLOO=OFF -DACCEL_BUILD_TESTS=OFF -DCMAKE_CUDA_ARCHITECTURES=70 \
+    -DCMAKE_CUDA_COMPILER="$prefix/targets/$(uname -m)-linux/bin/nvcc" -DNCCL_ROOT="$prefix" \
+    -DCMAKE_CXX_FLAGS_RELEASE=-O0
+  cmake --build build-cuda12 -j 1 --target hello seq2seq_cuda
+  ACCEL_NPROC=1 build-cuda12/examples/hello
+}
+
+installed() {
+  local folder=build wanted='75-real;80-real;90'
+  if ! grep -q "^CMAKE_CUDA_ARCHITECTURES:.*$wanted$" build/CMakeCache.txt; then
+    folder=build-architectures
+    configure -B "$folder" -DACCEL_NCCL=ON -DACCEL_BUILD_TESTS=OFF -DCMAKE_CUDA_ARCHITECTURES="$wanted"
+  fi
+  cmake --build "$folder" -j 1 --target accel_nccl seq2seq_cuda
+  tests/cuda/gpu-check.sh --rehearse --built build
+}
+
+stage() {
+  case $1 in
+    tsan | asan) under_sanitizer "$1" ;;
+    cuda12) cuda12 ;;
+    installed) installed ;;
+    *) echo "There is no stage '$1'. Choose from tsan, asan, cuda12 and installed." && return 2 ;;
+  esac
+}
+
+need_build_tools
+need_packages doctest-dev
+configure --preset test
+if [[ ! -d build/CMakeFiles/accel_nccl.dir ]]; then
+  echo "SKIPPED: the GPU path's checks, because there is no CUDA toolkit with NCCL."
+  exit 0
+fi
+
+(($#)) || set -- tsan asan cuda12 installed
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
+pids=()
+for name in "$@"; do
+  stage "$name" >"$logs/${#pids[@]}" 2>&1 &
+  pids+=($!)
+done
+
+status=0
+for i in "${!pids[@]}"; do
+  if wait "${pids[i]}"; then
+    echo "$1 passed: $(tail -n 1 "$logs/$i")"
+  else
+    cat "$logs/$i"
+    echo "$1 FAILED"
+    status=1
+  fi
+  shift
+done
+exit $status
