@@ -4,9 +4,11 @@
 
 #include <doctest/doctest.h>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "fuzz/targets.hpp"
 #include "surroundings.hpp"
 
 namespace launchers {
@@ -99,6 +101,21 @@ TEST_CASE("Slurm's task lists expand their repeats") {
   for (const auto* list : {"", "2(x)", "2(3)", "2(x3", "(x3)", "-1", "2(x0)", "1(x999999999)"}) {
     check_mentions(refusal([&] { return parse_task_list(list, "TASKS"); }), {"TASKS", "not a Slurm task list"});
   }
+}
+
+TEST_CASE("the fuzzers' seeds are accepted, and do no harm when cut short anywhere") {
+  int seeds = 0;
+  for (const fuzz::Target& target : fuzz::targets) {
+    std::error_code absent;
+    for (const auto& file :
+         std::filesystem::directory_iterator(cat(ACCEL_TESTS_DIR "/launchers/fuzz/seeds/", target.name), absent)) {
+      const std::string seed = read_file(file.path()).value();
+      CHECK_MESSAGE(target.accepts(seed), file.path().string());
+      for (std::size_t size = 0; size < seed.size(); ++size) (void)target.accepts(seed.substr(0, size));
+      ++seeds;
+    }
+  }
+  CHECK(seeds >= 8);
 }
 
 }  // namespace launchers

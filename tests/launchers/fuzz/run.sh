@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Fuzzes each parser for SECONDS (default 10) with libFuzzer, AddressSanitizer and UndefinedBehaviorSanitizer.
-# Usage: tests/launchers/fuzz/run.sh [SECONDS]
+# Usage: ./run fuzz [SECONDS]
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 # shellcheck source=cmake/setup.sh
@@ -11,7 +11,7 @@ here=tests/launchers/fuzz out=build/fuzz
 mkdir -p "$out"
 clang++-19 -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Iinclude \
   "$here/parsers.cpp" -o "$out/parsers"
-for target in json config resources nodes tasks messages; do
+for target in json config resources nodes tasks variables greeting messages; do
   corpus=("$out/$target")
   mkdir -p "${corpus[0]}"
   if [[ -d $here/seeds/$target ]]; then corpus+=("$here/seeds/$target"); fi
