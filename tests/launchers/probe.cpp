@@ -49,6 +49,19 @@ int main(int argc, char** argv) {
   if (mode == "join") {
     auto group = accel::join();
     report(group);
+  } else if (mode == "broadcast") {  // Through a FIFO, in the place of MPI_Bcast.
+    const int rank = std::stoi(variable("PROBE_RANK"));
+    const auto broadcast = [&](std::span<std::byte> bytes) {
+      const accel::detail::Fd fifo(::open(argv[1], rank == 0 ? O_WRONLY : O_RDONLY));
+      if ((rank == 0 ? ::write(fifo.get(), bytes.data(), bytes.size())
+                     : ::read(fifo.get(), bytes.data(), bytes.size())) <= 0)
+        std::abort();
+    };
+    auto group = accel::join({.rank = rank, .size = 2, .broadcast = broadcast});
+    report(group);
+  } else if (mode == "address") {
+    auto group = accel::join({.rank = std::stoi(variable("PROBE_RANK")), .size = 2, .address = argv[1]});
+    report(group);
   } else if (mode == "threads") {
     for (int cell = 0; cell < 3; ++cell) accel::launch_threads<accel::Nccl, accel::Shm, accel::Gloo>(body);
   } else {

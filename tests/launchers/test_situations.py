@@ -2,7 +2,7 @@
 
 import json
 
-from jobs import JobTest, needs_gloo, needs_gpus
+from jobs import JobTest, by_hand, free_port, needs_gloo, needs_gpus
 
 
 @needs_gpus
@@ -17,6 +17,15 @@ class Situations(JobTest):
             with self.subTest(gpus=gpus):
                 hosts = [host | {"CUDA_DOUBLE_GPUS": gpus[0]} for host in self.sagemaker_hosts(len(gpus))]
                 self.assert_one_job([self.start(host, "--local_rank", "0") for host in hosts], gpus, "nccl")
+
+    def test_the_same_script_takes_local_rank_from_a_launcher_on_two_instances(self):
+        port = free_port()
+
+        def start(rank):
+            host = {"GROUP_RANK": rank // 4, "CUDA_DOUBLE_HOST": rank // 4, "CUDA_DOUBLE_GPUS": 4}
+            return self.start(by_hand(rank, 8, port) | host, f"--local_rank={rank % 4}")
+
+        self.assert_one_job([start(rank) for rank in range(8)], [4, 4], "nccl")
 
     def test_two_sagemaker_hosts_with_4_gpus_are_a_world_of_8(self):
         names = json.dumps(["localhost", "algo-2"])
@@ -60,6 +69,16 @@ class Situations(JobTest):
         tasks = [step | {"SLURM_PROCID": i, "SLURM_LOCALID": i, "CUDA_VISIBLE_DEVICES": i} for i in range(2)]
         ranks = self.ranks(*map(self.start, tasks))
         self.assertEqual([(line["local_rank"], line["gpu"], line["sum"]) for line in ranks], [(0, 0, 3), (1, 0, 3)])
+
+    def test_a_rank_whose_gpus_cannot_be_used_tells_the_others(self):
+        port = free_port()
+        machines = [{"CUDA_DOUBLE_GPUS": 2}, {"CUDA_DOUBLE_GPUS": 2, "CUDA_VISIBLE_DEVICES": 7}]
+        for process in [self.start(by_hand(rank, 2, port) | machines[rank]) for rank in range(2)]:
+            self.assert_fails(process, "rank 1", "names no GPU")
+
+    def test_an_instance_whose_gpus_are_out_of_reach_is_a_warning(self):
+        self.ranks(self.start({"SM_NUM_GPUS": 8, "ACCEL_NPROC": 1}))
+        self.assertIn("warning: SM_NUM_GPUS is '8', but the job runs on the CPU", self.log)
 
     @needs_gloo
     def test_a_host_that_sees_no_gpu_does_not_drop_to_the_cpu_alone(self):

@@ -37,6 +37,13 @@ class OneHost(JobTest):
         port = free_port()
         self.assert_one_job([self.start(by_hand(rank, 2, port) | {"PROBE": "join"}) for rank in (1, 0)], [2], "shm")
 
+    def test_join_meets_at_an_address_or_through_the_programs_own_broadcast(self):
+        fifo = self.folder / "fifo"
+        os.mkfifo(fifo)
+        for mode, place in (("address", f"127.0.0.1:{free_port()}"), ("address", self.folder), ("broadcast", fifo)):
+            ranks = [self.start({"PROBE": mode, "PROBE_RANK": rank, "ACCEL_INTERFACE": "lo"}, place) for rank in (1, 0)]
+            self.assert_one_job(ranks, [2], "shm")
+
     def test_a_program_that_a_rank_starts_is_a_job_of_its_own(self):
         port = free_port()
         for job in ([{"ACCEL_NPROC": 2}], [by_hand(rank, 2, port) for rank in range(2)]):

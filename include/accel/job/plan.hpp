@@ -84,8 +84,8 @@ inline std::string describe(const Start& start, const Choice& choice, const Worl
   return cat(counted(world.size, "rank"),
              world.local_size == world.size ? "" : cat(", ", world.local_size, " of them here"), " on ",
              choice.census.summary,
-             start.seat && choice.census.gpus && choice.census.devices < world.local_size ? " each" : "", ", backend ",
-             choice.backend, choice.passed_over.empty() ? "" : cat(" (", choice.passed_over, ')'),
+             start.seat && choice.census.gpus && choice.census.devices == 1 && world.local_size > 1 ? " each" : "",
+             ", backend ", choice.backend, choice.passed_over.empty() ? "" : cat(" (", choice.passed_over, ')'),
              start.launcher == "none" ? "" : cat(", from ", start.launcher));
 }
 

@@ -62,11 +62,24 @@ inline void print_warnings(const Start& start) {
   for (const std::string& warning : start.warnings) warn(warning);
 }
 
+/// A warning if the program lists Nccl and yet runs on the CPU of a host that shows signs of GPUs, else nothing.
+inline std::string unreached_gpus(const Start& start, const Choice& choice) {
+  if (start.cpu_only || !choice.passed_over.starts_with("nccl")) return {};
+  const auto promised = Environment::current().text("SM_NUM_GPUS").value_or("0");
+  const bool built_without = choice.passed_over.starts_with("nccl: not built in");
+  if (promised == "0" && !(built_without && ::access("/dev/nvidiactl", F_OK) == 0)) return {};
+  return cat(promised == "0" ? "this host has an NVIDIA driver" : cat("SM_NUM_GPUS is ", quote(promised)),
+             ", but the job runs on the CPU. ", built_without ? "Link accel::nccl" : "Check nvidia-smi",
+             ", or set ACCEL_BACKEND=", choice.backend, " if that is meant.");
+}
+
 /// One line on what was chosen, and a warning if that leaves GPUs without work.
 inline void announce(const Start& start, const Choice& choice, const World& world) {
   if (world.local_rank != 0) return;
   notice(describe(start, choice, world));
-  if (const auto idle = idle_gpus(start, choice.census, world.local_size); !idle.empty()) warn(idle);
+  for (const auto& warning : {idle_gpus(start, choice.census, world.local_size), unreached_gpus(start, choice)}) {
+    if (!warning.empty()) warn(warning);
+  }
 }
 
 class Process {
@@ -147,7 +160,14 @@ class Process {
 
   /// Another launcher started this rank. Whether the job leaves this host is sure only once all have joined.
   int take_seat(const Body& body) {
-    Choice choice = choose(false);
+    Choice choice;
+    try {
+      choice = choose(false);
+    } catch (const DeviceError& error) {
+      // srun would leave the other ranks waiting for this one, so it joins in order to tell them.
+      notice("rank ", start_.seat->rank, ": ", error.message());
+      return be_rank([&](std::size_t, const auto&) -> int { throw error; }, 0, admit_rank(start_));
+    }
     const auto control = admit_rank(start_);
     const World& world = control->world();
     const auto agree = [&](std::size_t, const std::shared_ptr<Control>&) {

@@ -156,8 +156,9 @@ class GlooEngine {
       }
       return filled;
     };
-    for (Cursor in, out; const std::size_t bytes = copy_piece(in, true); copy_piece(out, false))
-      reduce_buffer(call, bytes);
+    for (Cursor in, out; in.range < ranges.size(); copy_piece(out, false)) {
+      if (const std::size_t bytes = copy_piece(in, true)) reduce_buffer(call, bytes);
+    }
   }
 
   /// Gloo has none, so this costs what an all_reduce of the whole does.
