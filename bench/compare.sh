@@ -9,12 +9,14 @@ usage() {
   cat <<'END'
 usage: ./run bench [--runs N] [--out FOLDER] [PART...]
 Runs accel and its peers in turns, 5 times, and writes the medians to out/bench. With no PART, all of them:
-  allreduce  2 ranks, against Open MPI, MPICH and Gloo
-  bf16       16-bit allreduce, against float
-  crowded    4 and 8 ranks, against Open MPI
-  step       what a gradient step adds, against PyTorch DDP
-  overlap    how much communication the backward pass hides, on a link of 1 Gbit/s
-  scaling    ten times the parameters, tensors and evaluation samples
+  allreduce     2 ranks, against Open MPI, MPICH and Gloo
+  bf16          16-bit allreduce, against float
+  crowded       4 and 8 ranks, against Open MPI
+  step          what a gradient step adds, against PyTorch DDP
+  overlap       how much communication the backward pass hides, on a link of 1 Gbit/s
+  scaling       ten times the parameters, tensors and evaluation samples
+  seq2seq       training the example, against PyTorch DDP
+  reproducible  the example's reproducible mode, against its default
 END
   exit "$1"
 }
@@ -30,7 +32,7 @@ while (($#)); do
   esac
   shift
 done
-((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap scaling)
+((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap scaling seq2seq reproducible)
 
 packages=() targets=()
 for part in "${parts[@]}"; do
@@ -41,6 +43,7 @@ for part in "${parts[@]}"; do
     step) targets+=(step) ;;
     overlap) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
     scaling) packages+=(libbenchmark-dev) targets+=(step micro) ;;
+    seq2seq | reproducible) packages+=(pocketsphinx-en-us) targets+=(seq2seq) ;;
     *) echo "'$part' is not a part." >&2 && usage 2 >&2 ;;
   esac
 done

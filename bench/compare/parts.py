@@ -4,6 +4,7 @@ from collections.abc import Callable
 from statistics import geometric_mean
 
 from .programs import accel, labelled, micro, mpich, open_mpi, sweep, torchrun
+from .seq2seq import reproducible, seq2seq
 from .table import Columns, Finding, Table
 
 SIZES = ["8", "1K", "16K", "64K", "1M", "4M", "25M", "256M"]
@@ -114,4 +115,4 @@ def scaling() -> list[Table]:
     ]
 
 
-PARTS = {part.__name__: part for part in (allreduce, bf16, crowded, step, overlap, scaling)}
+PARTS = {part.__name__: part for part in (allreduce, bf16, crowded, step, overlap, scaling, seq2seq, reproducible)}
