@@ -1,0 +1,12 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME docs_pages COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_pages.py)
+
+if(TARGET accel_nccl_double)
+  accel_add_double_program(cuda_lesson_on_double ${PROJECT_SOURCE_DIR}/examples/tutorial/7_streams.cu)
+  target_compile_options(cuda_lesson_on_double PRIVATE -O0)
+  add_test(NAME cuda_lesson COMMAND cuda_lesson_on_double)
+  add_test(NAME cuda_lesson_mistake COMMAND cuda_lesson_on_double --mistake)
+  set_tests_properties(cuda_lesson cuda_lesson_mistake PROPERTIES ENVIRONMENT "CUDA_DOUBLE_GPUS=2;CUDA_DOUBLE_LAG_MS=20000")
+  set_tests_properties(cuda_lesson PROPERTIES PASS_REGULAR_EXPRESSION "2 GPUs: sum 3\n")
+  set_tests_properties(cuda_lesson_mistake PROPERTIES PASS_REGULAR_EXPRESSION "2 GPUs: sum [0-2]\n")
+endif()
