@@ -6,6 +6,7 @@
 #include <accel/comm/process_group.hpp>
 #include <accel/comm/shm/shm.hpp>
 #include <accel/core/random.hpp>
+#include <accel/core/version.hpp>
 #include <accel/data/gather.hpp>
 #include <accel/data/metric.hpp>
 #include <accel/data/sampler.hpp>

@@ -92,28 +92,27 @@ class ProcessGroup {
 
   /// Every rank gets the reduction of all ranks' `data`, in place.
   template <WritableView V>
-    requires ElementView<V>
   void all_reduce(V&& data, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
-    run({.operation = Operation::all_reduce, .op = op, .where = where}, data, data);
+    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, data, data);
   }
   template <WritableView V>
-    requires ElementView<V>
   void all_reduce(V&& data, ReduceOp op, Stream& on, Where where = Where::current()) {
-    run({.operation = Operation::all_reduce, .op = op, .where = where}, data, data, on);
+    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, data, data, on);
   }
 
   /// The same from `send` into `receive`.
-  template <ElementView S, WritableView R>
+  template <View S, WritableView R>
   void all_reduce(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
-    run({.operation = Operation::all_reduce, .op = op, .where = where}, send, receive);
+    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, send, receive);
   }
-  template <ElementView S, WritableView R>
+  template <View S, WritableView R>
   void all_reduce(S&& send, R&& receive, ReduceOp op, Stream& on, Where where = Where::current()) {
-    run({.operation = Operation::all_reduce, .op = op, .where = where}, send, receive, on);
+    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, send, receive, on);
   }
 
   /// The same for one value.
-  template <Element T>
+  template <class T>
+    requires Element<T> || std::is_arithmetic_v<T>
   [[nodiscard]] T all_reduce(T value, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
     all_reduce(std::span(&value, 1), op, where);
     return value;
@@ -126,24 +125,22 @@ class ProcessGroup {
 
   /// Only `root` gets the reduction. The other ranks' `data` stays as it is.
   template <WritableView V>
-    requires ElementView<V>
   void reduce(V&& data, ReduceOp op, int root, Where where = Where::current()) {
-    run({.operation = Operation::reduce, .op = op, .root = root, .where = where}, data, data);
+    run_reduction({.operation = Operation::reduce, .op = op, .root = root, .where = where}, data, data);
   }
   template <WritableView V>
-    requires ElementView<V>
   void reduce(V&& data, ReduceOp op, int root, Stream& on, Where where = Where::current()) {
-    run({.operation = Operation::reduce, .op = op, .root = root, .where = where}, data, data, on);
+    run_reduction({.operation = Operation::reduce, .op = op, .root = root, .where = where}, data, data, on);
   }
 
   /// `send` has `size()` equal parts, and rank r receives the reduction of part r, which may be `receive` itself.
-  template <ElementView S, WritableView R>
+  template <View S, WritableView R>
   void reduce_scatter(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
-    run({.operation = Operation::reduce_scatter, .op = op, .where = where}, send, receive);
+    run_reduction({.operation = Operation::reduce_scatter, .op = op, .where = where}, send, receive);
   }
-  template <ElementView S, WritableView R>
+  template <View S, WritableView R>
   void reduce_scatter(S&& send, R&& receive, ReduceOp op, Stream& on, Where where = Where::current()) {
-    run({.operation = Operation::reduce_scatter, .op = op, .where = where}, send, receive, on);
+    run_reduction({.operation = Operation::reduce_scatter, .op = op, .where = where}, send, receive, on);
   }
 
   template <WritableView V>
@@ -191,7 +188,7 @@ class ProcessGroup {
     }
   }
 
-  /// For the rest of accel.
+  /// For the rest of accel. Like everything that names `detail`, it is not public.
   [[nodiscard]] detail::Channel<B>& channel() noexcept { return channel_; }
 
  private:
@@ -213,6 +210,16 @@ class ProcessGroup {
     } else {
       return {data, span.size() * sizeof(Item), DataType::u8, !detail::DeviceView<V>};
     }
+  }
+
+  /// An assertion, because a constraint would bury the cause among the overloads that do not fit.
+  template <class S, class R, class... On>
+  void run_reduction(const detail::Call& call, S& send, R& receive, On&... stream) {
+    constexpr bool is_element = ElementView<S>;
+    static_assert(is_element,
+                  "only an accel::Element can be reduced: float, double, half, bfloat16, int32_t, int64_t, uint8_t, or "
+                  "a type with ElementTraits");
+    run(call, send, receive, stream...);
   }
 
   template <class S, class R, class... On>

@@ -14,6 +14,10 @@
 
 namespace accel {
 
+namespace detail {
+struct EvalDeal;
+}  // namespace detail
+
 class EvalShard {
  public:
   class Batches;
@@ -38,6 +42,9 @@ class EvalShard {
   [[nodiscard]] std::size_t first() const noexcept { return first_; }
   [[nodiscard]] std::size_t last() const noexcept { return last_; }
 
+ private:
+  friend detail::EvalDeal;
+
   [[nodiscard]] std::vector<std::size_t> indices_of(std::size_t rank) const {
     std::vector<std::size_t> indices;
     for (std::size_t start = first_ + rank * batch_; start < last_; start += ranks_ * batch_) {
@@ -46,15 +53,6 @@ class EvalShard {
     return indices;
   }
 
-  [[nodiscard]] bool is_of(int rank, int ranks) const noexcept {
-    return rank_ == static_cast<std::size_t>(rank) && ranks_ == static_cast<std::size_t>(ranks);
-  }
-
-  [[nodiscard]] std::string describe() const {
-    return detail::cat("samples ", first_, " to ", last_, " in batches of ", batch_, " over ", ranks_, " ranks");
-  }
-
- private:
   std::size_t rank_;
   std::size_t ranks_;
   std::size_t first_ = 0;
@@ -77,6 +75,22 @@ class EvalShard::Batches : public detail::Indexed<Batches> {
  private:
   EvalShard whole_;
   std::size_t turn_;
+};
+
+/// What gather_for_eval needs to know of a shard.
+struct detail::EvalDeal {
+  const EvalShard& shard;
+
+  [[nodiscard]] std::vector<std::size_t> indices_of(std::size_t rank) const { return shard.indices_of(rank); }
+
+  [[nodiscard]] bool is_for(int rank, int ranks) const noexcept {
+    return shard.rank_ == static_cast<std::size_t>(rank) && shard.ranks_ == static_cast<std::size_t>(ranks);
+  }
+
+  [[nodiscard]] std::string describe() const {
+    return cat("samples ", shard.first_, " to ", shard.last_, " in batches of ", shard.batch_, " over ", shard.ranks_,
+               " ranks");
+  }
 };
 
 inline EvalShard::Batches EvalShard::batches() const noexcept { return Batches(*this); }

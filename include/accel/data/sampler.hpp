@@ -27,6 +27,16 @@ struct SamplerOptions {
   bool fixed_micro_batches = false;
 };
 
+namespace detail {
+
+/// The options that decide which samples a step holds, a line each. Checkpoints store this text.
+inline std::string describe_order(const SamplerOptions& o) {
+  return cat("size = ", o.size, "\nglobal_batch = ", o.global_batch, "\nseed = ", o.seed, "\nshuffle = ", o.shuffle,
+             "\ndrop_last = ", o.drop_last, '\n');
+}
+
+}  // namespace detail
+
 class DistributedSampler {
  public:
   /// Positions in the data set.
@@ -101,19 +111,13 @@ class DistributedSampler {
   [[nodiscard]] Steps steps(std::size_t first, std::size_t last) const noexcept;
   [[nodiscard]] Steps epoch(std::size_t epoch) const noexcept;
 
-  /// The options that decide which samples a step holds, a line each. Checkpoints store this text.
-  [[nodiscard]] static std::string describe_order(const SamplerOptions& o) {
-    return detail::cat("size = ", o.size, "\nglobal_batch = ", o.global_batch, "\nseed = ", o.seed,
-                       "\nshuffle = ", o.shuffle, "\ndrop_last = ", o.drop_last, '\n');
-  }
-
  private:
   static constexpr std::size_t largest = std::size_t{1} << 60U;
 
   template <class B>
   static SamplerOptions agreed(ProcessGroup<B>& group, const SamplerOptions& o, detail::Where where) {
     detail::require_same(group, "the sampler's options",
-                         detail::cat(describe_order(o), "micro_batch = ", o.micro_batch,
+                         detail::cat(detail::describe_order(o), "micro_batch = ", o.micro_batch,
                                      "\nfixed_micro_batches = ", o.fixed_micro_batches),
                          where);
     return o;

@@ -24,8 +24,6 @@ struct AnyKernel {
   ACCEL_HOST_DEVICE double operator()(std::size_t /*index*/) const { return 0; }
 };
 
-}  // namespace detail
-
 /// Runs work in order, perhaps later. Memory named in a call must live until the stream has passed the call.
 ///
 /// - `copy(to, from, bytes)` and `zero(to, bytes)` take device or pinned memory.
@@ -46,12 +44,14 @@ concept StreamOf = std::movable<S> && requires(S& stream, Event& event, void* me
   stream.reduce(n, detail::AnyKernel{}, out);
 };
 
+}  // namespace detail
+
 /// A cheap, copyable handle. `allocate` gives zeroed memory aligned to 64 bytes or more, ready for any stream.
 /// Events are the only way to learn that work is done: `done()` never blocks, is true before the first record, and
 /// throws if the work failed. `ProcessGroup::wait` polls it under the job's deadline.
 template <class D>
 concept Device =
-    std::copyable<D> && std::movable<typename D::Event> && StreamOf<typename D::Stream, typename D::Event> &&
+    std::copyable<D> && std::movable<typename D::Event> && detail::StreamOf<typename D::Stream, typename D::Event> &&
     requires(const D& device, const typename D::Event& event, void* memory, std::size_t bytes) {
       { D::name } -> std::convertible_to<std::string_view>;
       { D::host_memory } -> std::convertible_to<bool>;

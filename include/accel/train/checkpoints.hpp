@@ -121,7 +121,7 @@ class Checkpoints {
   /// Restores everything from the newest good checkpoint, and returns the step to go on with: 0 if there is none.
   /// The sampler must give the same samples as before.
   [[nodiscard]] std::size_t resume(const DistributedSampler& sampler) {
-    header_.sampler = DistributedSampler::describe_order(sampler.options());
+    header_.sampler = detail::describe_order(sampler.options());
     return resume();
   }
 

@@ -80,7 +80,7 @@ class DataParallel {
                     clip_norm_, ". Give a limit above 0, or leave it out for no clipping.");
     detail::require_same(
         group, "DataParallel's options",
-        detail::cat(options.scaler.describe(), "\nclip_norm ", clip_norm_, "\nthe loss is a ",
+        detail::cat(detail::describe(options.scaler), "\nclip_norm ", clip_norm_, "\nthe loss is a ",
                     options.loss == LossKind::sum ? "sum" : "mean", "\ncheck_replicas_every ", check_every_),
         where);
     reducer_.set_scale({&state_.data()->scale, &state_.data()->unscale});

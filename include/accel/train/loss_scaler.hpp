@@ -23,6 +23,15 @@ struct LossScalerOptions {
   int patience = 20;  ///< Overflows in a row at the floor before training stops.
 };
 
+class LossScaler;
+
+namespace detail {
+
+inline std::string describe(const LossScaler& scaler);
+[[noreturn]] inline void throw_stuck(const LossScaler& scaler, std::string_view tensor);
+
+}  // namespace detail
+
 class LossScaler {
  public:
   /// For fp16: shrinks on overflow and grows after a quiet spell.
@@ -62,7 +71,7 @@ class LossScaler {
   template <class Report>
   bool update(const Report& report) {
     advance(report.finite);
-    if (stuck()) throw_stuck(report.non_finite);
+    if (stuck()) detail::throw_stuck(*this, report.non_finite);
     return report.finite;
   }
 
@@ -85,19 +94,10 @@ class LossScaler {
     quiet_steps_ = state.quiet_steps;
   }
 
-  [[noreturn]] void throw_stuck(std::string_view tensor) const {
-    throw NumericError(
-        detail::cat("the gradient of ", detail::quote(tensor), " is not finite, and ", patience_,
-                    " steps in a row have been skipped at the lowest loss scale, ", floor_,
-                    ". Look for a NaN or an infinity in the data or the model, or lower the learning rate."));
-  }
-
-  [[nodiscard]] std::string describe() const {
-    return detail::cat("loss scale ", scale_, " from ", floor_, " to ", cap_, ", growth ", growth_, " every ",
-                       interval_, ", backoff ", backoff_, ", patience ", patience_);
-  }
-
  private:
+  friend std::string detail::describe(const LossScaler& scaler);
+  friend void detail::throw_stuck(const LossScaler& scaler, std::string_view tensor);
+
   explicit LossScaler(const LossScalerOptions& o)
       : growth_(o.growth),
         backoff_(o.backoff),
@@ -128,5 +128,16 @@ class LossScaler {
   int quiet_steps_ = 0;
   int overflows_at_floor_ = 0;
 };
+
+inline std::string detail::describe(const LossScaler& scaler) {
+  return cat("loss scale ", scaler.scale_, " from ", scaler.floor_, " to ", scaler.cap_, ", growth ", scaler.growth_,
+             " every ", scaler.interval_, ", backoff ", scaler.backoff_, ", patience ", scaler.patience_);
+}
+
+inline void detail::throw_stuck(const LossScaler& scaler, std::string_view tensor) {
+  throw NumericError(cat("the gradient of ", quote(tensor), " is not finite, and ", scaler.patience_,
+                         " steps in a row have been skipped at the lowest loss scale, ", scaler.floor_,
+                         ". Look for a NaN or an infinity in the data or the model, or lower the learning rate."));
+}
 
 }  // namespace accel

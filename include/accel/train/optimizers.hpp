@@ -46,11 +46,11 @@ class Optimizer {
       : ddp_(ddp),
         schedule_(schedule),
         arrays_(std::move(arrays)),
-        settings_(cat(settings, '\n', schedule.describe(), "\nweight_decay ", weight_decay)),
+        settings_(cat(settings, '\n', ScheduleAccess::describe(schedule), "\nweight_decay ", weight_decay)),
         weight_decay_(static_cast<float>(weight_decay)),
         // A few cache lines apart, so that the arrays do not compete for the same cache sets.
         stride_(round_up(ddp.shard().state_size, 1024) + 256),
-        table_(upload(ddp.group(), schedule.table())),
+        table_(upload(ddp.group(), ScheduleAccess::table(schedule))),
         rates_(ddp.group().device(), 1),
         state_(ddp.group().device(), arrays_.size() * stride_),
         guard_(ddp.group().channel()) {
@@ -74,7 +74,8 @@ class Optimizer {
   void launch(const UpdateInput& input, const Kind& kind, double beta1 = 0, double beta2 = 0) {
     auto& stream = ddp_.group().stream();
     if (!std::exchange(has_rates_, true)) {
-      stream.for_each(1, PrepareRates{rates_.data(), input.state, schedule_.curve(table_.data()), beta1, beta2});
+      stream.for_each(
+          1, PrepareRates{rates_.data(), input.state, ScheduleAccess::curve(schedule_, table_.data()), beta1, beta2});
     }
     stream.for_each_tile(input.count, Update<Kind>{input, rates_.data(), weight_decay_, kind});
   }

@@ -49,6 +49,8 @@ struct Curve {
   }
 };
 
+struct ScheduleAccess;
+
 }  // namespace detail
 
 class Schedule {
@@ -72,23 +74,15 @@ class Schedule {
   /// The rate after `updates` applied updates.
   [[nodiscard]] double operator()(std::uint64_t updates) const { return curve(table_.data()).at(updates); }
 
-  /// For the optimizers: the table, and the curve that reads it at `place`.
-  [[nodiscard]] const std::vector<double>& table() const noexcept { return table_; }
-  [[nodiscard]] detail::Curve curve(const double* place) const noexcept {
+ private:
+  friend detail::ScheduleAccess;
+
+  [[nodiscard]] detail::Curve curve(const double* table) const noexcept {
     detail::Curve curve = curve_;
-    curve.table = table_.empty() ? nullptr : place;
+    curve.table = table_.empty() ? nullptr : table;
     return curve;
   }
 
-  [[nodiscard]] std::string describe() const {
-    std::uint64_t hash = 0;
-    for (const double rate : table_) hash = detail::mix(hash, detail::bit_cast<std::uint64_t>(rate));
-    if (!table_.empty()) return detail::cat("a table of ", table_.size(), " learning rates with hash ", hash);
-    return detail::cat("learning rate ", curve_.peak, " after ", curve_.warmup, " updates and ", curve_.end, " after ",
-                       curve_.total, curve_.cosine ? ", by cosine" : "");
-  }
-
- private:
   explicit Schedule(const detail::Curve& curve) : curve_(curve) {
     checked(curve.peak);
     checked(curve.end);
@@ -107,6 +101,21 @@ class Schedule {
 
   detail::Curve curve_;
   std::vector<double> table_;
+};
+
+/// For the optimizers: the table to put on the device, and the curve that reads it there.
+struct detail::ScheduleAccess {
+  static const std::vector<double>& table(const Schedule& schedule) noexcept { return schedule.table_; }
+  static Curve curve(const Schedule& schedule, const double* table) noexcept { return schedule.curve(table); }
+
+  static std::string describe(const Schedule& schedule) {
+    const Curve& curve = schedule.curve_;
+    std::uint64_t hash = 0;
+    for (const double rate : schedule.table_) hash = mix(hash, bit_cast<std::uint64_t>(rate));
+    if (!schedule.table_.empty()) return cat("a table of ", curve.total, " learning rates with hash ", hash);
+    return cat("learning rate ", curve.peak, " after ", curve.warmup, " updates and ", curve.end, " after ",
+               curve.total, curve.cosine ? ", by cosine" : "");
+  }
 };
 
 }  // namespace accel

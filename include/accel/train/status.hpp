@@ -79,7 +79,7 @@ class StatusLog {
     if (world_.rank == 0) tell(status);
     stopping_ = stopping_ || !status.stop_requested_by.empty();
     if (tally_.read(status.step - resumed_at_)[Field::stuck] != 0 && !status.finite)
-      scaler_.throw_stuck(status.non_finite);
+      throw_stuck(scaler_, status.non_finite);
   }
 
  private:
