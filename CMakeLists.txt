@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(accel VERSION 0.0.1 DESCRIPTION "Data-parallel training in C++20, with no framework" LANGUAGES CXX)
+project(accel VERSION 0.1.0 DESCRIPTION "Data-parallel training in C++20, with no framework" LANGUAGES CXX)
 
 option(ACCEL_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(ACCEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ACCEL_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 
 find_package(Threads REQUIRED)
 
@@ -16,8 +17,11 @@ if(ACCEL_BUILD_EXAMPLES OR ACCEL_BUILD_TESTS)
   include(cmake/Development.cmake)
 endif()
 
-include(cmake/Nccl.cmake OPTIONAL)
-include(cmake/Gloo.cmake OPTIONAL)
+include(cmake/Nccl.cmake)
+include(cmake/Gloo.cmake)
+if(ACCEL_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(ACCEL_BUILD_EXAMPLES OR ACCEL_BUILD_TESTS)
   add_subdirectory(examples)

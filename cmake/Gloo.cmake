@@ -22,7 +22,6 @@ endif()
 
 add_library(accel_gloo INTERFACE)
 add_library(accel::gloo ALIAS accel_gloo)
-set_target_properties(accel_gloo PROPERTIES EXPORT_NAME gloo)
 target_compile_definitions(accel_gloo INTERFACE ACCEL_WITH_GLOO)
 target_include_directories(accel_gloo SYSTEM INTERFACE "$<BUILD_INTERFACE:${GLOO_INCLUDE_DIR}>")
 target_link_libraries(accel_gloo INTERFACE accel::accel "${GLOO_LIBRARY}")

@@ -1,3 +1,5 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 accel_add_program(hello hello.cpp)
+add_executable(minimal EXCLUDE_FROM_ALL minimal.cpp)
+target_link_libraries(minimal PRIVATE accel_development)
 accel_add_subdirectories()

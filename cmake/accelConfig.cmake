@@ -1,0 +1,22 @@
+# find_package(accel) gives accel::accel. The components nccl and gloo add accel::nccl and accel::gloo.
+cmake_policy(VERSION 3.22)
+
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+include("${CMAKE_CURRENT_LIST_DIR}/accelTargets.cmake")
+
+foreach(accel_component IN LISTS accel_FIND_COMPONENTS)
+  if(accel_component STREQUAL "nccl" AND NOT TARGET accel::nccl)
+    include("${CMAKE_CURRENT_LIST_DIR}/Nccl.cmake")
+  elseif(accel_component STREQUAL "gloo" AND NOT TARGET accel::gloo)
+    include("${CMAKE_CURRENT_LIST_DIR}/Gloo.cmake")
+  endif()
+  set(accel_${accel_component}_FOUND FALSE)
+  if(TARGET accel::${accel_component})
+    set(accel_${accel_component}_FOUND TRUE)
+  elseif(accel_FIND_REQUIRED_${accel_component})
+    set(accel_FOUND FALSE)
+    set(accel_NOT_FOUND_MESSAGE
+        "accel's component '${accel_component}' cannot be had. Its components are accel, nccl and gloo, and a line above says what one of those lacks.")
+  endif()
+endforeach()
