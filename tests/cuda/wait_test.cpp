@@ -1,6 +1,7 @@
 // Drops each stream wait of each kind of work in turn. ThreadSanitizer must report every one, whatever the timing: a
 // wait that can go unnoticed is either needless or untested.
 #include <doctest/doctest.h>
+#include <support/scratch.hpp>
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -11,8 +12,9 @@
 #include "cuda_double.hpp"
 #include "trainer.hpp"
 
-// One report is enough, and each takes a while to write.
+// One report is enough, and each takes a while to write. NVTX starts up through volatile variables.
 extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }
+extern "C" const char* __tsan_default_suppressions() { return "race:nvtx3/nvtxDetail"; }
 
 namespace test::waits {
 
@@ -108,6 +110,18 @@ TEST_CASE("a reproducible step needs each wait, also those between its passes") 
     trainer.write_gradient(trainer.ddp.backward_pass({.last = false}), 0, group.stream());
     trainer.step(optimizer);
   });
+}
+
+TEST_CASE("a traced step needs one more wait") {
+  const Scratch folder;
+  ::setenv("ACCEL_TRACE", (folder / "trace.json").c_str(), 1);
+  check_all_needed(3 + 1, [](Group& group, const Start& start) {
+    Trainer trainer(group, 1, 64);
+    accel::Sgd optimizer(trainer.ddp);
+    start();
+    trainer.step(optimizer);
+  });
+  ::unsetenv("ACCEL_TRACE");
 }
 
 TEST_CASE("broadcasting the weights and comparing the replicas need each wait") {

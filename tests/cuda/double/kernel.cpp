@@ -63,17 +63,27 @@ struct Warp {
 };
 
 struct Fiber {
-  Fiber() : stack(mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0)) {
-    if (stack == MAP_FAILED) die("no memory for a kernel thread's stack");
+  Fiber() {
+    const Lock lock;
+    if (lock->spare_stacks.empty()) {
+      stack = mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+      if (stack == MAP_FAILED) die("no memory for a kernel thread's stack");
+    } else {
+      stack = lock->spare_stacks.back();
+      lock->spare_stacks.pop_back();
+      sanitizer::acquire(stack);  // From a stream that has ended.
+    }
   }
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
   ~Fiber() {
     sanitizer::unpoison(stack, stack_bytes);
-    munmap(stack, stack_bytes);
+    const Lock lock;
+    sanitizer::release(stack);
+    lock->spare_stacks.push_back(stack);
   }
 
-  void* stack;
+  void* stack = nullptr;
   Jump jump{};
   unsigned thread = 0;
   const Barrier* waits_at = nullptr;

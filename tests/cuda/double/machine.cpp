@@ -232,6 +232,14 @@ void reset_counters() {
   const Call call(__func__);
   call.counters() = {};
   call.gpu(call.device()).observed = std::this_thread::get_id();
+  thread_local const struct Leaver {
+    ~Leaver() {
+      const Lock lock;
+      for (Gpu& gpu : lock->gpus) {
+        if (gpu.observed == std::this_thread::get_id()) gpu.observed = {};
+      }
+    }
+  } leaver;
 }
 
 void next_step() { ++Lock().gpu(this_thread_state().device).step; }

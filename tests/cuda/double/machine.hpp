@@ -97,6 +97,7 @@ struct Machine {
   std::map<cudaStream_t, std::shared_ptr<Stream>> streams;
   std::map<cudaEvent_t, Event> events;
   std::map<const void*, std::shared_ptr<Work>> last_collectives;  ///< By communicator.
+  std::vector<void*> spare_stacks;  ///< Of kernels' threads. Mapping them anew would be most of a short test's time.
   std::uintptr_t handles = 0;
   std::vector<std::string> complaints;
 };
