@@ -1,12 +1,24 @@
 /// @file
-/// Medians and peak memory.
+/// Times, medians and peak memory.
 #pragma once
+
+#include <accel/comm/process_group.hpp>
 
 #include <sys/resource.h>
 #include <algorithm>
 #include <vector>
 
 namespace bench {
+
+/// Seconds for `work` and whatever it puts on the group's streams.
+template <class B, class Work>
+double seconds_for(accel::ProcessGroup<B>& group, const Work& work) {
+  group.barrier();
+  const double start = accel::detail::now();
+  work();
+  group.synchronize();
+  return accel::detail::now() - start;
+}
 
 inline double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());

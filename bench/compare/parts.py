@@ -78,21 +78,13 @@ def step() -> list[Table]:
 
 
 def overlap() -> list[Table]:
-    link = "bench/link.sh 1gbit"
-    program = f"{link} {STEP} --layers 8 --rows 768 --steps 3 --worker"
-    wire = sweep(f"{link} build/bench/all_reduce_perf", [str(8 * 725 * 724 * 4)])
+    def judge(figures: Columns) -> list[Finding]:
+        return [Finding("Share of the time that could be hidden", figures["accel"][-1] / 100, at_least=0.7)]
 
-    def with_wire(flags: str) -> Callable[[], list[float]]:
-        return lambda: [*labelled(f"{program} {flags}", "whole", "backward")(), wire()[0] / 1e3]
-
-    def judge(ms: Columns) -> list[Finding]:
-        (serial, _, _), (overlapped, backward, alone) = ms["after backward"], ms["overlapped"]
-        hidden = (serial - overlapped) / min(backward, alone)
-        return [Finding("Time saved, over the shorter of backward and the allreduce", hidden, at_least=0.7)]
-
-    contenders = {"after backward": with_wire("--no-overlap"), "overlapped": with_wire("")}
-    rows = ["whole step", "backward alone", "allreduce alone"]
-    return [Table("A step across a link of 1 Gbit/s (ms)", rows, contenders, judge)]
+    command = f"bench/link.sh 1gbit {STEP} --layers 24 --width 512 --rows 640 --steps 3 --overlap"
+    rows = ["step, sending after backward", "step, overlapped", "backward alone", "allreduce alone", "hidden (%)"]
+    contenders = {"accel": labelled(command, "serial", "whole", "backward", "allreduce", "hidden")}
+    return [Table("A step of 6M parameters across a link of 1 Gbit/s (ms)", rows, contenders, judge)]
 
 
 def scaling() -> list[Table]:

@@ -3,6 +3,8 @@
 /// slowest rank's time as its own, and then all pick alike.
 #pragma once
 
+#include "../common/measure.hpp"
+
 #include <accel/ddp.hpp>
 
 #include <benchmark/benchmark.h>
@@ -20,16 +22,6 @@ benchmark::internal::Benchmark* add(accel::ProcessGroup<B>& group, const std::st
   return benchmark::RegisterBenchmark(name.c_str(), [&group, body](benchmark::State& state) { body(group, state); })
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);
-}
-
-/// Seconds for `work` and whatever it puts on the group's streams.
-template <class B, class Work>
-double seconds_for(accel::ProcessGroup<B>& group, const Work& work) {
-  group.barrier();
-  const double start = accel::detail::now();
-  work();
-  group.synchronize();
-  return accel::detail::now() - start;
 }
 
 template <class B>

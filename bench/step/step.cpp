@@ -19,13 +19,15 @@ using accel::detail::now;
 
 constexpr int warm_ups = 3;
 
+enum Kind : std::size_t { local, whole, serial, backward, all_reduce, kinds };
+using Times = std::array<double, kinds>;
+
 struct Options {
   Shape shape;
   int ranks_here = 0;
   int steps = 9;
-  bool no_overlap = false;
+  bool overlap = false;
   accel::DataParallelOptions ddp{.scaler = accel::LossScaler::dynamic(), .clip_norm = 1.0};
-  accel::GroupOptions group;
 };
 
 /// Writes where a BackwardPass does, and tells nobody.
@@ -56,27 +58,21 @@ class Benchmark {
 
   void run() {
     const double set_up = (now() - started_) * 1e3;
-    const double local = median_ms([&] { local_step(); });
-    const double backward = median_ms([&] { model_.backward(local_); });
-    local_step();
-    const double expected_norm = norm_by_hand();
-    zero();
     const std::uint64_t untrained = hash_of_weights();
-    whole_step();
-    const double norm = ddp_.status().norm;
-    expect(std::abs(norm - expected_norm) <= 1e-3 * expected_norm, "the gradient's norm is ", norm, ", not ",
-           expected_norm);
-
-    const double whole = median_ms([&] { whole_step(); });
+    const double norm = checked_norm();
+    const Times ms = measure();
     expect(ddp_.status().updates == ddp_.status().step && ddp_.status().finite, "steps were skipped");
     const auto hashes = group_.gather(std::array{hash_of_weights()});
     expect(hashes[0][0] != untrained, "the weights did not change");
     expect(std::count(hashes.begin(), hashes.end(), hashes[0]) == group_.size(), "the ranks' weights differ");
     if (!group_.is_main()) return;
-    std::printf("local %.2f ms, whole %.2f ms, added %.2f ms\n", local, whole, whole - local);
-    std::printf(
-        "set-up %.2f ms, backward %.2f ms, throughput %.1f samples/s, memory %.1f MB, norm %.6g, checks passed\n",
-        set_up, backward, samples() / whole * 1e3, peak_megabytes(), norm);
+    std::printf("local %.2f ms, whole %.2f ms, added %.2f ms\n", ms[local], ms[whole], ms[whole] - ms[local]);
+    if (options_.overlap) {
+      std::printf("serial %.2f ms, backward %.2f ms, allreduce %.2f ms, hidden %.0f%%\n", ms[serial], ms[backward],
+                  ms[all_reduce], 100 * (ms[serial] - ms[whole]) / std::min(ms[backward], ms[all_reduce]));
+    }
+    std::printf("set-up %.2f ms, throughput %.1f samples/s, memory %.1f MB, norm %.6g, checks passed\n", set_up,
+                samples() / ms[whole] * 1e3, peak_megabytes(), norm);
   }
 
  private:
@@ -87,17 +83,27 @@ class Benchmark {
 
   [[nodiscard]] double samples() const { return static_cast<double>(options_.shape.rows) * group_.size(); }
 
-  template <class Work>
-  double median_ms(const Work& work) {
-    std::vector<double> times;
+  /// The kinds of work take turns, so that a machine whose speed drifts slows all alike.
+  Times measure() {
+    std::size_t elements = 0;
+    for (const auto& gradient : local_.gradients) elements += gradient.size();
+    accel::Buffer<float, typename B::Device> as_many(group_.device(), options_.overlap ? elements : 0);
+    std::array<std::vector<double>, kinds> times;
     for (int step = -warm_ups; step < options_.steps; ++step) {
-      group_.barrier();
-      const double start = now();
-      work();
-      group_.synchronize();
-      if (step >= 0) times.push_back((now() - start) * 1e3);
+      const auto time = [&](Kind kind, const std::function<void()>& work) {
+        const double seconds = seconds_for(group_, work);
+        if (step >= 0) times[kind].push_back(seconds * 1e3);
+      };
+      time(local, [&] { local_step(); });
+      if (options_.overlap) time(backward, [&] { model_.backward(local_); });
+      zero();
+      time(whole, [&] { whole_step(true); });
+      if (options_.overlap) time(serial, [&] { whole_step(false); });
+      if (options_.overlap) time(all_reduce, [&] { group_.all_reduce(as_many); });
     }
-    return median(times);
+    Times medians{};
+    for (std::size_t kind = 0; kind < kinds; ++kind) medians[kind] = times[kind].empty() ? 0 : median(times[kind]);
+    return medians;
   }
 
   void zero() {
@@ -112,22 +118,28 @@ class Benchmark {
   }
 
   /// The update leaves the gradients zero.
-  void whole_step() {
-    const auto pass = ddp_.backward_pass({.last = !options_.no_overlap});
+  void whole_step(bool overlapped) {
+    const auto pass = ddp_.backward_pass({.last = overlapped});
     model_.forward();
     model_.backward(pass);
     pass.count(options_.shape.rows);
     ddp_.step(optimizer_);
   }
 
-  /// With none of DataParallel's buckets, scaling or kernels.
-  double norm_by_hand() {
+  /// Makes the first step, and finds its gradient again with none of DataParallel's buckets, scaling or kernels.
+  double checked_norm() {
+    local_step();
     double squares = 0;
     for (const auto& gradient : local_.gradients) {
       group_.all_reduce(gradient);
       for (const double value : group_.to_host(gradient)) squares += value * value;
     }
-    return std::sqrt(squares) / samples();
+    const double expected = std::sqrt(squares) / samples();
+    zero();
+    whole_step(true);
+    const double norm = ddp_.status().norm;
+    expect(std::abs(norm - expected) <= 1e-3 * expected, "the gradient's norm is ", norm, ", not ", expected);
+    return norm;
   }
 
   std::uint64_t hash_of_weights() {
@@ -164,8 +176,7 @@ bool parse(int argc, char** argv, Options& o) {
        {0, "bucket", "SIZE", "of a bucket (25M on GPUs, 1M on CPUs)",
         [&](std::string_view size) { o.ddp.buckets.bytes = byte_size(size); }},
        {0, "wire", "f16|bf16", "send gradients in 16 bits", take_wire},
-       {0, "worker", "", "on CPUs, communicate on a thread of its own", switch_on(o.group.cpu.communication_worker)},
-       {0, "no-overlap", "", "send nothing until the backward pass is over", switch_on(o.no_overlap)}});
+       {0, "overlap", "", "also find how much communication the backward pass hides", switch_on(o.overlap)}});
 }
 
 }  // namespace
@@ -181,6 +192,7 @@ int main(int argc, char** argv) {
     _mm_setcsr(_mm_getcsr() | 0x8040U);
 #endif
     const auto body = [&](auto& group) { bench::Benchmark(group, options).run(); };
-    return accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(argc, argv, body, options.group);
+    return accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(argc, argv, body,
+                                                               {.cpu = {.communication_worker = options.overlap}});
   });
 }

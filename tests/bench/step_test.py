@@ -9,9 +9,10 @@ from program import output, run
 class Step(unittest.TestCase):
     def test_every_way_to_step_finds_the_same_gradient(self):
         norms = []
-        for flags in "", "--sharded", "--no-overlap --worker --bucket 8K":
+        for flags in "", "--sharded", "--overlap --bucket 8K":
             text = output(f"-g 2 --layers 3 --width 100 --rows 2 --steps 1 {flags}")
             self.assertRegex(text, r"(?m)^local [\d.]+ ms, whole [\d.]+ ms, added -?[\d.]+ ms$")
+            self.assertEqual("hidden" in text, "--overlap" in flags)
             norms.append(float(re.search(r"norm (\S+), checks passed", text)[1]))
         self.assertGreater(norms[0], 0)
         self.assertEqual(norms, [norms[0]] * 3)

@@ -131,25 +131,44 @@ struct Block {
   }
 };
 
-/// Returns how many elements it did. The first two sources stay in registers, as two ranks are the commonest case.
+template <std::size_t Blocks>
+ACCEL_AVX2 void copy_blocks(std::byte* to, const std::byte* from) noexcept {
+#pragma GCC unroll 4
+  for (std::size_t at = 0; at < 32 * Blocks; at += 32) {
+    Avx2Words block;
+    load_vector(block, from + at);
+    store_vector(to + at, block);
+  }
+}
+
+/// Returns how many elements it did. Gradients go several blocks to a turn of the loop, whose branches would otherwise
+/// take as long as the cache does. The rest go one at a time, which is quicker to compile.
 template <ReduceOp Op, class T>
 ACCEL_AVX2 __attribute__((flatten)) std::size_t combine_avx2(const Combination& shared) noexcept {
+  constexpr bool gradients = Op <= ReduceOp::mean && !std::is_integral_v<T> && sizeof(T) <= 4;
+  constexpr std::size_t blocks = gradients ? 4 : 1;
   const Combination job = shared;
   const std::byte* const first = job.sources[0];
   const std::byte* const second = job.sources[1];
-  const std::size_t bytes = job.count * sizeof(T) / 32 * 32;
-  for (std::size_t at = 0; at < bytes; at += 32) {
-    Block<T> block;
-    block.load(first + at);
-    block.template fold_in<Op>(second + at);
-    for (const std::byte* source : job.sources.subspan(2)) block.template fold_in<Op>(source + at);
-    if constexpr (Op == ReduceOp::mean) block.divide(job.sources.size());
-    block.template store<Op>(job.out + at);
-    if (job.copy != nullptr) block.template store<Op>(job.copy + at);
-    if (job.refill.from == nullptr) continue;
-    Avx2Words next;
-    load_vector(next, job.refill.from + at);
-    store_vector(job.refill.to + at, next);
+  const std::size_t bytes = job.count * sizeof(T) / (32 * blocks) * (32 * blocks);
+  for (std::size_t at = 0; at < bytes; at += 32 * blocks) {
+    Block<T> block[blocks];
+#pragma GCC unroll 4
+    for (std::size_t b = 0; b < blocks; ++b) {
+      block[b].load(first + at + 32 * b);
+      block[b].template fold_in<Op>(second + at + 32 * b);
+    }
+    for (const std::byte* source : job.sources.subspan(2)) {
+#pragma GCC unroll 4
+      for (std::size_t b = 0; b < blocks; ++b) block[b].template fold_in<Op>(source + at + 32 * b);
+    }
+#pragma GCC unroll 4
+    for (std::size_t b = 0; b < blocks; ++b) {
+      if constexpr (Op == ReduceOp::mean) block[b].divide(job.sources.size());
+      block[b].template store<Op>(job.out + at + 32 * b);
+    }
+    if (job.copy != nullptr) copy_blocks<blocks>(job.copy + at, job.out + at);
+    if (job.refill.from != nullptr) copy_blocks<blocks>(job.refill.to + at, job.refill.from + at);
   }
   return bytes / sizeof(T);
 }

@@ -82,7 +82,9 @@ class Rounds {
     std::array<std::atomic<std::uint32_t>, 2> asleep;
   };
 
-  [[nodiscard]] Slot& slot(std::size_t rank) const noexcept { return slots_[2 * rank + round_ % 2]; }
+  [[nodiscard]] Slot& slot(std::size_t rank) const noexcept {
+    return slots_[ranks_ == 2 ? (rank + round_) % 2 : 2 * rank + round_ % 2];
+  }
   [[nodiscard]] std::atomic<std::uint32_t>& bell() const noexcept { return bells_->asleep[round_ % 2]; }
 
   void futex(int operation, int value, const timespec* limit) const noexcept {
@@ -132,7 +134,7 @@ class Rounds {
   std::size_t rank_;
   std::size_t ranks_;
   std::uint64_t round_ = 0;
-  std::size_t traded_ = 0;
+  std::size_t traded_ = 0;  // Like round_ % 2, but for the rounds that use `large`.
   std::size_t arrived_ = 0;
   int sleeps_due_ = 0;
   bool beside_flag_ = false;
