@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Each case starts the command that it is given under one launcher. `cases` has its name, the ranks that must result,
-# and what --quick runs under it: both programs, hello alone, or nothing.
+# and what --quick runs under it: all (both programs), one of them, or none.
 
 : "${scratch:?}" "${here:?}" "${torch:?}" "${toolkit:?}" "${hello:?}"
 
@@ -15,7 +15,7 @@ cases=(
   "torchrun_uneven_rendezvous 3 none"
   "torchrun_2_1 2 none"
   "torch_distributed_launch 2 none"
-  "accelerate_launch 2 hello"
+  "accelerate_launch 2 training"
   "accelerate_launch_on_cpu 1 none"
   "accelerate_config_two_hosts 4 hello"
   "open_mpi 2 all"
@@ -27,12 +27,12 @@ cases=(
   "sagemaker_bare_two_hosts_late_names 4 all"
   "sagemaker_bare_uneven 4 all"
   "sagemaker_toolkit_two_hosts 4 all"
-  "sagemaker_toolkit_mpi_two_hosts 4 none"
   "srun 2 all"
   "srun_two_hosts_uneven 3 hello"
   "sbatch_without_srun 2 hello"
   "srun_around_torchrun 4 none"
   "sbatch_around_open_mpi 4 none"
+  "sagemaker_toolkit_mpi_two_hosts 4 none" # Last, because it leaves the hosts changed.
 )
 
 two_ranks_by_hand() {
@@ -90,7 +90,8 @@ torch_distributed_launch() {
 # Accelerate
 
 accelerate_launch() {
-  on algo-1 "$torch/bin/accelerate" launch --multi_gpu --num_processes 2 --mixed_precision bf16 --no_python "$@"
+  on algo-1 "$torch/bin/accelerate" launch --multi_gpu --num_processes 2 --mixed_precision bf16 --no_python "$@" &&
+    { [[ $1 == "$hello" ]] || grep -q 'Training in bf16' "$scratch/out"; }
 }
 accelerate_launch_on_cpu() { on algo-1 "$torch/bin/accelerate" launch --cpu --num_processes 1 --no_python "$@"; }
 
