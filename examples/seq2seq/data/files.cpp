@@ -1,5 +1,6 @@
 #include "data/files.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,6 +19,20 @@ struct Close {
   void operator()(std::FILE* file) const noexcept { std::fclose(file); }
 };
 using File = std::unique_ptr<std::FILE, Close>;
+
+bool write_all(const File& file, std::string_view bytes) {
+  return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
+         std::fflush(file.get()) == 0 && ::fsync(::fileno(file.get())) == 0;
+}
+
+/// A file that has no name until it is whole leaves nothing behind on a kill. Not every file system has them.
+bool write_then_name(const std::string& path, std::string_view bytes) {
+  const auto folder = std::filesystem::absolute(path).parent_path();
+  const int fd = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  const File file(fd < 0 ? nullptr : ::fdopen(fd, "wb"));
+  const std::string handle = "/proc/self/fd/" + std::to_string(fd);
+  return write_all(file, bytes) && ::linkat(AT_FDCWD, handle.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
 
 }  // namespace
 
@@ -53,12 +68,10 @@ std::string read_file(const std::string& path, std::size_t max_mebibytes, int re
 }
 
 void write_file(const std::string& path, std::string_view bytes) {
+  if (::access(path.c_str(), F_OK) != 0 && write_then_name(path, bytes)) return;
   const std::string partial = path + ".partial";
-  const File file(std::fopen(partial.c_str(), "wb"));
-  if (file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fflush(file.get()) == 0 &&
-      ::fsync(::fileno(file.get())) == 0 && std::rename(partial.c_str(), path.c_str()) == 0) {
-    return;
-  }
+  const bool written = write_then_name(partial, bytes) || write_all(File(std::fopen(partial.c_str(), "wb")), bytes);
+  if (written && std::rename(partial.c_str(), path.c_str()) == 0) return;
   const int cause = errno;
   std::remove(partial.c_str());
   errno = cause;

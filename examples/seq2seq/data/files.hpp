@@ -11,7 +11,7 @@ namespace seq2seq {
 /// Each of `readers` ranks opens the path for itself, so a pipe is refused unless there is only one.
 std::string read_file(const std::string& path, std::size_t max_mebibytes, int readers);
 
-/// Writes beside `path`, then renames.
+/// `path` never holds a part of the bytes.
 void write_file(const std::string& path, std::string_view bytes);
 
 /// Makes the folder and its parents, and checks that files can be written there.

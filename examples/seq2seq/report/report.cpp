@@ -157,7 +157,7 @@ void Report::step(const StepRecord& record) {
 
 void Report::show_samples(std::size_t epoch, Model& model) {
   if (quiet_) return;
-  const std::size_t count = std::min(samples_shown, data_.test.size());
+  const std::size_t count = std::min({samples_shown, options_.eval_batch.value_or(samples_shown), data_.test.size()});
   if (count == 0) return;
   std::vector<std::size_t> indices(count);
   for (std::size_t i = 0; i < count; ++i) indices[i] = (2 * i + 1) * data_.test.size() / (2 * count);
