@@ -15,7 +15,7 @@ from support.processes import eventually, is_saving, kill_session, send, session
 
 STEPS, EVERY = 12, 5
 FLAGS = f"--reproducible --epochs 2 --max-steps {STEPS} --checkpoint-every {EVERY} --global-batch 8 --micro-batch 2"
-FLAGS += " --dropout 0.1 --eval-batch 4"
+FLAGS += " --dropout 0.1 --eval-batch 2"
 RESULTS = {"model.safetensors", "predictions.tsv", "log.jsonl", "metrics.json", "loss.svg", "checkpoints"}
 RANK_COUNTS = (1, 2, 3, 4, 8)
 FAULTS = ("kill a rank", "kill the launcher", "freeze a rank", "stop")
