@@ -23,9 +23,10 @@ under_sanitizer() {
 cuda12() {
   local prefix
   prefix=$(need_conda cuda12 cuda-version=12.9 cuda-nvcc-impl cuda-cudart-static libcublas-dev nccl)
+  # Its NCCL needs the newer libstdc++ beside it, which the loader finds and the linker does not.
   configure -B build-cuda12 -DACCEL_NCCL=ON -DACCEL_GLOO=OFF -DACCEL_BUILD_TESTS=OFF -DCMAKE_CUDA_ARCHITECTURES=70 \
-    -DCMAKE_CUDA_COMPILER="$prefix/targets/$(uname -m)-linux/bin/nvcc" -DNCCL_ROOT="$prefix" \
-    -DCMAKE_CXX_FLAGS_RELEASE=-O0
+    -DCMAKE_CUDA_COMPILER="$prefix/bin/nvcc" -DNCCL_ROOT="$prefix" \
+    -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
   cmake --build build-cuda12 -j 1 --target hello seq2seq_cuda
   ACCEL_NPROC=1 build-cuda12/examples/hello
 }

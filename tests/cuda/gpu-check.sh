@@ -95,17 +95,29 @@ step() {
   esac
 }
 
+# run_kernels NAME [TOOL...]: every kernel at small sizes, each program as one process on one GPU.
+run_kernels() {
+  local tool=$1
+  shift
+  set -- env ACCEL_TEST_JOBS=0 CUDA_VISIBLE_DEVICES="$first_gpu" "$@"
+  step "$tool of the device's tests" 30 "$@" "$suite" --source-file='*/device_test.cu'
+  step "$tool of the step" 45 "$@" "$gpu_step" --untimed --size 1M --width 33
+  step "$tool of seq2seq" 45 "$@" "$seq2seq_tests" --test-case='*matches the CPU in fp16'
+}
+
 check_sanitized() {
-  local tool sanitize
-  [[ $mode == check ]] || { skip compute-sanitizer "it needs a GPU" && return; }
-  command -v compute-sanitizer >/dev/null || { skip compute-sanitizer "it is not on PATH" && return; }
-  for tool in memcheck racecheck; do
-    # NCCL and the test of running out of memory both make CUDA calls that are meant to fail.
-    sanitize=(env ACCEL_TEST_JOBS=0 compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no)
-    step "$tool of the device's tests" 30 "${sanitize[@]}" "$suite" --source-file='*/device_test.cu'
-    step "$tool of the step" 45 "${sanitize[@]}" "$gpu_step" --untimed --size 1M --width 33
-    step "$tool of seq2seq" 45 env CUDA_VISIBLE_DEVICES="$first_gpu" "${sanitize[@]}" "$seq2seq_tests" --test-case='*fp16'
-  done
+  local tool
+  if [[ $mode == rehearse ]]; then
+    run_kernels "a plain run"
+    skip compute-sanitizer "it needs a GPU"
+  elif command -v compute-sanitizer >/dev/null; then
+    for tool in memcheck racecheck; do
+      # NCCL and the test of running out of memory both make CUDA calls that are meant to fail.
+      run_kernels $tool compute-sanitizer --tool $tool --error-exitcode 1 --report-api-errors no
+    done
+  else
+    skip compute-sanitizer "it is not on PATH"
+  fi
 }
 
 check_shared_gpu() {

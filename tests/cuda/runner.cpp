@@ -74,7 +74,7 @@ pid_t start_case(int argc, char** argv, std::size_t index) {
 int run_cases(int argc, char** argv) {
   const char* wanted = std::getenv("ACCEL_TEST_JOBS");
   const std::size_t jobs = wanted != nullptr ? std::stoul(wanted) : 3;
-  if (jobs == 0) return doctest::Context(argc, argv).run();
+  if (jobs == 0) return doctest::Context(argc, argv).run() != 0 || Progress::state().current.empty() ? 1 : 0;
   if (visible_gpus() == 0) return std::puts("Skipped: there is no GPU."), skipped;
   const std::vector<std::string> cases = list_cases(argc, argv);
 
