@@ -142,7 +142,7 @@ TEST_CASE("samplers") {
   const accel::DistributedSampler::Steps steps = sampler.steps(0, 2);
   const accel::DistributedSampler::Step step = steps[1];
   CHECK((step.index() == 1 && step.epoch() == 0 && step.global_size() == 4 && step.size() == 2 && !step.empty()));
-  CHECK(sampler.step(2).ends_epoch());
+  CHECK((sampler.step(2).ends_epoch() && step.is_last()));
   const accel::DistributedSampler::Batch batch = step[1];
   const accel::DistributedSampler::Indices indices = batch.indices();
   CHECK((batch.is_last() && batch.is_fixed() && batch.size() == indices.size() && indices[0] == *indices.begin()));
@@ -264,7 +264,8 @@ TEST_CASE("training and checkpoints") {
     *first.grad<float>(0) -= *first.loss_scale();
     first.ready(0, ddp.grad<float>(0));
     CHECK(ddp.settled_status() == nullptr);
-    ddp.step(sgd);
+    accel::Optimizer<accel::Shm>& chosen = sgd;
+    ddp.step(chosen);
     const accel::StepStatus& status = ddp.status(0);
     CHECK((status.step == 0 && status.updates == 0 && status.verdict == accel::Verdict::update && status.loss == 3 &&
            status.count == 2 && status.scale == 2 && status.norm == 1 && weight == 1));
@@ -281,7 +282,7 @@ TEST_CASE("training and checkpoints") {
     ddp.finish();
     CHECK(ddp.status().skip_requested_by == ddp.status().stop_requested_by);
     CHECK(ddp.status().verdict == accel::Verdict::requested);
-    ddp.apply(adam);
+    ddp.apply(sgd);
     ddp.finish();
     CHECK(ddp.status().verdict == accel::Verdict::empty);
     ddp.discard();
@@ -293,6 +294,7 @@ TEST_CASE("training and checkpoints") {
     ddp.check_replicas();
     CHECK((ddp.stopping() && checkpoints.after(3).stopping && static_cast<float>(copy) == 2));
     checkpoints.save();
+    checkpoints.save_to(folder / "best");
     static_assert(accel::Verdict::overflow != accel::Verdict::update && accel::LossKind::sum != accel::LossKind::mean);
   });
 }

@@ -16,6 +16,9 @@ struct Dropout {
 };
 
 static_assert(accel::Backend<accel::Nccl> && accel::Device<accel::Cuda> && !accel::Cuda::host_memory);
+template <class Pass>
+concept TakesNativeStream = requires(Pass pass, cudaStream_t stream) { pass.ready(0, stream); };
+static_assert(!TakesNativeStream<accel::BackwardPass<accel::Nccl>>);
 static_assert(accel::Element<__half> && accel::Element<__nv_bfloat16>);
 
 void train(accel::ProcessGroup<accel::Nccl>& group, cudaStream_t own) {

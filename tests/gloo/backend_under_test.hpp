@@ -18,14 +18,14 @@ inline constexpr bool sums_in_float = false;
 /// `hosts` has the host of each rank.
 inline void run_on_hosts(const std::vector<int>& hosts, const std::function<void(Group&)>& body, double timeout = 120,
                          bool workers = false) {
-  const accel::GroupOptions options{.cpu = {.compute_worker = workers, .communication_worker = workers}};
+  const accel::GroupOptions options{.cpu = {.compute_worker = workers}};
   const auto rank = [&](const std::shared_ptr<accel::detail::Control>& control) {
     return accel::detail::run_rank<Backend>(control, options, body);
   };
   accel::detail::run_threads(static_cast<int>(hosts.size()), timeout, rank, hosts);
 }
 
-/// Hosts are uneven, and their ranks are not neighbours. Odd rank counts run their streams on worker threads.
+/// Hosts are uneven, and their ranks are not neighbours. Odd rank counts compute on worker threads too.
 inline void run_ranks(int ranks, const std::function<void(Group&)>& body, double timeout = 120) {
   std::vector<int> hosts{0, 1, 0, 1, 2, 1, 1, 0};
   hosts.resize(static_cast<std::size_t>(ranks), 2);

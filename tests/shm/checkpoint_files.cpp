@@ -187,12 +187,65 @@ TEST_CASE("Checkpoints refuses calls that would lose work") {
     checkpoints.add("values", values);
     check_throws<accel::UsageError>([&] { checkpoints.save(); }, {"before resume()"});
     CHECK(checkpoints.resume() == 2);
-    check_throws<accel::UsageError>([&] { (void)checkpoints.after(0); }, {"step 0", "2 steps", "resume()"});
+    check_throws<accel::UsageError>([&] { (void)checkpoints.after(0); }, {"step 0", "3 steps", "resume()"});
+    check_throws<accel::UsageError>([&] { (void)checkpoints.after(3); }, {"step 3", "from 0"});
     check_throws<accel::UsageError>([&] { checkpoints.add("late", values); }, {"'user/late'", "after resume()"});
     const accel::DistributedSampler sampler(0, 1, {.size = 9, .global_batch = 1});
     check_throws<accel::UsageError>([&] { (void)checkpoints.after(sampler.step(2)); }, {"not given the sampler"});
     check_throws<accel::UsageError>([&] { accel::Checkpoints(group, {}); }, {"needs a directory"});
   });
+}
+
+TEST_CASE("state that a resume would silently lose is refused") {
+  const Scratch folder;
+  on_two_ranks([&](Group& group) {
+    ToyRun run(group, {.ddp = {.sharded = true}, .sizes = {16384}});
+    Floats moments(run.ddp.shard().state_size, static_cast<float>(group.rank()));
+    accel::Checkpoints whole(run.ddp, run.optimizer, {.directory = folder / "whole"});
+    whole.add("moments", moments);
+    accel::Checkpoints bare(run.ddp, {.directory = folder / "bare"});
+    CHECK(whole.resume() + bare.resume() == 0);
+    accel::Sgd second(run.ddp);
+    run.step(run.sampler.step(0));
+    check_throws<accel::UsageError>([&] { whole.save(); }, {"'user/moments'", "add_sharded"});
+    check_throws<accel::UsageError>([&] { (void)bare.after(0); }, {"lack the optimizer's state"});
+    check_throws<accel::UsageError>([&] { (void)whole.after(1); }, {"step 1", "1 step"});
+    check_throws<accel::UsageError>([&] { accel::AdamW late(run.ddp); }, {"after 1 step", "new DataParallel"});
+    check_throws<accel::UsageError>([&] { run.ddp.step(second); }, {"second optimizer"});
+  });
+}
+
+TEST_CASE("the best model is kept apart, and cannot roll a resumed run back") {
+  const Scratch folder;
+  const Scratch best;
+  for (const bool again : {false, true}) {
+    on_two_ranks([&](Group& group) {
+      ToyRun run(group, {.sizes = {3}});
+      accel::Checkpoints checkpoints(run.ddp, run.optimizer, {.directory = folder.path(), .every = 3});
+      for (const auto& step : run.sampler.steps(checkpoints.resume(run.sampler), 3)) {
+        run.step(step);
+        if (!checkpoints.after(step).saved) checkpoints.save_to(best.path());
+      }
+      if (!again) return;
+      accel::Checkpoints other(run.ddp, run.optimizer, {.directory = best.path()});
+      check_throws<accel::UsageError>([&] { (void)other.resume(run.sampler); }, {"resumed already", "save_to"});
+    });
+  }
+  CHECK(best.listing() == newer);
+}
+
+TEST_CASE("a signal in the last steps still saves them") {
+  const Scratch folder;
+  accel::launch_threads<Backend>(1, [&](Group& group) {
+    ToyRun run(group, {.sizes = {3}});
+    accel::Checkpoints checkpoints(run.ddp, run.optimizer, {.directory = folder.path()});
+    for (const auto& step : run.sampler.steps(checkpoints.resume(run.sampler), 2)) {
+      (void)std::raise(SIGUSR1);
+      run.step(step);
+      CHECK(checkpoints.after(step).stopping == step.is_last());
+    }
+  });
+  CHECK(folder.listing() == newer);
 }
 
 TEST_CASE("a version 1 checkpoint resumes to the weights of an unbroken run") {

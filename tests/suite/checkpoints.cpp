@@ -90,9 +90,9 @@ TEST_CASE("buffers, tied weights, working copies and the user's own state come b
       checkpoints.add("epoch", epoch);
       checkpoints.add("scaler", scaler);
       checkpoints.add_sharded("momentum", momentum);
-      CHECK(checkpoints.resume() == (saving ? 0 : 7));
+      CHECK(checkpoints.resume() == (saving ? 0 : 1));
       if (saving) {
-        CHECK_FALSE(checkpoints.after(6).saved);
+        ddp.step([] {});
         checkpoints.save();
         continue;
       }

@@ -218,6 +218,17 @@ TEST_CASE("no rank passes a barrier before all have reached it, and main_first r
   });
 }
 
+TEST_CASE("a collective on host memory comes after the stream's copy into it") {
+  run_ranks(2, [](Group& group) {
+    const auto source = to_device(group, std::vector{21});
+    accel::PinnedBuffer<int, Group::Device> pinned(group.device(), 1);
+    group.stream().copy(pinned.data(), source.data(), sizeof(int));
+    group.all_reduce(std::span(pinned.data(), 1));
+    CHECK(*pinned.data() == 42);
+    group.synchronize();
+  });
+}
+
 TEST_CASE("a misused collective says what is wrong, and the group goes on") {
   run_ranks(2, [](Group& group) {
     using accel::UsageError;

@@ -60,15 +60,16 @@ TEST_CASE("weight decay is per parameter, tied weights are updated once, and fro
     model.parameters[4].frozen = true;
     Ddp ddp(group, model.parameters);
     accel::AdamW adamw(ddp, {.lr = 1, .weight_decay = 0.5});
-    accel::Sgd sgd(ddp, {.lr = 1, .weight_decay = 0.5});
     const auto weights = [&] {
       return Floats{model.weights(0)[0], model.weights(1)[0], model.weights(2)[0], model.weights(4)[0]};
     };
     model.backward(ddp.backward_pass(), {{0}, {0}, {0}, {0}});
     ddp.step(adamw);
     CHECK(weights() == Floats{4, 8, 6, 8});
-    model.backward(ddp.backward_pass(), {{1}, {1}, {1}, {2}});
-    ddp.step(sgd);
+    Ddp next(group, model.parameters);
+    accel::Sgd sgd(next, {.lr = 1, .weight_decay = 0.5});
+    model.backward(next.backward_pass(), {{1}, {1}, {1}, {2}});
+    next.step(sgd);
     CHECK(weights() == Floats{4 - 2 - 3, 8 - 1, 6 - 1.5 - 1, 8});
   });
 }

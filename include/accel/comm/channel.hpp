@@ -76,6 +76,7 @@ class Channel {
     if (Device::host_memory || call.operation == Operation::barrier) synchronize();
     control_->begin(call);
     if constexpr (!B::checks_calls) control_->confirm(call);
+    if (call.staged) synchronize(compute_);  // It may be copying into that very host memory.
     if constexpr (Device::host_memory) {
       Stream direct = Device::inline_stream();
       backend_.run(collective, direct);

@@ -140,8 +140,11 @@ class DistributedSampler {
 /// One update's samples, as the range of this rank's batches. There may be none.
 class DistributedSampler::Step : public detail::Indexed<Step> {
  public:
-  Step(const DistributedSampler& sampler, std::size_t index) noexcept
-      : index_(index), epoch_(index / sampler.steps_per_epoch()), fixed_(sampler.options_.fixed_micro_batches) {
+  Step(const DistributedSampler& sampler, std::size_t index, bool last) noexcept
+      : index_(index),
+        epoch_(index / sampler.steps_per_epoch()),
+        last_(last),
+        fixed_(sampler.options_.fixed_micro_batches) {
     const SamplerOptions& options = sampler.options_;
     const std::size_t within = index % sampler.steps_per_epoch();
     ends_epoch_ = within + 1 == sampler.steps_per_epoch();
@@ -159,6 +162,7 @@ class DistributedSampler::Step : public detail::Indexed<Step> {
 
   [[nodiscard]] std::size_t index() const noexcept { return index_; }
   [[nodiscard]] std::size_t epoch() const noexcept { return epoch_; }
+  [[nodiscard]] bool is_last() const noexcept { return last_; }  ///< Of the `Steps` that it came from.
   [[nodiscard]] bool ends_epoch() const noexcept { return ends_epoch_; }
   [[nodiscard]] std::size_t global_size() const noexcept { return global_size_; }  ///< Samples, over all ranks.
 
@@ -173,6 +177,7 @@ class DistributedSampler::Step : public detail::Indexed<Step> {
  private:
   std::size_t index_;
   std::size_t epoch_;
+  bool last_;
   bool fixed_;
   bool ends_epoch_;
   std::size_t global_size_;
@@ -190,7 +195,7 @@ class DistributedSampler::Steps : public detail::Indexed<Steps> {
       : sampler_(sampler), first_(first), last_(std::max(first, last)) {}
 
   [[nodiscard]] std::size_t size() const noexcept { return last_ - first_; }
-  [[nodiscard]] Step operator[](std::size_t i) const noexcept { return {sampler_, first_ + i}; }
+  [[nodiscard]] Step operator[](std::size_t i) const noexcept { return {sampler_, first_ + i, i + 1 == size()}; }
 
  private:
   DistributedSampler sampler_;
@@ -198,7 +203,9 @@ class DistributedSampler::Steps : public detail::Indexed<Steps> {
   std::size_t last_;
 };
 
-inline DistributedSampler::Step DistributedSampler::step(std::size_t index) const noexcept { return {*this, index}; }
+inline DistributedSampler::Step DistributedSampler::step(std::size_t index) const noexcept {
+  return {*this, index, false};
+}
 
 inline DistributedSampler::Steps DistributedSampler::steps(std::size_t first, std::size_t last) const noexcept {
   return {*this, first, last};

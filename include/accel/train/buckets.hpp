@@ -54,6 +54,8 @@ class GradientBuckets {
   void ready(std::size_t parameter) { reducer_.ready(parameter, nullptr, {}); }
   void ready(std::size_t parameter, const void* address) { reducer_.ready(parameter, nullptr, address); }
   void ready(std::size_t parameter, Stream& stream) { reducer_.ready(parameter, &stream, {}); }
+  template <detail::Handle T>
+  void ready(std::size_t parameter, T* native_stream) = delete;  ///< Pass a Stream: see `Cuda::adopt`.
 
   /// Sends whatever is unsent. Later work on the group's stream sees the reduced gradients. Every rank calls this once
   /// a step, even if it made no pass.

@@ -61,10 +61,11 @@ class Checkpoints {
   }
 
   /// Holds the optimizer's state too.
-  Checkpoints(DataParallel<B>& ddp, detail::Optimizer<B>& optimizer, const CheckpointOptions& options,
+  Checkpoints(DataParallel<B>& ddp, Optimizer<B>& optimizer, const CheckpointOptions& options,
               Where where = Where::current())
       : Checkpoints(ddp, options, where) {
     optimizer.require_for(ddp);
+    optimizer_ = &optimizer;
     header_.settings = optimizer.settings_;
     for (std::size_t a = 0; a < optimizer.arrays_.size(); ++a) {
       contents_.add_state(detail::cat("optimizer/", optimizer.arrays_[a], '/'), ddp.reducer_.layout(), ddp.shard(),
@@ -122,6 +123,9 @@ class Checkpoints {
   /// The sampler must give the same samples as before.
   [[nodiscard]] std::size_t resume(const DistributedSampler& sampler) {
     header_.sampler = detail::describe_order(sampler.options());
+    if (ddp_ != nullptr && ddp_->reducer_.layout().fixed_point()) {
+      header_.settings += detail::cat("\nreproducible micro-batches of ", sampler.options().micro_batch);
+    }
     return resume();
   }
 
@@ -135,7 +139,6 @@ class Checkpoints {
     if (options_.every > 0 || options_.stop_on_signals) archive_.claim();  // Fails now, and not hours from now.
     if (auto found = archive_.find()) restore(*found);
     resumed_ = true;
-    ddp_steps_ = ddp_steps();
     return steps_;
   }
 
@@ -143,16 +146,21 @@ class Checkpoints {
   [[nodiscard]] CheckpointOutcome after(const DistributedSampler::Step& step) {
     detail::require(!resumed_ || !header_.sampler.empty(),
                     "after() was given a sampler's step, but resume() was not given the sampler. Pass it.");
-    return after(step.index());
+    const CheckpointOutcome outcome = after(step.index());
+    // A request takes steps to reach all ranks, and none may follow.
+    return step.is_last() && !outcome.stopping && interrupted() ? CheckpointOutcome{true, true} : outcome;
   }
 
+  /// The same for a loader of your own, with the number of the step that is over, from 0. Ask `interrupted()` after
+  /// the last.
   [[nodiscard]] CheckpointOutcome after(std::size_t step) {
     require_ready("after");
-    detail::require(step >= steps_, detail::who(group_.world()), ": after() was told of step ", step, ", but ",
-                    detail::counted(steps_, "step"), " had been made. Count on from what resume() returns.");
-    const bool due = options_.every > 0 && (step + 1) / options_.every > steps_ / options_.every;
-    steps_ = step + 1;
-    ddp_steps_ = ddp_steps();
+    const std::size_t finished = ddp_ != nullptr ? steps() : steps_ + 1;
+    detail::require(step + 1 == finished, detail::who(group_.world()), ": after() was told of step ", step,
+                    " at the end of ", detail::counted(finished, "step"),
+                    ". Number the steps from 0, and go on from what resume() returns.");
+    const bool due = options_.every > 0 && finished / options_.every > steps_ / options_.every;
+    steps_ = finished;
     if (ddp_ != nullptr && signalled()) ddp_->request_stop();
     const bool stopping = ddp_ != nullptr ? ddp_->stopping() : signals_ && group_.any(signalled(), where_);
     if (due || stopping) save();
@@ -175,29 +183,42 @@ class Checkpoints {
     return true;
   }
 
-  /// Saves the last finished step now, as after a run's last.
+  /// Saves the last finished step now, as after a run's last. Without a DataParallel, `after` must have been told of
+  /// it.
   void save() {
+    write(archive_, options_.keep);
+    saved_at_ = steps();
+  }
+
+  /// Saves it in another directory, in place of the earlier ones there, say because it is the best so far.
+  void save_to(const std::string& directory) {
+    detail::Archive<B> other(group_, directory, where_);
+    write(other, 1);
+  }
+
+ private:
+  [[nodiscard]] bool signalled() const noexcept { return signals_ && detail::StopSignals::arrived(); }
+  [[nodiscard]] std::size_t steps() const noexcept { return ddp_ != nullptr ? ddp_->log_.steps() : steps_; }
+
+  void require_ready(const char* call) const {
+    detail::require(resumed_, call, "() came before resume(). Resume first, or earlier work could be replaced.");
+    if (ddp_ == nullptr) return;
+    ddp_->require_phase(false, call);
+    detail::require(
+        !ddp_->optimizer_has_state_ || ddp_->optimizer_ == optimizer_,
+        "these checkpoints would lack the optimizer's state. Make them with Checkpoints(ddp, optimizer, ...).");
+  }
+
+  void write(detail::Archive<B>& archive, std::size_t keep) {
     require_ready("save");
     if (ddp_ != nullptr) {
       ddp_->sync_buffers(where_);
       ddp_->check_replicas(where_);
     }
     group_.synchronize();
+    if (ddp_ != nullptr && ddp_->reducer_.layout().sharded) archive.refuse_shards(contents_, ddp_->shard().state_size);
     header_.steps = steps();
-    archive_.save(header_, contents_, options_.keep);
-    saved_at_ = steps();
-  }
-
- private:
-  [[nodiscard]] bool signalled() const noexcept { return signals_ && detail::StopSignals::arrived(); }
-  [[nodiscard]] std::size_t ddp_steps() const noexcept { return ddp_ != nullptr ? ddp_->log_.steps() : 0; }
-
-  /// Counts steps that `after` was not told of too.
-  [[nodiscard]] std::size_t steps() const noexcept { return steps_ + (ddp_steps() - ddp_steps_); }
-
-  void require_ready(const char* call) const {
-    detail::require(resumed_, call, "() came before resume(). Resume first, or earlier work could be replaced.");
-    if (ddp_ != nullptr) ddp_->require_phase(false, call);
+    archive.save(header_, contents_, keep);
   }
 
   void add_scaler(std::string name, LossScaler* place, bool on_host) {
@@ -232,6 +253,9 @@ class Checkpoints {
                                    "or lost.\n  then: ", was, "\n  now:  ", is,
                                    "\nUse the same, or another directory. Nothing was changed."));
     }
+    detail::require(ddp_ == nullptr || (!ddp_->restored_ && steps() == 0), found.file,
+                    " would replace weights that have ",
+                    "been trained or resumed already. Resume once, and keep a best model with save_to().");
     group_.synchronize();
     archive_.load(found, contents_);
     saved_at_ = steps_ = saved.steps;
@@ -240,19 +264,19 @@ class Checkpoints {
     detail::notice("resuming after ", detail::counted(steps_, "step"), " from ", found.file, '.');
     if (saved.settings == header_.settings) return;
     const auto [was, is] = detail::first_different_lines(saved.settings, header_.settings);
-    detail::warn("the optimizer had ", was, ", and now has ", is, '.');
+    detail::warn("the run had ", was, ", and now has ", is, '.');
   }
 
   ProcessGroup<B>& group_;
   DataParallel<B>* ddp_ = nullptr;
+  const Optimizer<B>* optimizer_ = nullptr;
   CheckpointOptions options_;
   Where where_;
   detail::Archive<B> archive_;
   detail::Contents contents_;
   detail::Header header_;
   std::optional<detail::StopSignals> signals_;
-  std::size_t steps_ = 0;      // Finished, at the last `after`.
-  std::size_t ddp_steps_ = 0;  // DataParallel's own count then.
+  std::size_t steps_ = 0;  // Finished, at the last `after`.
   std::optional<std::size_t> saved_at_;
   bool resumed_ = false;
 };

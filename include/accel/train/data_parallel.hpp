@@ -38,6 +38,8 @@ struct DataParallelOptions {
 
 template <Backend B>
 class Checkpoints;
+template <Backend B>
+class Optimizer;
 
 namespace detail {
 
@@ -46,9 +48,6 @@ concept BatchLike = requires(const T& batch) {
   { batch.is_last() } -> std::convertible_to<bool>;
   { batch.size() } -> std::convertible_to<std::size_t>;
 };
-
-template <Backend B>
-class Optimizer;
 
 }  // namespace detail
 
@@ -116,8 +115,8 @@ class DataParallel {
   [[nodiscard]] BackwardPass<B> backward_pass(const PassOptions& options = {}) { return begin_pass(options.last, 1); }
 
   /// `finish`, then `apply`. Every rank calls it for every step, even one in which it made no pass.
-  template <class Optimizer>
-  void step(Optimizer&& optimizer) {
+  template <class AnyOptimizer>
+  void step(AnyOptimizer&& optimizer) {
     finish();
     apply(optimizer);
   }
@@ -136,7 +135,7 @@ class DataParallel {
   }
 
   /// Updates the weights unless the step is skipped, and clears the gradients.
-  void apply(detail::Optimizer<B>& optimizer) {
+  void apply(Optimizer<B>& optimizer) {
     require_phase(true, "apply");
     optimizer.begin(*this);
     const auto update = [&](std::size_t first, std::size_t last) {
@@ -222,6 +221,7 @@ class DataParallel {
 
  private:
   friend Checkpoints<B>;
+  friend Optimizer<B>;
 
   static std::vector<detail::StepState> first_state(const LossScaler& scaler) {
     detail::StepState state{scaler};
@@ -238,6 +238,7 @@ class DataParallel {
 
   /// After a checkpoint has replaced the weights and the scaler.
   void resume_at(std::size_t steps) {
+    restored_ = true;
     log_.resume_at(steps);
     group_.stream().for_each(1, detail::PublishScale{state_.data()});
     replica_.refresh_copies();
@@ -276,6 +277,9 @@ class DataParallel {
   detail::StatusLog<B> log_;
   std::atomic<unsigned> requests_ = 0;
   bool finished_ = false;
+  const Optimizer<B>* optimizer_ = nullptr;  // The one applied so far. Only compared, as it may be gone.
+  bool optimizer_has_state_ = false;
+  bool restored_ = false;
   detail::StreamGuard<B> guard_;
 };
 

@@ -8,9 +8,14 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <type_traits>
 #include <vector>
 
 namespace accel::detail {
+
+/// What a pointer such as a cudaStream_t points at, which must not pass for the address of a gradient.
+template <class T>
+concept Handle = std::is_class_v<T> && !requires { sizeof(T); };
 
 class Marks {
  public:

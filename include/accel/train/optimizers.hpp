@@ -27,9 +27,8 @@ struct SgdOptions {
   double weight_decay = 0;  ///< For parameters that do not have their own.
 };
 
-namespace detail {
-
-/// What DataParallel::apply takes: the schedule, and arrays of state for this rank's shard.
+/// The base of AdamW and Sgd, for a program that chooses between them. Do not derive from it: give your own optimizer
+/// to DataParallel::apply as a function.
 template <Backend B>
 class Optimizer {
   using Device = typename B::Device;
@@ -42,28 +41,35 @@ class Optimizer {
 
  protected:
   Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double weight_decay, std::vector<const char*> arrays,
-            const std::string& settings, Where where)
+            const std::string& settings, detail::Where where)
       : ddp_(ddp),
         schedule_(schedule),
         arrays_(std::move(arrays)),
-        settings_(cat(settings, '\n', ScheduleAccess::describe(schedule), "\nweight_decay ", weight_decay)),
+        settings_(
+            detail::cat(settings, '\n', detail::ScheduleAccess::describe(schedule), "\nweight_decay ", weight_decay)),
         weight_decay_(static_cast<float>(weight_decay)),
         // A few cache lines apart, so that the arrays do not compete for the same cache sets.
-        stride_(round_up(ddp.shard().state_size, 1024) + 256),
-        table_(upload(ddp.group(), ScheduleAccess::table(schedule))),
+        stride_(detail::round_up(ddp.shard().state_size, 1024) + 256),
+        table_(detail::upload(ddp.group(), detail::ScheduleAccess::table(schedule))),
         rates_(ddp.group().device(), 1),
         state_(ddp.group().device(), arrays_.size() * stride_),
         guard_(ddp.group().channel()) {
-    require(is_finite(weight_decay) && weight_decay >= 0, "weight_decay is ", weight_decay, ". It must be 0 or more.");
+    detail::require(ddp.log_.steps() == 0, "an optimizer was made after ", detail::counted(ddp.log_.steps(), "step"),
+                    ", but its schedule and state count from the first. Make it before training and before resume(), ",
+                    "and for a new phase make a new DataParallel.");
+    detail::require(detail::is_finite(weight_decay) && weight_decay >= 0, "weight_decay is ", weight_decay,
+                    ". It must be 0 or more.");
     for (const Parameter& p : ddp.parameters()) {
-      require(p.frozen || p.data.type == DataType::f32, quote(p.name), " has ", accel::name_of(p.data.type),
-              " weights, which small updates would not move. Give f32 weights as `data`, and these as `working_copy`.");
+      detail::require(
+          p.frozen || p.data.type == DataType::f32, detail::quote(p.name), " has ", accel::name_of(p.data.type),
+          " weights, which small updates would not move. Give f32 weights as `data`, and these as `working_copy`.");
     }
-    require_same(ddp.group(), "the optimizer", settings_, where);
+    detail::require_same(ddp.group(), "the optimizer", settings_, where);
   }
 
   static void require_fraction(double value, const char* name) {
-    require(is_finite(value) && value >= 0 && value < 1, name, " is ", value, ". It must be from 0 to just below 1.");
+    detail::require(detail::is_finite(value) && value >= 0 && value < 1, name, " is ", value,
+                    ". It must be from 0 to just below 1.");
   }
 
   [[nodiscard]] float* array(std::size_t index) noexcept {
@@ -71,13 +77,13 @@ class Optimizer {
   }
 
   template <class Kind>
-  void launch(const UpdateInput& input, const Kind& kind, double beta1 = 0, double beta2 = 0) {
+  void launch(const detail::UpdateInput& input, const Kind& kind, double beta1 = 0, double beta2 = 0) {
     auto& stream = ddp_.group().stream();
     if (!std::exchange(has_rates_, true)) {
-      stream.for_each(
-          1, PrepareRates{rates_.data(), input.state, ScheduleAccess::curve(schedule_, table_.data()), beta1, beta2});
+      stream.for_each(1, detail::PrepareRates{rates_.data(), input.state,
+                                              detail::ScheduleAccess::curve(schedule_, table_.data()), beta1, beta2});
     }
-    stream.for_each_tile(input.count, Update<Kind>{input, rates_.data(), weight_decay_, kind});
+    stream.for_each_tile(input.count, detail::Update<Kind>{input, rates_.data(), weight_decay_, kind});
   }
 
  private:
@@ -85,14 +91,19 @@ class Optimizer {
   friend Checkpoints<B>;
 
   /// Called for one or more runs of segments, after `begin`.
-  virtual void update(const UpdateInput& input) = 0;
+  virtual void update(const detail::UpdateInput& input) = 0;
 
   void require_for(const DataParallel<B>& caller) const {
-    require(&caller == &ddp_, "this optimizer was made for another DataParallel. Give each its own.");
+    detail::require(&caller == &ddp_, "this optimizer was made for another DataParallel. Give each its own.");
   }
 
-  void begin(const DataParallel<B>& caller) {
+  void begin(DataParallel<B>& caller) {
     require_for(caller);
+    detail::require(caller.optimizer_ == nullptr || caller.optimizer_ == this,
+                    "a DataParallel was given a second optimizer, whose schedule and state would not start afresh. ",
+                    "For a new phase make a new DataParallel.");
+    caller.optimizer_ = this;
+    caller.optimizer_has_state_ = !arrays_.empty();
     has_rates_ = false;
   }
 
@@ -103,20 +114,18 @@ class Optimizer {
   float weight_decay_;
   std::size_t stride_;
   Buffer<double, Device> table_;
-  Buffer<Rates, Device> rates_;
+  Buffer<detail::Rates, Device> rates_;
   Buffer<float, Device> state_;
   bool has_rates_ = false;
-  StreamGuard<B> guard_;
+  detail::StreamGuard<B> guard_;
 };
 
-}  // namespace detail
-
 template <Backend B>
-class AdamW : public detail::Optimizer<B> {
+class AdamW : public Optimizer<B> {
  public:
   /// A collective call, which checks that all ranks have the same options.
   explicit AdamW(DataParallel<B>& ddp, const AdamWOptions& options = {}, detail::Where where = detail::Where::current())
-      : detail::Optimizer<B>(
+      : Optimizer<B>(
             ddp, options.lr, options.weight_decay, {"first_moment", "second_moment"},
             detail::cat("AdamW with betas ", options.beta1, " and ", options.beta2, ", epsilon ", options.epsilon),
             where),
@@ -142,13 +151,13 @@ class AdamW : public detail::Optimizer<B> {
 };
 
 template <Backend B>
-class Sgd : public detail::Optimizer<B> {
+class Sgd : public Optimizer<B> {
  public:
   /// A collective call, which checks that all ranks have the same options.
   explicit Sgd(DataParallel<B>& ddp, const SgdOptions& options = {}, detail::Where where = detail::Where::current())
-      : detail::Optimizer<B>(ddp, options.lr, options.weight_decay,
-                             std::vector<const char*>(options.momentum > 0 ? 1 : 0, "velocity"),
-                             detail::cat("SGD with momentum ", options.momentum), where),
+      : Optimizer<B>(ddp, options.lr, options.weight_decay,
+                     std::vector<const char*>(options.momentum > 0 ? 1 : 0, "velocity"),
+                     detail::cat("SGD with momentum ", options.momentum), where),
         momentum_(static_cast<float>(options.momentum)) {
     this->require_fraction(options.momentum, "momentum");
   }

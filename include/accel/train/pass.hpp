@@ -130,6 +130,8 @@ class BackwardPass {
   void ready(std::size_t parameter) const { reducer().ready(parameter, nullptr, {}); }
   void ready(std::size_t parameter, const void* address) const { reducer().ready(parameter, nullptr, address); }
   void ready(std::size_t parameter, Stream& stream) const { reducer().ready(parameter, &stream, {}); }
+  template <detail::Handle T>
+  void ready(std::size_t parameter, T* native_stream) const = delete;  ///< Pass a Stream: see `Cuda::adopt`.
 
   /// How many tokens or samples the loss covers: a host number, or a pointer to device memory. By default, the
   /// batch's samples, or 1 for a pass without a batch.

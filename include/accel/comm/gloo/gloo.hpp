@@ -22,7 +22,7 @@ class Gloo {
 
   Gloo(detail::Control& control, const GroupOptions& options)
       : control_(control),
-        device_(options.cpu),
+        device_(with_defaults(options.cpu, control.world())),
         region_(control, region_bytes(control.world())),
         local_(control, region_.data(), device_.simd()) {
     if (control.world().local_size < control.world().size) hosts_.emplace(control, local_, device_.simd());
@@ -48,6 +48,12 @@ class Gloo {
   void abort() noexcept { aborted_ = true; }
 
  private:
+  /// Waiting for a network takes no core, so there the overlap is worth a thread.
+  static CpuOptions with_defaults(CpuOptions options, const World& world) noexcept {
+    options.communication_worker = options.communication_worker.value_or(world.local_size < world.size);
+    return options;
+  }
+
   static std::size_t region_bytes(const World& world) {
     detail::require(world.local_size <= detail::ShmEngine::max_ranks, "the gloo backend takes at most ",
                     detail::ShmEngine::max_ranks, " ranks on a host, not ", world.local_size, '.');

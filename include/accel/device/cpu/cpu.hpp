@@ -13,15 +13,17 @@
 #include <cstring>
 #include <memory>
 #include <new>
+#include <optional>
 #include <string_view>
 #include <utility>
 
 namespace accel {
 
 struct CpuOptions {
-  bool compute_worker = false;        ///< Run compute streams on a thread, instead of inline.
-  bool communication_worker = false;  ///< The same for communication, which then overlaps the backward pass.
-  bool simd = true;                   ///< Use AVX2 and F16C where the processor has them.
+  bool compute_worker = false;  ///< Run compute streams on a thread, instead of inline.
+  /// The same for communication, which then overlaps the backward pass. By default, only in a job of several hosts.
+  std::optional<bool> communication_worker = {};
+  bool simd = true;  ///< Use AVX2 and F16C where the processor has them.
 };
 
 class Cpu {
@@ -116,7 +118,8 @@ class Cpu {
   }
 
   [[nodiscard]] Stream make_stream(StreamUse use = StreamUse::compute) const {
-    return {use == StreamUse::compute ? options_.compute_worker : options_.communication_worker, simd()};
+    return {use == StreamUse::compute ? options_.compute_worker : options_.communication_worker.value_or(false),
+            simd()};
   }
 
   /// For blocking calls, which would gain nothing from a worker.

@@ -107,10 +107,30 @@ class Archive {
     }
     attempt(writes, [&] {
       writer->finish();
-      folder_.keep_newest(keep);
+      folder_.keep_newest(keep, header.steps);
     });
     writer.reset();
     agree();
+  }
+
+  /// Rank 0's copy of an array stands for all. Throws if one of the user's is the size of every rank's shard of the
+  /// optimizer state, and differs among them.
+  void refuse_shards(const Contents& contents, std::size_t state_size) {
+    std::string chunk;
+    for (const Entry& entry : contents.entries()) {
+      if (entry.sharded || entry.save || !entry.stored.name.starts_with("user/")) continue;
+      if (group_.any(element_count(entry.stored) != state_size, where_)) continue;
+      Crc32 crc;
+      for (std::size_t at = 0; at < entry.stored.bytes(); at += checkpoint_chunk) {
+        chunk.resize(std::min(checkpoint_chunk, entry.stored.bytes() - at));
+        copy(entry, at, chunk, true);
+        crc.add(chunk);
+      }
+      const std::string mine = hex32(crc.value());
+      require(!group_.any(share(mine, 0) != mine, where_), entry.stored.describe(),
+              " is the size of a shard and differs ",
+              "among ranks, but only rank 0's would be saved. Add it with add_sharded.");
+    }
   }
 
  private:

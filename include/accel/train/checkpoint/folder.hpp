@@ -65,8 +65,10 @@ class CheckpointFolder {
     return claimed_;
   }
 
-  void keep_newest(std::size_t count) const {
-    const auto all = list();
+  /// Those past `latest`, which has just been written, are another run's, and neither count nor go.
+  void keep_newest(std::size_t count, std::uint64_t latest) const {
+    auto all = list();
+    while (!all.empty() && all.back() > latest) all.pop_back();
     for (std::size_t i = 0; i + count < all.size(); ++i) ::unlink(path_of(all[i]).c_str());
   }
 
