@@ -52,8 +52,8 @@ TEST_CASE("a run that is cut short, stopped and killed ends as the unbroken one,
       "--checkpoint-every 5";
   const auto signal_after = [&](std::size_t step, const std::string& signal, int ranks) {
     return folder.run("ACCEL_BACKEND=shm ACCEL_NPROC=" + std::to_string(ranks) + " '" SEQ2SEQ_PROGRAM "' " + flags +
-                      " & for try in $(seq 6000); do [ $(wc -l <out/log.jsonl) -lt " + std::to_string(step) +
-                      " ] || break; sleep 0.02; done; kill -" + signal + " $!; wait $!");
+                      " & for try in $(seq 6000); do kill -0 $! && [ $(wc -l <out/log.jsonl) -lt " +
+                      std::to_string(step) + " ] || break; sleep 0.02; done; kill -" + signal + " $!; wait $!");
   };
   folder.must_run(on(4, flags + " --max-steps 7"));
   CHECK(signal_after(10, "TERM", 2) == accel::exit_stopped);
