@@ -29,7 +29,9 @@ def allreduce() -> list[Table]:
 
     programs = {"accel": accel(2), "Open MPI": open_mpi(2), "MPICH": mpich(2), "Gloo": "build/bench/gloo_perf -g 2"}
     contenders = {name: sweep(program, SIZES) for name, program in programs.items()}
-    return [Table("Float allreduce on 2 ranks (µs)", in_words(SIZES), contenders, judge, charted=True)]
+    return [
+        Table("Float allreduce on 2 ranks (µs)", in_words(SIZES), contenders, judge, charted=True, judge_best_runs=True)
+    ]
 
 
 def bf16() -> list[Table]:
@@ -56,6 +58,7 @@ def crowded() -> list[Table]:
             in_words(SIZES),
             {"accel": sweep(accel(ranks), SIZES), "Open MPI": sweep(open_mpi(ranks), SIZES)},
             judge,
+            judge_best_runs=True,
         )
         for ranks in (4, 8)
     ]
@@ -99,7 +102,7 @@ def scaling() -> list[Table]:
         return labelled(f"{STEP} -g 2 --steps 3 --layers {layers} --width {width}", "added", "set-up", "memory")
 
     rows = ["added time (ms)", "set-up (ms)", "memory (MB)"]
-    samples = {f"{count:,}": micro(f"gather_for_eval/{count}") for count in (400_000, 4_000_000)}
+    samples = {f"{count:,}": micro(f"gather_for_eval/{count}") for count in (1_000_000, 10_000_000)}
     return [
         table("parameters", rows, {"10M": model(10, 1000), "100M": model(10, 3163)}),
         table("tensors", rows, {"8,000": model(4000, 40), "80,000": model(40_000, 40)}),

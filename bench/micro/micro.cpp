@@ -119,8 +119,8 @@ void add_data(accel::ProcessGroup<B>& group) {
         state.counters["peak_MB"] = peak_megabytes();
       })
       ->Arg(4000)
-      ->Arg(400'000)
-      ->Arg(4'000'000);
+      ->Arg(1'000'000)
+      ->Arg(10'000'000);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ endif()
 accel_add_benchmark(step step.cpp)
 target_include_directories(step_objects SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
 target_link_libraries(step PRIVATE ${OPENBLAS_LIBRARY})
+target_compile_options(step_objects PRIVATE -O1)  # It runs as fast as with -O2, and compiles in half the time.
 if(TARGET accel::nccl)
   find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR} HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
   target_link_libraries(step PRIVATE ${CUBLAS_LIBRARY})

@@ -56,6 +56,9 @@ class Channel {
   /// Makes `later` wait for what `earlier` has been given so far.
   void order(Stream& earlier, Stream& later) {
     if (&earlier == &later) return;
+    if constexpr (Device::host_memory) {
+      if (earlier.is_inline()) return;
+    }
     earlier.record(fence_);
     later.wait(fence_);
   }

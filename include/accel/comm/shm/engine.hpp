@@ -79,10 +79,7 @@ class ShmEngine {
       return reduce_everywhere(call, send, receive, bytes);
     }
     if (is_pair()) return reduce_in_pair(call, {send, bytes}, {send, receive == nullptr ? 0 : bytes}, receive);
-    for (std::size_t at = 0; at < bytes; at += Rounds::slot_bytes) {
-      const std::size_t piece = std::min(bytes - at, Rounds::slot_bytes);
-      reduce_in_parts(call, send + at, receive == nullptr ? nullptr : receive + at, piece);
-    }
+    reduce_in_parts(call, send, receive, bytes);
   }
 
   /// Every rank adds up everything.
@@ -94,23 +91,32 @@ class ShmEngine {
     add_up(call, receive, nullptr, bytes);
   }
 
-  /// Each rank adds up one part, and then all read the others' parts.
+  /// Each rank adds up one part of a piece, and then all read the others' parts. A rank does not stage its own part, so
+  /// its sum of the piece before travels in that place, and a piece costs one round.
   void reduce_in_parts(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    const std::size_t part = round_up(divide_up(bytes, rounds_.ranks()), 64);
-    const auto edge = [=](std::size_t rank) { return std::min(rank * part, bytes); };
-    const std::size_t begin = edge(rounds_.rank());
-    const std::size_t end = edge(rounds_.rank() + 1);
-    std::byte* slot = rounds_.open(bytes);
-    std::memcpy(slot, send, begin);
-    std::memcpy(slot + end, send + end, bytes - end);
-    rounds_.meet(call);
-    aim_sources(begin, send + begin);
-    add_up(call, rounds_.open(part), receive == nullptr ? nullptr : receive + begin, end - begin);
-    rounds_.meet(call);
-    for (std::size_t rank = 0; rank < rounds_.ranks() && receive != nullptr; ++rank) {
-      if (rank != rounds_.rank()) std::memcpy(receive + edge(rank), rounds_.data(rank), edge(rank + 1) - edge(rank));
+    const std::size_t me = rounds_.rank();
+    const std::size_t part = std::min(round_up(divide_up(bytes, rounds_.ranks()), 64), largest_part());
+    const std::size_t piece = part * rounds_.ranks();
+    const auto edge = [=](std::size_t at, std::size_t rank) { return std::min(at + rank * part, bytes); };
+    const auto size = [=](std::size_t at, std::size_t rank) { return edge(at, rank + 1) - edge(at, rank); };
+    const auto stage = [&](std::byte* slot, std::size_t at) {
+      std::memcpy(slot, send + edge(at, 0), edge(at, me) - edge(at, 0));
+      std::memcpy(slot + (me + 1) * part, send + edge(at, me + 1), edge(at + piece, 0) - edge(at, me + 1));
+      rounds_.meet(call);
+    };
+    stage(rounds_.open(piece), 0);
+    for (std::size_t at = 0; at < bytes; at += piece) {
+      aim_sources(me * part, send + edge(at, me));
+      std::byte* const slot = rounds_.open(piece);
+      add_up(call, slot + me * part, receive == nullptr ? nullptr : receive + edge(at, me), size(at, me));
+      stage(slot, at + piece);
+      for (std::size_t rank = 0; rank < rounds_.ranks() && receive != nullptr; ++rank) {
+        if (rank != me) std::memcpy(receive + edge(at, rank), rounds_.data(rank) + rank * part, size(at, rank));
+      }
     }
   }
+
+  [[nodiscard]] std::size_t largest_part() const noexcept { return Rounds::slot_bytes / rounds_.ranks() / 64 * 64; }
 
   void find_parts(const Collective& collective, const std::byte* whole, std::size_t bytes) noexcept {
     for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
@@ -130,7 +136,7 @@ class ShmEngine {
   void reduce_scatter(const Call& call, std::byte* receive) {
     Walk& own = parts_[rounds_.rank()];
     if (is_pair()) return reduce_in_pair(call, parts_[other()], own, receive);
-    while (const std::size_t piece = next_piece(Rounds::slot_bytes / rounds_.ranks() / 64 * 64)) {
+    while (const std::size_t piece = next_piece(largest_part())) {
       std::byte* slot = rounds_.open(piece * rounds_.ranks());
       for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
         if (rank != rounds_.rank()) parts_[rank].read(slot + rank * piece, piece);
