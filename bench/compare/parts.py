@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from statistics import geometric_mean
 
-from .programs import accel, labelled, micro, mpich, open_mpi, sweep, torchrun
+from .programs import accel, gloo, labelled, micro, mpich, open_mpi, sweep, torchrun
 from .seq2seq import reproducible, seq2seq
 from .table import Columns, Finding, Table
 
@@ -19,6 +19,13 @@ def speedups(times: Columns, *peers: str) -> list[float]:
     return [min(times[peer][i] for peer in peers) / own for i, own in enumerate(times["accel"])]
 
 
+def steady_sweep(program: str) -> Callable[[], list[float]]:
+    """Sizes that fit the caches take the best of three starts. Whether a start's cores share a cache is luck on a
+    virtual machine, and changes these times twofold, so single starts would compare one's luck with another's."""
+    cached, large = sweep(program, SIZES[:-2]), sweep(program, SIZES[-2:])
+    return lambda: [*map(min, cached(), cached(), cached()), *large()]
+
+
 def allreduce() -> list[Table]:
     def judge(times: Columns) -> list[Finding]:
         ratios = speedups(times, "Open MPI", "MPICH")
@@ -27,11 +34,9 @@ def allreduce() -> list[Table]:
             Finding("The same at accel's worst size", min(ratios), at_least=0.95),
         ]
 
-    programs = {"accel": accel(2), "Open MPI": open_mpi(2), "MPICH": mpich(2), "Gloo": "build/bench/gloo_perf -g 2"}
-    contenders = {name: sweep(program, SIZES) for name, program in programs.items()}
-    return [
-        Table("Float allreduce on 2 ranks (µs)", in_words(SIZES), contenders, judge, charted=True, judge_best_runs=True)
-    ]
+    programs = {"accel": accel(2), "Open MPI": open_mpi(2), "MPICH": mpich(2), "Gloo": gloo(2)}
+    contenders = {name: steady_sweep(program) for name, program in programs.items()}
+    return [Table("Float allreduce on 2 ranks (µs)", in_words(SIZES), contenders, judge, charted=True)]
 
 
 def bf16() -> list[Table]:
@@ -58,7 +63,6 @@ def crowded() -> list[Table]:
             in_words(SIZES),
             {"accel": sweep(accel(ranks), SIZES), "Open MPI": sweep(open_mpi(ranks), SIZES)},
             judge,
-            judge_best_runs=True,
         )
         for ranks in (4, 8)
     ]

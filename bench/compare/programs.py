@@ -82,6 +82,11 @@ def mpich(ranks: int) -> str:
     return f"mpirun.mpich -np {ranks} -bind-to core build/bench/mpich_perf"
 
 
+def gloo(ranks: int) -> str:
+    """As a batch job, which with few cores keeps its network thread from holding up the caller for milliseconds."""
+    return f"chrt --batch 0 build/bench/gloo_perf -g {ranks}"
+
+
 def torchrun(script: str) -> str:
     """With huge pages, as accel has."""
     with socket.socket() as probe:

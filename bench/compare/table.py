@@ -35,7 +35,6 @@ class Table:
     contenders: dict[str, Callable[[], list[float]]]
     judge: Callable[[Columns], list[Finding]]
     charted: bool = False
-    judge_best_runs: bool = False  # Of times. It helps on a machine that changes speed from run to run.
     runs: dict[str, list[list[float]]] = field(default_factory=dict)
 
     def measure(self, rounds: int) -> None:
@@ -57,10 +56,6 @@ class Table:
         lines = [["", *medians], ["---", *["---:"] * len(medians)], *cells]
         table = "\n".join("| " + " | ".join(line) + " |" for line in lines)
         findings = "".join(f"- {finding.line()}\n" for finding in self.judge(medians))
-        if self.judge_best_runs:
-            best = {name: [min(row) for row in zip(*runs, strict=True)] for name, runs in self.runs.items()}
-            values = " and ".join(f"{finding.value:.2f}" for finding in self.judge(best))
-            findings += f"- From each one's best run in place of its median: {values}\n"
         return f"### {self.title}\n\n{table}\n\n{findings}"
 
 
