@@ -57,7 +57,7 @@ def narrowed(entry: dict[str, str], wanted: set[Path]) -> dict[str, str]:
 def tidy(entry: dict[str, str]) -> bool:
     words = split(entry["command"])[1:]
     flags = [word for word in words[: words.index("-o")] if not word.startswith("-Wno-")]
-    command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy", entry["file"], "--", *flags]
+    command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT}/.clang-tidy", entry["file"], "--", *flags]
     command += ["-Wno-unknown-pragmas", "-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=entry["directory"], check=False)
     if result.returncode != 0:

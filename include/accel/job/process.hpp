@@ -67,7 +67,7 @@ inline std::string unreached_gpus(const Start& start, const Choice& choice) {
   if (start.cpu_only || !choice.passed_over.starts_with("nccl")) return {};
   const auto promised = Environment::current().text("SM_NUM_GPUS").value_or("0");
   const bool built_without = choice.passed_over.starts_with("nccl: not built in");
-  if (promised == "0" && !(built_without && ::access("/dev/nvidiactl", F_OK) == 0)) return {};
+  if (promised == "0" && (!built_without || ::access("/dev/nvidiactl", F_OK) != 0)) return {};
   return cat(promised == "0" ? "this host has an NVIDIA driver" : cat("SM_NUM_GPUS is ", quote(promised)),
              ", but the job runs on the CPU. ", built_without ? "Link accel::nccl" : "Check nvidia-smi",
              ", or set ACCEL_BACKEND=", choice.backend, " if that is meant.");

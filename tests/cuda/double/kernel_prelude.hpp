@@ -28,6 +28,7 @@ namespace cuda_double {
 template <class... Parameters, class... Arguments>
 cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments&&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "a kernel's arguments are copied as bytes");
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the size of a pointer is what counts.
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel takes at most 4 KiB of arguments");
   return [&](Parameters... copies) { return launch_on_host(*config, [=] { kernel(copies...); }); }(arguments...);
 }

@@ -31,8 +31,8 @@ T combine(ncclRedOp_t op, T left, T right) {
   if (op == ncclMax) return a < b ? right : left;
   if (op == ncclMin) return b < a ? right : left;
   if constexpr (std::is_integral_v<T>) {
-    const auto x = static_cast<std::uint64_t>(a);
-    const auto y = static_cast<std::uint64_t>(b);
+    const auto x = static_cast<std::uint64_t>(a);  // NOLINT(bugprone-signed-char-misuse): ncclInt8 is a number.
+    const auto y = static_cast<std::uint64_t>(b);  // NOLINT(bugprone-signed-char-misuse)
     return static_cast<T>(op == ncclProd ? x * y : x + y);
   } else {
     return static_cast<T>(op == ncclProd ? a * b : a + b);

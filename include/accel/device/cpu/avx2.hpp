@@ -78,7 +78,11 @@ struct Avx2Float {
     return Avx2Float(quotient);
   }
 
-  [[nodiscard]] ACCEL_AVX2 Avx2Float sqrt() const noexcept { return Avx2Float(__builtin_ia32_sqrtps256(lanes)); }
+  [[nodiscard]] ACCEL_AVX2 Avx2Float sqrt() const noexcept {
+    Vector root;
+    __asm__("vsqrtps %1, %0" : "=x"(root) : "x"(lanes));
+    return Avx2Float(root);
+  }
 
   ACCEL_AVX2 explicit operator Float8() const noexcept {
     Float8 plain;
