@@ -18,7 +18,7 @@ namespace bench {
 
 /// Registers `body(group, state)`, which calls `time_together` or `agree_on_time`.
 template <class B, class Body>
-benchmark::internal::Benchmark* add(accel::ProcessGroup<B>& group, const std::string& name, Body body) {
+benchmark::internal::Benchmark* add(accel::ProcessGroup<B>& group, const std::string& name, const Body& body) {
   return benchmark::RegisterBenchmark(name.c_str(), [&group, body](benchmark::State& state) { body(group, state); })
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);

@@ -1,6 +1,7 @@
 accel_add_test(api_tests every_name.cpp)
 
 # tests/packaging compiles the CUDA half with nvcc. This target serves clang-tidy.
+include(../cuda/double/double.cmake)
 if(TARGET accel_nccl_double)
   accel_add_double_program(api_on_double every_name.cu)
   set_target_properties(api_on_double PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -258,7 +258,7 @@ Corpus parse_corpus(std::string name, std::string bytes) {
 }
 
 Corpus generated_corpus() {
-  std::mt19937 random;  // Unseeded: every rank must make the same task.
+  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every rank must make the same task.
   std::string text;
   for (int count = 0; count < 30000; ++count) {
     std::string word(4 + random() % 6, ' ');

@@ -106,7 +106,7 @@ struct Avx2Lanes {
     }
     Shorts narrow;
     load_vector(narrow, static_cast<const std::byte*>(from.address) + first * 2, count * 2);
-    if (from.type == DataType::f16) {
+    if (from.type == DataType::f16) {  // NOLINT(bugprone-branch-clone): it does not read the instructions.
       __asm__("vcvtph2ps %1, %0" : "=x"(value) : "x"(narrow));
     } else {
       __asm__("vpmovzxwd %1, %0\n\tvpslld $16, %0, %0" : "=x"(value) : "x"(narrow));

@@ -17,7 +17,7 @@ namespace double_test {
 
 /// A fresh machine whose work waits to be asked for, and a stream on GPU 0.
 struct Fixture {
-  explicit Fixture(cuda_double::Settings settings = {.lag_ms = 60'000}) {
+  explicit Fixture(const cuda_double::Settings& settings = {.lag_ms = 60'000}) {
     cuda_double::configure(settings);
     REQUIRE(cudaSetDevice(0) == cudaSuccess);
     stream = make_stream();
