@@ -4,6 +4,7 @@
 #include <support/scratch.hpp>
 
 #include <map>
+#include <mutex>
 
 namespace test {
 
@@ -13,8 +14,10 @@ namespace {
 void in_a_folder(int ranks, const std::map<std::string, std::string>& files,
                  const std::function<void(Group&, const Scratch&)>& body) {
   std::optional<Scratch> folder;
+  std::mutex mutex;  // Ranks map Shm's memory at different addresses, so ThreadSanitizer cannot see a barrier.
   run_ranks(ranks, [&](Group& group) {
     group.main_first([&] {
+      const std::lock_guard lock(mutex);
       if (!group.is_main()) return;
       folder.emplace();
       for (const auto& [name, bytes] : files) folder->write(name, bytes);

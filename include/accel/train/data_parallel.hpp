@@ -201,7 +201,7 @@ class DataParallel {
   void request_stop() noexcept { requests_ |= detail::stop_request; }
   [[nodiscard]] bool stopping() const noexcept { return log_.stopping(); }
 
-  /// Gives every rank rank 0's buffers. Call it before evaluating or saving.
+  /// Gives every rank rank 0's buffers. Call it before evaluating.
   void sync_buffers(Where where = Where::current()) {
     replica_.broadcast_buffers(where);
     if constexpr (Device::host_memory) group_.synchronize();

@@ -12,6 +12,13 @@
 #include <span>
 #include <type_traits>
 
+// nvcc warns of GCC's pragmas.
+#ifdef __NVCC__
+#define ACCEL_UNROLL_4
+#else
+#define ACCEL_UNROLL_4 _Pragma("GCC unroll 4")
+#endif
+
 namespace accel::detail {
 
 /// Bytes that replace a source as it is read, while this core holds its cache lines.
@@ -133,7 +140,7 @@ struct Block {
 
 template <std::size_t Blocks>
 ACCEL_AVX2 void copy_blocks(std::byte* to, const std::byte* from) noexcept {
-#pragma GCC unroll 4
+  ACCEL_UNROLL_4
   for (std::size_t at = 0; at < 32 * Blocks; at += 32) {
     Avx2Words block;
     load_vector(block, from + at);
@@ -153,16 +160,16 @@ ACCEL_AVX2 __attribute__((flatten)) std::size_t combine_avx2(const Combination& 
   const std::size_t bytes = job.count * sizeof(T) / (32 * blocks) * (32 * blocks);
   for (std::size_t at = 0; at < bytes; at += 32 * blocks) {
     Block<T> block[blocks];
-#pragma GCC unroll 4
+    ACCEL_UNROLL_4
     for (std::size_t b = 0; b < blocks; ++b) {
       block[b].load(first + at + 32 * b);
       block[b].template fold_in<Op>(second + at + 32 * b);
     }
     for (const std::byte* source : job.sources.subspan(2)) {
-#pragma GCC unroll 4
+      ACCEL_UNROLL_4
       for (std::size_t b = 0; b < blocks; ++b) block[b].template fold_in<Op>(source + at + 32 * b);
     }
-#pragma GCC unroll 4
+    ACCEL_UNROLL_4
     for (std::size_t b = 0; b < blocks; ++b) {
       if constexpr (Op == ReduceOp::mean) block[b].divide(job.sources.size());
       block[b].template store<Op>(job.out + at + 32 * b);
@@ -212,3 +219,5 @@ inline void combine(Simd simd, DataType type, ReduceOp op, const Combination& jo
 }
 
 }  // namespace accel::detail
+
+#undef ACCEL_UNROLL_4
