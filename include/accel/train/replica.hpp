@@ -83,11 +83,12 @@ class Replica {
  private:
   /// None unless the backend can gather the weights where they lie, and nothing else need be done to them.
   [[nodiscard]] std::vector<Parts> weight_parts() const {
-    if (!TakesParts<B> || !layout_.sharded) return {};
+    bool in_place = TakesParts<B> && layout_.sharded;
     for (const auto& slot : layout_.slots) {
       const Parameter& parameter = layout_.parameters[slot.parameter];
-      if (parameter.data.type != DataType::f32 || parameter.working_copy) return {};
+      in_place = in_place && parameter.data.type == DataType::f32 && !parameter.working_copy;
     }
+    if (!in_place) return {};
     return bucket_parts(layout_, static_cast<std::size_t>(group_.size()), [this](const Segment& segment) {
       return layout_.parameters[layout_.slots[segment.slot].parameter].data + segment.offset;
     });
