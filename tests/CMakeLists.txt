@@ -24,4 +24,29 @@ function(accel_add_suite name folder)
   target_include_directories(${name} PRIVATE ${folder})
 endfunction()
 
+# accel_add_process_tests(prefix program source variable groups...): this folder's Python tests, which start a program
+# that has every backend. They find it in VARIABLE_PROGRAM, and its backends in VARIABLE_BACKENDS.
+function(accel_add_process_tests prefix program source variable)
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE accel_development)
+  target_compile_options(${program} PRIVATE -O0)
+  set(backends shm)
+  if(TARGET accel_nccl_double)
+    accel_use_double(${program})
+    string(APPEND backends ,nccl)
+  endif()
+  if(TARGET accel::gloo)
+    target_link_libraries(${program} PRIVATE accel::gloo)
+    string(APPEND backends ,gloo)
+  endif()
+
+  # Each is a test of its own, so that one which has to be skipped hides no other.
+  foreach(group IN LISTS ARGN)
+    add_test(NAME ${prefix}.${group} COMMAND python3 -B ${PROJECT_SOURCE_DIR}/tests/support/unittests.py
+                                             ${CMAKE_CURRENT_SOURCE_DIR} test_${group})
+    set_tests_properties(${prefix}.${group} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77
+                         ENVIRONMENT "${variable}_PROGRAM=$<TARGET_FILE:${program}>;${variable}_BACKENDS=${backends}")
+  endforeach()
+endfunction()
+
 accel_add_subdirectories()
