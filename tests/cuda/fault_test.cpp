@@ -37,6 +37,9 @@ void train(Group& group) {
   CHECK(train_briefly(group, 4));
   group.barrier();
   group.barrier();  // A rank passes this only if all have been told that the first was fine.
+  // The others may have finished by now, and could not be told. How often an event is polled varies, so without this
+  // a numbered fault would now and then fall into the teardown.
+  if (group.rank() == 1) cuda_double::inject("");
 }
 
 /// Strikes the 1st, 2nd, 3rd, 5th, 8th... `what` of rank 1, from start-up to the last step.
