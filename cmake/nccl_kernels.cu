@@ -12,8 +12,8 @@ namespace accel::detail {
 
 template void CudaStream::for_each(std::size_t, AddPass);
 template void CudaStream::for_each(std::size_t, CountUpdate);
-template void CudaStream::for_each(std::size_t, FindOverflow);
-template void CudaStream::for_each(std::size_t, Judge);
+template void CudaStream::for_each(std::size_t, CloseRecord<NoJudge>);
+template void CudaStream::for_each(std::size_t, CloseRecord<Judge>);
 template void CudaStream::for_each(std::size_t, KeepScalar);
 template void CudaStream::for_each(std::size_t, PrepareRates);
 template void CudaStream::for_each(std::size_t, PublishScale);

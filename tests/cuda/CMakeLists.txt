@@ -31,7 +31,7 @@ function(add_gpu_test name)
 endfunction()
 
 file(GLOB suite CONFIGURE_DEPENDS ../suite/*.cpp)
-add_host_objects(nccl_suite_objects ${suite} ranks.cpp adoption_test.cpp host_test.cpp nvtx_test.cpp)
+add_host_objects(nccl_suite_objects ${suite} ranks.cpp adoption_test.cpp capture_test.cpp host_test.cpp nvtx_test.cpp)
 add_host_objects(gpu_runner runner.cpp)
 
 add_host_objects(proof_objects fault_test.cpp step_test.cpp)

@@ -14,12 +14,8 @@
 
 namespace test::adoption {
 
-ncclResult_t settle(ncclResult_t result, ncclComm_t communicator) {
-  while (result == ncclInProgress) result = accel::detail::state_of(communicator), std::this_thread::yield();
-  return result;
-}
-
-/// The program's own start-up, with rank r on GPU `ranks - 1 - r`. Returns how many communicators were left alive.
+/// The program's own start-up, with rank r on GPU `ranks - 1 - r`. A non-blocking communicator may still be connecting
+/// when `body` gets it. Returns how many communicators were left alive.
 int with_communicators(int ranks, bool blocking, const std::function<void(int, ncclComm_t&)>& body) {
   if (ranks > visible_gpus()) skip_rest(accel::detail::cat("from ", ranks, " ranks on"));
   ::setenv("ACCEL_INTERFACE", "lo", 1);
@@ -32,10 +28,11 @@ int with_communicators(int ranks, bool blocking, const std::function<void(int, n
     ncclComm_t communicator = nullptr;
     CHECK(cudaSetDevice(ranks - 1 - rank) == cudaSuccess);
     const ncclResult_t begun = ncclCommInitRankConfig(&communicator, ranks, id, rank, &config);
-    CHECK(settle(begun, communicator) == ncclSuccess);
+    CHECK((begun == ncclSuccess || begun == ncclInProgress));
     body(rank, communicator);
     if (communicator == nullptr) return;
     ++alive;
+    while (accel::detail::state_of(communicator) == ncclInProgress) std::this_thread::yield();
     CHECK(accel::detail::state_of(communicator) == ncclSuccess);
     (void)ncclCommAbort(communicator);
   };

@@ -3,10 +3,12 @@
 #include <support/captured_log.hpp>
 #include <support/errors.hpp>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <functional>
 #include <string>
+#include <tuple>
 
 #include "backend_under_test.hpp"
 #include "cuda_double.hpp"
@@ -114,6 +116,23 @@ TEST_CASE("a host that is stuck inside CUDA, behind a collective that never ends
     };
     for (const auto& error : errors_of("stall:1@1", body, 3)) check_mentions(error, {"gave up on all_reduce"});
   }
+}
+
+TEST_CASE("an old NCCL gets one warning that names its risk, and trains") {
+  const auto log_of = [](int version) {
+    cuda_double::configure({.nccl = version});
+    return captured_log([] { run_ranks(2, train); });
+  };
+  CHECK(log_of(22602).empty());
+  for (const auto& [version, name, risk] : {std::tuple{21403, "2.14.3", "hang"},
+                                            {21805, "2.18.5", "hang"},
+                                            {22105, "2.21.5", "thread"},
+                                            {22501, "2.25.1", "hang"}}) {
+    const std::string log = log_of(version);
+    check_mentions(log, {"warning: NCCL", name, risk, "2.26"});
+    CHECK(std::ranges::count(log, '\n') == 1);
+  }
+  check_throws<accel::Error>([&] { log_of(21304); }, {"NCCL 2.13.4", "too old", "2.26"});
 }
 
 TEST_CASE("a job across hosts says once which network NCCL uses, and a job on one host does not") {

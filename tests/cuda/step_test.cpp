@@ -68,6 +68,41 @@ TEST_CASE("a periodic check of the replicas neither allocates nor waits for new 
   });
 }
 
+TEST_CASE("the first step allocates nothing, even with more segments than one block sums") {
+  run_ranks(1, [](Group& group) {
+    std::vector<accel::Parameter> parameters;
+    while (parameters.size() <= 16384) parameters.push_back({accel::detail::cat('p', parameters.size()), {1}});
+    accel::GradientBuckets gradients(group, parameters);
+    cuda_double::reset_counters();
+    gradients.finish();
+    CHECK(cuda_double::counters().allocations == 0);
+  });
+}
+
+TEST_CASE("a large sum on a stream that the group has adopted allocates nothing") {
+  run_ranks(2, [](Group& group) {
+    Trainer trainer(group, 1, 20'000);
+    auto own = group.device().make_stream();
+    cuda_double::reset_counters();
+    group.set_stream(group.device().adopt(own.get()));
+    trainer.ddp.check_replicas();
+    CHECK(cuda_double::counters().allocations == 0);
+    CHECK(cuda_double::counters().releases == 1);  // The group's first stream.
+    group.set_stream(std::move(own));
+  });
+}
+
+TEST_CASE("three small operations stand between the last bucket and the update") {
+  run_ranks(2, [](Group& group) {
+    Trainer trainer(group, 2, 64);
+    accel::AdamW optimizer(trainer.ddp);
+    trainer.step(optimizer);
+    trainer.step(optimizer, [] { cuda_double::reset_counters(); });
+    // The norm, the tally's collective and the verdict; then the update, and the count of updates.
+    CHECK(cuda_double::counters().critical_path == 3 + 2);
+  });
+}
+
 TEST_CASE("the counters do show the wait of a program that reads the newest status") {
   run_ranks(1, [](Group& group) {
     CHECK(count(group, 4, variants()[0], [](auto& ddp) { (void)ddp.status(); }).youngest_wait == 0);

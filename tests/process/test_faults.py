@@ -172,3 +172,10 @@ class Nccl(Shm):
     """Through the test double of CUDA and NCCL."""
 
     backend = "nccl"
+
+    def test_a_rank_that_freezes_after_its_last_call_does_not_hold_the_others_in_nccls_teardown(self):
+        job = self.start_by_hand(4, "train", 3, f"2:done:signal={SIGSTOP:d}", "all:end:say", ACCEL_TIMEOUT=4)
+        self.assertEqual(job.wait(0), [OTHER_RANK_FAILED], job.log)
+        job.wait(1, 3)
+        self.assertEqual(sorted(re.findall(r"rank (\d) is at end", job.out)), ["0", "1", "3"], job.log)
+        self.assert_reports(job, "rank 2 [^\n]*(not responded|not responding)")

@@ -80,6 +80,29 @@ TEST_CASE_TEMPLATE("every reduction is right in every type", T, float, double, a
   });
 }
 
+// NCCL's own mean over one rank leaves out the last elements at these counts.
+TEST_CASE_TEMPLATE("a mean over one rank writes every element", T, float, accel::half) {
+  run_ranks(1, [](Group& group) {
+    for (const std::size_t count : {4097U, 8193U, 131103U}) {
+      CAPTURE(count);
+      const std::vector<T> ones(count, T(1.0F));
+      const auto count_ones = [](const auto& values) {
+        return static_cast<std::size_t>(std::ranges::count_if(values, [](float x) { return x == 1; }));
+      };
+      auto on_host = ones;
+      group.all_reduce(on_host, ReduceOp::mean);
+      CHECK(count_ones(on_host) == count);
+
+      const auto send = to_device(group, ones);
+      DeviceBuffer<T> all(group.device(), count), part(group.device(), count);
+      group.all_reduce(send, all, ReduceOp::mean);
+      group.reduce_scatter(send, part, ReduceOp::mean, group.stream());
+      CHECK(count_ones(group.to_host(all)) == count);
+      CHECK(count_ones(group.to_host(part)) == count);
+    }
+  });
+}
+
 // The counts straddle a flag's cache line, the one-round limit and a staging slot.
 TEST_CASE("every collective is right at awkward sizes, in host and device memory") {
   on_every_rank_count([](Group& group) {

@@ -33,7 +33,12 @@ class Channel {
         staged_on_host_(device(), staging_bytes),
         staged_on_device_(device(), 2 * staging_bytes),
         compute_(device().make_stream(StreamUse::compute)),
-        communication_(device().make_stream(StreamUse::communication)) {}
+        communication_(device().make_stream(StreamUse::communication)) {
+    if constexpr (!Device::host_memory) {
+      compute_.reserve_scratch();
+      communication_.reserve_scratch();
+    }
+  }
 
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
@@ -53,6 +58,20 @@ class Channel {
   [[nodiscard]] Stream& compute() noexcept { return compute_; }
   [[nodiscard]] Stream& communication() noexcept { return communication_; }
 
+  void set_compute(Stream stream) {
+    synchronize();
+    if constexpr (!Device::host_memory) stream.take_scratch(compute_);
+    compute_ = std::move(stream);
+  }
+
+  /// A replay would skip what the host does for a call: numbering it, comparing it and keeping its deadline.
+  template <class... Parts>
+  void refuse_capture(const Stream& stream, const Parts&... what) const {
+    if (!is_capturing(stream)) return;
+    throw UsageError(cat(who(control_->world()), ": ", what..., " cannot be part of a CUDA graph, and its stream is ",
+                         "being captured. Capture only your own kernels, and call accel after cudaStreamEndCapture."));
+  }
+
   /// Makes `later` wait for what `earlier` has been given so far.
   void order(Stream& earlier, Stream& later) {
     if (&earlier == &later) return;
@@ -65,6 +84,7 @@ class Channel {
 
   /// Runs `collective` as if on `stream`.
   void enqueue(Collective collective, Stream& stream) {
+    refuse_capture(stream, name_of(collective.call.operation), " at ", collective.call.where);
     control_->begin(collective.call);
     if constexpr (!B::checks_calls) control_->submit(collective.call);
     order(stream, communication_);
@@ -75,6 +95,7 @@ class Channel {
   /// Runs `collective` after the work on both of the group's streams, and waits for it.
   void complete(Collective collective, bool on_host) {
     Call& call = collective.call;
+    refuse_capture(compute_, name_of(call.operation), " at ", call.where);
     call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;
     if (Device::host_memory || call.operation == Operation::barrier) synchronize();
     control_->begin(call);
@@ -94,6 +115,7 @@ class Channel {
 
   /// Copies between host memory and device memory, after the compute stream's work, and waits.
   void transfer(void* to, const void* from, std::size_t bytes, bool to_host) {
+    refuse_capture(compute_, "a wait for a copy");
     if constexpr (Device::host_memory) {
       compute_.copy(to, from, bytes);
       synchronize(compute_);
@@ -128,6 +150,7 @@ class Channel {
     if constexpr (Device::host_memory) {
       if (stream.is_inline()) return;
     }
+    refuse_capture(stream, "a wait for a stream");
     stream.record(fence_);
     wait(fence_);
   }
@@ -142,6 +165,7 @@ class Channel {
   void quiesce() noexcept {
     for (Stream* stream : {&communication_, &compute_}) {
       try {
+        if (is_capturing(*stream)) continue;  // It cannot be polled, and freeing memory waits for its earlier work.
         stream->record(fence_);
         if (std::uncaught_exceptions() > exceptions_ && !done_within(0.5)) {
           control_->fail("an exception was thrown while a collective was in flight.");
@@ -156,6 +180,14 @@ class Channel {
 
  private:
   static constexpr std::size_t staging_bytes = Device::host_memory ? 0 : std::size_t{1} << 20U;
+
+  static bool is_capturing([[maybe_unused]] const Stream& stream) {
+    if constexpr (Device::host_memory) {
+      return false;
+    } else {
+      return stream.is_capturing();
+    }
+  }
 
   /// The others hear at once: their collectives now wait for ever, and freeing memory here can wait for those.
   void give_up(const std::exception& error) noexcept {

@@ -52,10 +52,7 @@ class ProcessGroup {
   [[nodiscard]] Stream& stream() noexcept { return channel_.compute(); }
 
   /// Computes on another stream from now on, such as one that the program already has.
-  void set_stream(Stream stream) {
-    synchronize();
-    channel_.compute() = std::move(stream);
-  }
+  void set_stream(Stream stream) { channel_.set_compute(std::move(stream)); }
 
   /// These wait on the host, and throw if the job fails or a rank does not come in time.
   void wait(const Event& event) { channel_.wait(event); }

@@ -20,8 +20,10 @@ enum class StreamUse { compute, communication };
 
 namespace detail {
 
-struct AnyKernel {
-  ACCEL_HOST_DEVICE double operator()(std::size_t /*index*/) const { return 0; }
+struct ReadDoubles {
+  const double* values;
+
+  ACCEL_HOST_DEVICE double operator()(std::size_t i) const { return values[i]; }
 };
 
 /// Runs work in order, perhaps later. Memory named in a call must live until the stream has passed the call.
@@ -40,8 +42,8 @@ concept StreamOf = std::movable<S> && requires(S& stream, Event& event, void* me
   stream.zero(memory, n);
   stream.record(event);
   stream.wait(event);
-  stream.for_each(n, detail::AnyKernel{});
-  stream.reduce(n, detail::AnyKernel{}, out);
+  stream.for_each(n, ReadDoubles{out});
+  stream.reduce(n, ReadDoubles{out}, out);
 };
 
 }  // namespace detail

@@ -61,7 +61,8 @@ class GradientBuckets {
   /// a step, even if it made no pass.
   void finish() {
     require_cleared("finish");
-    tally_.finish(0, [](Stream&) {});
+    tally_.refuse_capture();
+    tally_.finish(0, detail::NoJudge{});
     finished_ = true;
   }
 

@@ -18,6 +18,7 @@
 #include <concepts>
 #include <cstddef>
 #include <optional>
+#include <type_traits>
 #include <vector>
 
 namespace accel {
@@ -72,7 +73,7 @@ class DataParallel {
         replica_(group, reducer_.layout(), options.buffers, where),
         drift_(group, reducer_.layout()),
         state_(detail::upload(group, first_state(options.scaler))),
-        ledger_(group, state_.data(), tally_.record(), options.loss, options.reproducible, options.scaler),
+        ledger_(group, state_.data(), tally_.contribution(), options.loss, options.reproducible, options.scaler),
         log_(group.world(), tally_, reducer_, options.scaler),
         guard_(group.channel()) {
     detail::require(!options.clip_norm || (detail::is_finite(clip_norm_) && clip_norm_ > 0), "clip_norm is ",
@@ -117,18 +118,27 @@ class DataParallel {
   /// `finish`, then `apply`. Every rank calls it for every step, even one in which it made no pass.
   template <class AnyOptimizer>
   void step(AnyOptimizer&& optimizer) {
-    finish();
-    apply(optimizer);
+    if constexpr (std::derived_from<std::remove_cvref_t<AnyOptimizer>, Optimizer<B>>) {
+      // The rates do not depend on the verdict, so they are made while the last bucket is on its way.
+      require_phase(false, "finish");
+      static_cast<Optimizer<B>&>(optimizer).begin(*this);
+      finish();
+      update_weights(optimizer);
+    } else {
+      finish();
+      apply(optimizer);
+    }
   }
 
   /// Sends whatever is unsent and judges the result, which `status()` then gives. `apply` or `discard` comes next.
   void finish() {
     require_phase(false, "finish");
+    tally_.refuse_capture();
     ledger_.require_seeded();
     ledger_.close();
-    const detail::Judge judge{state_.data(), tally_.record(), static_cast<std::size_t>(group_.size()),
+    const detail::Judge judge{state_.data(), static_cast<std::size_t>(group_.size()),
                               static_cast<double>(reducer_.gain()), clip_norm_};
-    tally_.finish(requests_.exchange(0), [&judge](auto& stream) { stream.for_each(1, judge); });
+    tally_.finish(requests_.exchange(0), judge);
     finished_ = true;
     log_.settle();
     if (log_.steps() > drift_.begun_at() + detail::Tally<B>::lag) drift_.conclude();
@@ -138,20 +148,7 @@ class DataParallel {
   void apply(Optimizer<B>& optimizer) {
     require_phase(true, "apply");
     optimizer.begin(*this);
-    const auto update = [&](std::size_t first, std::size_t last) {
-      optimizer.update({reducer_.segments(first), last - first, replica_.device_targets(), state_.data()});
-    };
-    if (reducer_.layout().sharded) {
-      // A bucket at a time, so that its weights leave while they are in the cache.
-      const auto& buckets = reducer_.layout().buckets;
-      for (std::size_t b = 0; b < buckets.size(); ++b) {
-        update(buckets[b].own_first, buckets[b].own_last);
-        gather_weights(b);
-      }
-    } else {
-      update(0, reducer_.layout().segments.size());
-    }
-    end_update();
+    update_weights(optimizer);
   }
 
   /// The same with your own optimizer. This waits for the verdict, and unless the step is skipped calls `update()`,
@@ -243,6 +240,23 @@ class DataParallel {
     group_.stream().for_each(1, detail::PublishScale{state_.data()});
     replica_.refresh_copies();
     group_.synchronize();
+  }
+
+  void update_weights(Optimizer<B>& optimizer) {
+    const auto update = [&](std::size_t first, std::size_t last) {
+      optimizer.update({reducer_.segments(first), last - first, replica_.device_targets(), state_.data()});
+    };
+    if (reducer_.layout().sharded) {
+      // A bucket at a time, so that its weights leave while they are in the cache.
+      const auto& buckets = reducer_.layout().buckets;
+      for (std::size_t b = 0; b < buckets.size(); ++b) {
+        update(buckets[b].own_first, buckets[b].own_last);
+        gather_weights(b);
+      }
+    } else {
+      update(0, reducer_.layout().segments.size());
+    }
+    end_update();
   }
 
   void gather_weights(std::size_t bucket) {

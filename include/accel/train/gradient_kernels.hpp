@@ -108,26 +108,17 @@ struct SquareGradients {
   }
 };
 
-struct ReadDoubles {
-  const double* values;
-
-  ACCEL_HOST_DEVICE double operator()(std::size_t i) const { return values[i]; }
-};
-
-/// Finds the first slot in backward order, and so the nearest to the cause, whose gradient is not finite.
-struct FindOverflow {
+/// Each segment's sum of squares.
+struct SegmentSquares {
   const Segment* segments;
   const double* squares;
   std::size_t count;
-  const double* total;
-  double* slot;
 
-  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
-    *slot = -1;
-    if (is_finite(*total)) return;
+  /// The first slot in backward order, and so the nearest to the cause, whose gradient is not finite.
+  [[nodiscard]] ACCEL_HOST_DEVICE double overflow_slot() const {
     std::size_t s = 0;
     while (s + 1 < count && is_finite(squares[s])) ++s;
-    *slot = segments[s].slot;
+    return segments[s].slot;
   }
 };
 

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace accel {
@@ -77,13 +78,8 @@ class Optimizer {
   }
 
   template <class Kind>
-  void launch(const detail::UpdateInput& input, const Kind& kind, double beta1 = 0, double beta2 = 0) {
-    auto& stream = ddp_.group().stream();
-    if (!std::exchange(has_rates_, true)) {
-      stream.for_each(1, detail::PrepareRates{rates_.data(), input.state,
-                                              detail::ScheduleAccess::curve(schedule_, table_.data()), beta1, beta2});
-    }
-    stream.for_each_tile(input.count, detail::Update<Kind>{input, rates_.data(), weight_decay_, kind});
+  void launch(const detail::UpdateInput& input, const Kind& kind) {
+    ddp_.group().stream().for_each_tile(input.count, detail::Update<Kind>{input, rates_.data(), weight_decay_, kind});
   }
 
  private:
@@ -92,6 +88,9 @@ class Optimizer {
 
   /// Called for one or more runs of segments, after `begin`.
   virtual void update(const detail::UpdateInput& input) = 0;
+
+  /// For the bias corrections.
+  [[nodiscard]] virtual std::pair<double, double> betas() const { return {0, 0}; }
 
   void require_for(const DataParallel<B>& caller) const {
     detail::require(&caller == &ddp_, "this optimizer was made for another DataParallel. Give each its own.");
@@ -104,7 +103,10 @@ class Optimizer {
                     "For a new phase make a new DataParallel.");
     caller.optimizer_ = this;
     caller.optimizer_has_state_ = !arrays_.empty();
-    has_rates_ = false;
+    const auto [beta1, beta2] = betas();
+    ddp_.group().stream().for_each(
+        1, detail::PrepareRates{rates_.data(), ddp_.state_.data(),
+                                detail::ScheduleAccess::curve(schedule_, table_.data()), beta1, beta2});
   }
 
   DataParallel<B>& ddp_;
@@ -116,7 +118,6 @@ class Optimizer {
   Buffer<double, Device> table_;
   Buffer<detail::Rates, Device> rates_;
   Buffer<float, Device> state_;
-  bool has_rates_ = false;
   detail::StreamGuard<B> guard_;
 };
 
@@ -142,8 +143,10 @@ class AdamW : public Optimizer<B> {
   void update(const detail::UpdateInput& input) override {
     const detail::AdamWKind kind{this->array(0), this->array(1), static_cast<float>(1 - beta1_),
                                  static_cast<float>(1 - beta2_), epsilon_};
-    this->launch(input, kind, beta1_, beta2_);
+    this->launch(input, kind);
   }
+
+  [[nodiscard]] std::pair<double, double> betas() const override { return {beta1_, beta2_}; }
 
   double beta1_;
   double beta2_;

@@ -90,16 +90,15 @@ class Reducer {
     send_below(marks_.complete());
   }
 
-  /// Sends whatever is unsent. After that, on the communication stream, `*squared_norm` holds the sum of all squares,
-  /// and `*overflow_slot` the first slot that is not finite, or -1.
-  void flush(double* squared_norm, double* overflow_slot) {
+  /// Sends whatever is unsent. After that, on the communication stream, `*squared_norm` is the sum of the result.
+  [[nodiscard]] SegmentSquares flush(double* squared_norm) {
     const std::lock_guard lock(mutex_);
     follow(group_.stream());
     send_below(layout_.slots.size(), false);
     const double* squares = layout_.sharded ? share_squares() : squares_.data();
     communication().reduce(segments_.size(), ReadDoubles{squares}, squared_norm);
-    communication().for_each(1, FindOverflow{segments_.data(), squares, segments_.size(), squared_norm, overflow_slot});
     sent_ = 0;
+    return {segments_.data(), squares, segments_.size()};
   }
 
   void end_step() {
@@ -119,6 +118,7 @@ class Reducer {
   }
 
   void follow(Stream& writer) {
+    group_.channel().refuse_capture(writer, "sending a gradient bucket");
     writer.record(written_);
     communication().wait(written_);
   }

@@ -96,12 +96,11 @@ struct AddPass {
 
 struct Judge {
   StepState* state;
-  double* record;
   std::size_t ranks;
   double gain;
   double clip_norm;  ///< 0 for none.
 
-  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
+  ACCEL_HOST_DEVICE void operator()(double* record) const {
     const double count = record[Field::count];
     Verdict verdict = record[Field::overflow_slot] < 0 ? Verdict::update : Verdict::overflow;
     if (!is_finite(count) || count <= 0) verdict = Verdict::empty;

@@ -34,6 +34,25 @@ struct Field {
 
 enum Request : unsigned { skip_request = 1, stop_request = 2 };
 
+/// The one-thread kernel that completes a step's record, and clears this rank's sums for the next step.
+template <class Judge>
+struct CloseRecord {
+  SegmentSquares squares;
+  double* record;
+  double* contribution;
+  Judge judge;
+
+  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
+    record[Field::overflow_slot] = is_finite(record[Field::squared_norm]) ? -1 : squares.overflow_slot();
+    contribution[Field::loss] = contribution[Field::count] = 0;
+    judge(record);
+  }
+};
+
+struct NoJudge {
+  ACCEL_HOST_DEVICE void operator()(double* /*record*/) const {}
+};
+
 template <Backend B>
 class Tally {
   using Device = typename B::Device;
@@ -48,17 +67,21 @@ class Tally {
         where_(where),
         marks_at_(Field::requests + static_cast<std::size_t>(group.size())),
         size_(marks_at_ + reducer.layout().slots.size()),
-        device_(group.device(), size_),
+        device_(group.device(), 2 * size_),
         host_(group.device(), 2 * depth * size_),
         guard_(group.channel()) {
     for (std::size_t i = 0; i < depth; ++i) arrived_.push_back(group.device().make_event());
   }
 
-  /// In device memory. Passes add to its loss and count, on the compute stream.
-  [[nodiscard]] double* record() noexcept { return device_.data(); }
+  /// This rank's part of the record, in device memory. Passes add to its loss and count, on the compute stream.
+  [[nodiscard]] double* contribution() noexcept { return device_.data() + size_; }
   [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
 
-  /// Ends the step's communication. `judge(stream)` may then add to the record, before it goes to the host.
+  /// Call it before anything of the step's end is done, so that a refusal leaves the step whole.
+  void refuse_capture() const { group_.channel().refuse_capture(group_.stream(), "the end of a step"); }
+
+  /// Ends the step's communication. `judge(record)` may then add to the record, on the device. The compute stream waits
+  /// from the last bucket until then, so the copies to and from the host are kept out of that stretch.
   template <class Judge>
   void finish(unsigned my_requests, const Judge& judge) {
     if (steps_ >= lag) (void)read(steps_ - lag);
@@ -67,21 +90,22 @@ class Tally {
     for (std::size_t s = marks_at_; s < size_; ++s) mine[s] = reducer_.marks().marked_in_step(s - marks_at_) ? 1 : 0;
 
     auto& stream = group_.channel().communication();
+    double* const record = device_.data();
     reducer_.trace().begin_wait();
-    reducer_.flush(record() + Field::squared_norm, record() + Field::overflow_slot);
+    group_.stream().copy(contribution() + Field::requests, mine + Field::requests,
+                         (size_ - Field::requests) * sizeof(double));
+    const SegmentSquares squares = reducer_.flush(record + Field::squared_norm);
     reducer_.end_step();
-    stream.copy(record() + Field::requests, mine + Field::requests, (size_ - Field::requests) * sizeof(double));
     const Call call{.operation = Operation::all_reduce,
                     .type = DataType::f64,
                     .count = size_ - Field::loss,
                     .purpose = "the end of a step",
                     .where = where_};
-    group_.channel().enqueue({call, record() + Field::loss, record() + Field::loss}, stream);
-    judge(stream);
-    stream.copy(host_.data() + steps_ % depth * size_, record(), size_ * sizeof(double));
-    stream.zero(record() + Field::loss, (Field::requests - Field::loss) * sizeof(double));
+    group_.channel().enqueue({call, contribution() + Field::loss, record + Field::loss}, stream);
+    stream.for_each(1, CloseRecord<Judge>{squares, record, contribution(), judge});
+    group_.channel().order(stream, group_.stream());
+    stream.copy(host_.data() + steps_ % depth * size_, record, size_ * sizeof(double));
     stream.record(arrived_[steps_ % depth]);
-    group_.stream().wait(arrived_[steps_ % depth]);
     ++steps_;
     reducer_.trace().end_wait();
   }
@@ -111,7 +135,7 @@ class Tally {
   Where where_;
   std::size_t marks_at_;
   std::size_t size_;
-  Buffer<double, Device> device_;
+  Buffer<double, Device> device_;      // The record, then this rank's contribution.
   PinnedBuffer<double, Device> host_;  // A ring of results, then a ring of this rank's contributions.
   std::vector<typename Device::Event> arrived_;
   std::uint64_t steps_ = 0;

@@ -18,6 +18,7 @@ struct Settings {
   int capability = 80;           ///< CUDA_DOUBLE_CAPABILITY: 70 is a V100
   std::size_t memory_mb = 4096;  ///< CUDA_DOUBLE_MEMORY_MB, for each GPU
   int driver = 13000;            ///< CUDA_DOUBLE_DRIVER: the CUDA version that it supports, or 0 for no driver
+  int nccl = 0;                  ///< CUDA_DOUBLE_NCCL: its version, such as 22105 for 2.21.5, or 0 for the header's
   int lag_ms = 20;               ///< CUDA_DOUBLE_LAG_MS: how long work lies in its stream unless someone waits for it
   int hang_seconds = 120;        ///< CUDA_DOUBLE_HANG_SECONDS: a wait this long ends the process with a report
   bool seal = false;             ///< CUDA_DOUBLE_SEAL=1: touching device memory while no stream runs is a segfault
@@ -41,10 +42,14 @@ struct Counters {
   std::int64_t allocations = 0;  ///< Device memory, pinned memory, streams, events and cuBLAS handles.
   std::int64_t releases = 0;
   std::int64_t kernels = 0;
+  std::int64_t blocks = 0;  ///< Of those kernels.
   std::int64_t gemms = 0;
   std::int64_t copies = 0;  ///< Memsets too.
   std::int64_t collectives = 0;
   std::int64_t stream_waits = 0;
+  /// How many kernels, copies and collectives must run one after another, from the work that was on the communication
+  /// stream at the reset to the newest on a compute stream.
+  std::int64_t critical_path = 0;
   std::int64_t host_waits = 0;  ///< Synchronizing, polling, and copying pageable memory.
   /// The least number of `next_step` calls between issuing some work and the host's waiting for it.
   std::int64_t youngest_wait = std::numeric_limits<std::int64_t>::max();

@@ -36,6 +36,10 @@ ErrorText text_of(cudaError_t error) {
     case cudaErrorNotReady: return {"cudaErrorNotReady", "device not ready"};
     case cudaErrorIllegalAddress: return {"cudaErrorIllegalAddress", "an illegal memory access was encountered"};
     case cudaErrorLaunchFailure: return {"cudaErrorLaunchFailure", "unspecified launch failure"};
+    case cudaErrorStreamCaptureUnsupported:
+      return {"cudaErrorStreamCaptureUnsupported", "operation not permitted when stream is capturing"};
+    case cudaErrorCapturedEvent:
+      return {"cudaErrorCapturedEvent", "operation not permitted on an event last recorded in a capturing stream"};
     default: return {"cudaErrorUnknown", "unknown error"};
   }
 }

@@ -231,6 +231,7 @@ cudaError_t launch_on_host(const cudaLaunchConfig_t& config, const std::function
     return call.refuse(call.fail(cudaErrorInvalidValue), "the double has only static shared memory");
   }
   ++call.counters().kernels;
+  call.counters().blocks += std::int64_t{grid.x} * grid.y * grid.z;
   const int device = call.device();
   const bool faulty = call.strikes("kernel", device);
   enqueue(call, stream, [=] {

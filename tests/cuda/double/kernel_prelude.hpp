@@ -81,6 +81,11 @@ T atomicMax(T* target, std::type_identity_t<T> value) {
   return cuda_double::replace(target, *target < value ? value : *target);
 }
 
+template <class T>
+T __ldcg(const T* source) {
+  return *source;
+}
+
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float rsqrtf(float x) { return 1.0F / sqrtf(x); }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }

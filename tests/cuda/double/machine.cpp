@@ -214,6 +214,7 @@ Settings settings_from_environment() {
           .capability = variable("CUDA_DOUBLE_CAPABILITY", usual.capability),
           .memory_mb = static_cast<std::size_t>(variable("CUDA_DOUBLE_MEMORY_MB", static_cast<int>(usual.memory_mb))),
           .driver = variable("CUDA_DOUBLE_DRIVER", CUDART_VERSION),
+          .nccl = variable("CUDA_DOUBLE_NCCL", usual.nccl),
           .lag_ms = variable("CUDA_DOUBLE_LAG_MS", usual.lag_ms),
           .hang_seconds = variable("CUDA_DOUBLE_HANG_SECONDS", usual.hang_seconds),
           .seal = variable("CUDA_DOUBLE_SEAL", 0) != 0,
@@ -232,6 +233,10 @@ void reset_counters() {
   const Call call(__func__);
   call.counters() = {};
   call.gpu(call.device()).observed = std::this_thread::get_id();
+  const Path start{.reset = ++call.gpu(call.device()).resets};
+  for (const auto& [handle, stream] : call->streams) {
+    if (stream->device == call.device() && stream->priority < 0 && stream->last) stream->last->path = start;
+  }
   thread_local const struct Leaver {
     ~Leaver() {
       const Lock lock;

@@ -24,6 +24,21 @@ using Clock = std::chrono::steady_clock;
 
 struct Stream;
 
+/// A graph that is being captured. It is a list, as the order of issue satisfies every dependency.
+struct Capture {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
+  std::thread::id thread;
+  bool invalidated = false;
+  std::vector<std::function<void()>> nodes{};
+};
+
+/// The longest chain of operations that leads to some work from the newest reset of the counters that it follows.
+struct Path {
+  std::int64_t reset = 0;
+  std::int64_t length = 0;
+  auto operator<=>(const Path&) const = default;
+};
+
 /// One entry of a stream. Its addresses `issued` and `finished` stand for the two moments in ThreadSanitizer.
 struct Work {
   std::function<void()> run;    ///< Called unlocked and hidden. Empty for a record or a wait.
@@ -33,6 +48,8 @@ struct Work {
   std::int64_t step = 0;
   Clock::time_point due;
   bool done = false;
+  std::shared_ptr<Capture> capture{};  ///< Set if it went into a graph instead of the stream.
+  Path path{};
   std::int64_t issued = 0;
   std::int64_t finished = 0;
 };
@@ -44,6 +61,7 @@ struct Stream {
   std::shared_ptr<Work> last;
   std::uint64_t wanted = 0;  ///< Work up to this number has a waiter, and so does not lag.
   bool destroyed = false;
+  std::shared_ptr<Capture> capture;
   std::condition_variable wake;
   std::condition_variable progress;
 };
@@ -65,6 +83,7 @@ struct Gpu {
   cudaError_t ruin = cudaSuccess;  ///< A kernel's fault, which every later call repeats.
   int frees = 0;                   ///< Threads inside cudaFree, which holds up the others' queries.
   std::int64_t step = 0;
+  std::int64_t resets = 0;
   std::vector<std::shared_ptr<Work>> orphans;  ///< The last work of destroyed streams.
   Counters counters;
   std::map<std::string, std::int64_t, std::less<>> calls;
@@ -164,6 +183,7 @@ class Call : public Lock {
 struct ThreadState {
   int device = 0;
   cudaError_t last_error = cudaSuccess;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 };
 ThreadState& this_thread_state();
 
@@ -181,6 +201,10 @@ void await(Lock& lock, std::shared_ptr<Work> work, const char* waiter);
 /// The host's wait for the work, or with `block` false its poll: counted, and an ordering if it succeeds.
 cudaError_t host_wait(Call& call, const std::shared_ptr<Work>& work, bool block);
 cudaError_t wait_for_device(Call& call, int device);
+
+// graph.cpp
+/// For the calls that CUDA forbids during a capture, such as polling and allocating. A failure spoils the capture.
+[[nodiscard]] cudaError_t require_no_capture(const Call& call);
 
 // memory.cpp
 /// The allocation that holds this byte, and its address; or null.

@@ -34,6 +34,7 @@ cudaError_t allocate(const char* name, void** data, std::size_t bytes, bool pinn
   if (const auto error = call.begin(cudaErrorMemoryAllocation)) return error;
   *data = nullptr;
   if (bytes == 0) return cudaSuccess;
+  if (const auto error = require_no_capture(call)) return error;
   if (!stream_ordered) wait_for_collectives(call);
   Gpu& gpu = call.gpu(call.device());
   const std::size_t total = call->settings.memory_mb << 20U;
@@ -75,6 +76,7 @@ void unmap(const Lock& lock, const void* data) {
 cudaError_t release(const char* name, void* data, bool pinned) {
   Call call(name);
   if (data == nullptr) return call.begin();
+  if (const auto error = require_no_capture(call)) return error;
   if (!starts_allocation(call, data, pinned)) return call.fail(cudaErrorInvalidValue);
   const int device = allocation_at(call, data)->second.device;
   ++call.gpu(device).frees;

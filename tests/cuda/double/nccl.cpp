@@ -1,8 +1,10 @@
-// NCCL's calls and rules. A non-blocking communicator always answers ncclInProgress, and its work reaches the stream
-// only when it has been polled twice, so an event recorded too early marks the wrong point every time.
+// NCCL's calls and rules. A non-blocking communicator's work reaches the stream only when it has been polled twice, so
+// an event recorded too early marks the wrong point every time. Meanwhile odd ranks answer ncclInProgress, and even
+// ranks ncclSuccess, as NCCL does in ncclCommSplit.
 #include <nccl.h>
 
 #include <cstdlib>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -50,6 +52,7 @@ struct Group {
   int depth = 0;
   ncclResult_t error = ncclSuccess;
   std::vector<Pending> calls;
+  std::optional<Transfer> unreceived;
 
   static Group& get() {
     thread_local Group group;
@@ -62,8 +65,23 @@ Communicator* find(const Call& call, ncclComm_t handle) {
   return found != Library::get().communicators.end() ? &found->second : call.refuse(nullptr, "no such communicator");
 }
 
+int version(const Lock& lock) { return lock->settings.nccl != 0 ? lock->settings.nccl : NCCL_VERSION_CODE; }
+
+/// From 2.19 to 2.29.3, a lone rank's average rounds each block's share down, and can miss the last elements.
+Transfer cut_short(const Lock& lock, Transfer transfer) {
+  Signature& call = transfer.signature;
+  if (call.op != ncclAvg || version(lock) < 21900 || version(lock) > 22903) return transfer;
+  const std::size_t size = size_of(call.type);
+  const std::size_t blocks = std::min<std::size_t>(32, (call.count * size + 16383) / 16384);
+  const std::size_t share = (call.count / blocks * size + 15) / 16 * 16 / size;
+  call.count = std::min(call.count, blocks * share);
+  transfer.send_bytes = transfer.receive_bytes = call.count * size;
+  return transfer;
+}
+
 void launch_all(Call& call, Communicator& comm) {
-  for (const auto& [handle, transfer, stream] : std::exchange(comm.unlaunched, {})) {
+  for (const auto& [handle, asked, stream] : std::exchange(comm.unlaunched, {})) {
+    const Transfer transfer = comm.size == 1 ? cut_short(call, asked) : asked;
     const bool broken = call.strikes("network", comm.device);
     const bool stalled = call.strikes("stall", comm.device) || broken;
     ++call.gpu(comm.device).counters.collectives;
@@ -89,20 +107,40 @@ ncclResult_t poll(Call& call, Communicator& comm) {
     comm.joined = comm.state == ncclSuccess;
     return reason.empty() ? comm.state : Library::get().fail(comm.state, reason);
   }
+  for (const Pending& pending : comm.unlaunched) {  // The first use of each collective waits for the peers.
+    if (!comm.wire->connect(pending.transfer.signature.collective)) return ncclInProgress;
+  }
   launch_all(call, comm);
   return comm.state = ncclSuccess;
+}
+
+template <class Predicate>
+void block_until(Call& call, const Predicate& ready) {
+  const auto deadline = Clock::now() + std::chrono::seconds(call->settings.hang_seconds);
+  while (!ready()) {
+    if (Clock::now() > deadline) die(std::string(call.name()) + " waits for a rank that has not come");
+    std::condition_variable().wait_for(call.held(), std::chrono::milliseconds(1));
+  }
+}
+
+/// Begins the communicator's next operation, and gives the caller's answer.
+ncclResult_t start(Call& call, Communicator& comm) {
+  comm.state = ncclInProgress;
+  comm.polls_left = comm.blocking ? 0 : 1;
+  if (!comm.blocking) return comm.rank % 2 == 0 ? ncclSuccess : ncclInProgress;
+  block_until(call, [&] { return poll(call, comm) != ncclInProgress; });
+  return comm.state;
 }
 
 ncclResult_t end_group(Call& call) {
   Group& group = Group::get();
   const auto calls = std::exchange(group.calls, {});
+  if (std::exchange(group.unreceived, {})) return call.refuse(ncclInvalidUsage, "a send has no receive in its group");
   if (group.error != ncclSuccess || calls.empty()) return std::exchange(group.error, ncclSuccess);
   Communicator* comm = find(call, calls.front().handle);
   if (comm == nullptr) return ncclInvalidArgument;
   comm->unlaunched = calls;
-  if (comm->blocking) return launch_all(call, *comm), ncclSuccess;
-  comm->polls_left = 1;
-  return comm->state = ncclInProgress;
+  return start(call, *comm);
 }
 
 /// Whether the buffers are apart, or lie in the one way that NCCL calls in place.
@@ -177,8 +215,10 @@ ncclResult_t close(const char* name, ncclComm_t handle, bool abort) {
   const Communicator* comm = find(call, handle);
   if (comm == nullptr) return ncclInvalidArgument;
   if (!abort && comm->state != ncclSuccess) call.complain("ncclCommDestroy: a failed or busy communicator needs abort");
-  if (abort) comm->wire->abort();
+  const auto wire = comm->wire;
+  wire->disconnect();
   Library::get().communicators.erase(handle);
+  abort ? wire->abort() : block_until(call, [&] { return !wire->host_is_connected(); });
   if (call->last_collectives.contains(handle)) await(call, call->last_collectives[handle], name);
   call->last_collectives.erase(handle);
   return ncclSuccess;
@@ -188,6 +228,7 @@ ncclResult_t tell(const char* name, ncclComm_t handle, int Communicator::* membe
   const Call call(name);
   const Communicator* comm = find(call, handle);
   if (comm == nullptr) return ncclInvalidArgument;
+  if (comm->state == ncclInProgress) return call.refuse(ncclInvalidArgument, "the communicator is still in progress");
   *value = comm->*member;
   return ncclSuccess;
 }
@@ -197,7 +238,7 @@ ncclResult_t tell(const char* name, ncclComm_t handle, int Communicator::* membe
 
 using namespace cuda_double;
 
-ncclResult_t ncclGetVersion(int* version) { return *version = NCCL_VERSION_CODE, ncclSuccess; }
+ncclResult_t ncclGetVersion(int* code) { return *code = version(Lock()), ncclSuccess; }
 
 const char* ncclGetErrorString(ncclResult_t result) {
   switch (result) {
@@ -232,21 +273,13 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
     return call.refuse(ncclInvalidArgument, "the config did not start from NCCL_CONFIG_INITIALIZER");
   }
   if (rank < 0 || rank >= size || size > Wire::max_ranks) return call.refuse(ncclInvalidArgument, "no such rank");
-  const char* host = std::getenv("NCCL_HOSTID");
-  const std::uint64_t gpu = (host != nullptr ? std::hash<std::string>{}(host) : host_identity()) * 64 +
-                            static_cast<std::uint64_t>(call.gpu(call.device()).physical);
+  const char* host_id = std::getenv("NCCL_HOSTID");
+  const std::uint64_t host = host_id != nullptr ? std::hash<std::string>{}(host_id) : host_identity();
   *handle = call.new_handle<ncclComm_t>();
   Communicator& comm = Library::get().communicators[*handle];
   comm = {.rank = rank, .size = size, .device = call.device(), .blocking = config == nullptr || config->blocking != 0};
-  comm.wire = std::make_shared<Wire>(id, rank, size, gpu, call->settings.hang_seconds);
-  if (!comm.blocking) return ncclInProgress;
-
-  const auto deadline = Clock::now() + std::chrono::seconds(call->settings.hang_seconds);
-  while (poll(call, comm) == ncclInProgress) {
-    if (Clock::now() > deadline) die("a blocking ncclCommInitRank waits for a rank that has not come");
-    std::condition_variable().wait_for(call.held(), std::chrono::milliseconds(1));
-  }
-  return comm.state;
+  comm.wire = std::make_shared<Wire>(id, rank, size, host, call.gpu(comm.device).physical, call->settings.hang_seconds);
+  return start(call, comm);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int rank) {
@@ -262,14 +295,14 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t handle) {
-  const Call call(__func__);
+  Call call(__func__);
   Communicator* comm = find(call, handle);
   if (comm == nullptr) return ncclInvalidArgument;
   if (comm->state != ncclSuccess || std::exchange(comm->finalized, true)) {
     return call.refuse(ncclInvalidArgument, "the communicator is busy, failed or already finalized");
   }
-  comm->polls_left = 1;
-  return comm->blocking ? ncclSuccess : comm->state = ncclInProgress;
+  comm->wire->disconnect();
+  return start(call, *comm);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) { return cuda_double::close(__func__, handle, false); }
@@ -307,6 +340,26 @@ ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataT
 ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
   return issue(__func__, {Collective::broadcast, count, type, ncclSum, root}, send, receive, comm, stream);
+}
+
+/// Only from a lone rank to itself, which makes the pair a broadcast.
+ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t handle,
+                      cudaStream_t /*stream*/) {
+  const Call call(__func__);
+  const Communicator* comm = find(call, handle);
+  if (comm == nullptr || comm->size != 1 || Group::get().depth == 0 || Group::get().unreceived) {
+    return call.refuse(ncclInvalidUsage, "the double takes only a lone rank's send and then receive, in a group");
+  }
+  Group::get().unreceived = Transfer{{Collective::broadcast, count, type, ncclSum, peer}, send};
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  const Signature signature{Collective::broadcast, count, type, ncclSum, peer};
+  const auto sent = std::exchange(Group::get().unreceived, {});
+  if (!sent || sent->signature != signature) return Call(__func__).refuse(ncclInvalidUsage, "no send matches it");
+  return issue(__func__, signature, sent->send, receive, comm, stream);
 }
 
 ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type, ncclComm_t comm,

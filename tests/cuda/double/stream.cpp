@@ -65,8 +65,11 @@ Event* find_event(const Call& call, cudaEvent_t handle) {
 cudaError_t wait_for_stream(const char* name, cudaStream_t handle, bool block) {
   Call call(name);
   if (const auto error = call.begin()) return error;
+  if (const auto error = require_no_capture(call)) return error;
   const auto stream = call.stream(handle);
-  return stream ? host_wait(call, std::shared_ptr(stream->last), block) : call.fail(cudaErrorInvalidResourceHandle);
+  if (!stream) return call.fail(cudaErrorInvalidResourceHandle);
+  if (stream->capture) return stream->capture->invalidated = true, call.fail(cudaErrorStreamCaptureUnsupported);
+  return host_wait(call, std::shared_ptr(stream->last), block);
 }
 
 cudaError_t wait_for_event(const char* name, cudaEvent_t handle, bool block) {
@@ -75,6 +78,7 @@ cudaError_t wait_for_event(const char* name, cudaEvent_t handle, bool block) {
     std::condition_variable().wait_for(call.held(), std::chrono::milliseconds(1));
   }
   if (const auto error = call.begin()) return error;
+  if (const auto error = require_no_capture(call)) return error;
   const Event* event = find_event(call, handle);
   return event ? host_wait(call, std::shared_ptr(event->record), block) : call.fail(cudaErrorInvalidResourceHandle);
 }
@@ -89,6 +93,16 @@ std::shared_ptr<Work> enqueue(Lock& lock, const std::shared_ptr<Stream>& stream,
                                           .number = stream->last ? stream->last->number + 1 : 1,
                                           .step = lock.gpu(stream->device).step,
                                           .due = Clock::now() + std::chrono::milliseconds(lock->settings.lag_ms)});
+  if (stream->capture) {
+    if (work->run) stream->capture->nodes.push_back(std::move(work->run));
+    work->capture = stream->capture;
+    work->done = true;
+    return work;
+  }
+  Gpu& gpu = lock.gpu(stream->device);
+  work->path = std::max(stream->last ? stream->last->path : Path{}, work->after ? work->after->path : Path{});
+  work->path.length += work->run ? 1 : 0;
+  if (stream->priority == 0 && work->path.reset == gpu.resets) gpu.counters.critical_path = work->path.length;
   sanitizer::release(&work->issued);
   if (stream->queue.empty()) stream->wake.notify_one();
   stream->queue.push_back(work);
@@ -105,6 +119,7 @@ void await(Lock& lock, std::shared_ptr<Work> work, const char* waiter) {  // NOL
 
 cudaError_t host_wait(Call& call, const std::shared_ptr<Work>& work, bool block) {
   if (!work) return cudaSuccess;
+  if (work->capture) return work->capture->invalidated = true, call.fail(cudaErrorCapturedEvent);
   Gpu& gpu = call.gpu(work->stream->device);
   const bool bystander = !block && gpu.observed != std::thread::id() && gpu.observed != std::this_thread::get_id();
   if (bystander && !work->done) return cudaErrorNotReady;
@@ -190,6 +205,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event_handle, u
   if (!stream || event == nullptr) return call.fail(cudaErrorInvalidResourceHandle);
   if (!event->record) return call.refuse(call.fail(cudaErrorInvalidValue), "the event was never recorded");
   ++call.gpu(stream->device).counters.stream_waits;
+  if (event->record->capture) stream->capture = event->record->stream->capture;  // As in CUDA, it joins the capture.
   if (call.strikes("drop-wait", stream->device)) {
     std::fprintf(stderr, "cuda double: dropped a stream wait\n");
   } else {
@@ -197,8 +213,6 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event_handle, u
   }
   return cudaSuccess;
 }
-
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) { return Call(__func__).begin(); }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* handle, unsigned /*flags*/) {
   const Call call("cudaEventCreate");
@@ -229,5 +243,10 @@ cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream_handle) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t handle) { return wait_for_event(__func__, handle, true); }
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  *milliseconds = 0;  // No timing comes from the double.
+  return std::max(cudaEventQuery(start), cudaEventQuery(end));
+}
 
 cudaError_t cudaEventQuery(cudaEvent_t handle) { return wait_for_event(__func__, handle, false); }

@@ -1,6 +1,7 @@
 #include "wire.hpp"
 
 #include <linux/futex.h>
+#include <poll.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -86,6 +87,14 @@ void* ordering_token(int segment, std::size_t side) {
   return &tokens[static_cast<std::size_t>(segment) % 509 * 2 + side];
 }
 
+bool is_alive(pid_t process) {
+  pollfd ended{.fd = static_cast<int>(syscall(SYS_pidfd_open, process, 0)), .events = POLLIN, .revents = 0};
+  if (ended.fd < 0) return false;
+  const bool alive = ::poll(&ended, 1, 0) == 0;
+  ::close(ended.fd);
+  return alive;
+}
+
 }  // namespace
 
 std::size_t size_of(ncclDataType_t type) {
@@ -100,7 +109,11 @@ struct Wire::Segment {
   struct Seat {
     std::atomic<int> taken;
     int size;
-    std::uint64_t gpu;
+    std::uint64_t host;
+    int gpu;
+    pid_t process;
+    std::atomic<unsigned> connections;  ///< A bit for each collective.
+    std::atomic<bool> disconnected;
     std::array<Signature, 2> calls;
   };
   std::atomic<int> present;
@@ -120,7 +133,7 @@ bool Wire::create(ncclUniqueId& id) {
   return reinterpret_cast<std::intptr_t>(made.creators_mapping) != -1;
 }
 
-Wire::Wire(const ncclUniqueId& id, int rank, int size, std::uint64_t gpu, int hang_seconds)
+Wire::Wire(const ncclUniqueId& id, int rank, int size, std::uint64_t host, int gpu, int hang_seconds)
     : rank_(rank), size_(size), hang_seconds_(hang_seconds) {
   Id given;
   std::memcpy(static_cast<void*>(&given), id.internal, sizeof given);
@@ -133,7 +146,9 @@ Wire::Wire(const ncclUniqueId& id, int rank, int size, std::uint64_t gpu, int ha
   if (rank_was_taken_) return;
   if (rank == 0 && given.creator == getpid()) shmdt(given.creators_mapping);
   seat.size = size;
+  seat.host = host;
   seat.gpu = gpu;
+  seat.process = getpid();
   ++segment_->present;
 }
 
@@ -149,12 +164,32 @@ ncclResult_t Wire::joined(std::string& reason) const {
   for (std::size_t a = 0; a < static_cast<std::size_t>(size_); ++a) {
     if (segment_->seats[a].size != size_) return fail(ncclInvalidUsage, "the ranks disagree on their number");
     for (std::size_t b = 0; b < a; ++b) {
+      if (segment_->seats[a].host != segment_->seats[b].host) continue;
       if (segment_->seats[a].gpu != segment_->seats[b].gpu) continue;
       return fail(ncclInvalidUsage,
                   "Duplicate GPU detected : rank " + std::to_string(b) + " and rank " + std::to_string(a));
     }
   }
   return ncclSuccess;
+}
+
+bool Wire::connect(Collective collective) {
+  const unsigned bit = 1U << static_cast<unsigned>(collective);
+  segment_->seats[static_cast<std::size_t>(rank_)].connections |= bit;
+  return std::all_of(segment_->seats.begin(), segment_->seats.begin() + size_,
+                     [bit](const Segment::Seat& seat) { return (seat.connections & bit) != 0; });
+}
+
+void Wire::disconnect() {
+  if (segment_ != nullptr && !rank_was_taken_) segment_->seats[static_cast<std::size_t>(rank_)].disconnected = true;
+}
+
+bool Wire::host_is_connected() const {
+  if (segment_ == nullptr) return false;
+  const auto& mine = segment_->seats[static_cast<std::size_t>(rank_)];
+  return std::any_of(segment_->seats.begin(), segment_->seats.begin() + size_, [&](const Segment::Seat& seat) {
+    return seat.host == mine.host && seat.process != mine.process && !seat.disconnected && is_alive(seat.process);
+  });
 }
 
 void Wire::sleep_unless_changed(std::uint32_t round, int& naps, const std::string& why) {

@@ -43,14 +43,22 @@ class Wire {
   /// Fills in the id of a new segment, which this process keeps alive until it has joined it.
   [[nodiscard]] static bool create(ncclUniqueId& id);
 
-  /// Takes the rank's place. `gpu` identifies the hardware, which no two ranks may share.
-  Wire(const ncclUniqueId& id, int rank, int size, std::uint64_t gpu, int hang_seconds);
+  /// Takes the rank's place. No two ranks may have the same host and GPU.
+  Wire(const ncclUniqueId& id, int rank, int size, std::uint64_t host, int gpu, int hang_seconds);
   Wire(const Wire&) = delete;
   Wire& operator=(const Wire&) = delete;
   ~Wire();
 
   /// ncclInProgress until all ranks have come; then success, or an error with its reason.
   [[nodiscard]] ncclResult_t joined(std::string& reason) const;
+
+  /// Says that this rank needs a collective's connections, and whether all ranks have said so.
+  [[nodiscard]] bool connect(Collective collective);
+
+  /// Says that this rank has done with its connections.
+  void disconnect();
+  /// Whether a living rank in another process of this host has not.
+  [[nodiscard]] bool host_is_connected() const;
 
   /// Returns when the transfer is done or this rank is aborted.
   void run(const Transfer& transfer);

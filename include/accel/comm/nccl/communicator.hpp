@@ -3,8 +3,10 @@
 /// thread is inside, so every call takes one lock and returns only when the communicator is no longer in progress.
 #pragma once
 
+#include <accel/comm/nccl/version.hpp>
 #include <accel/core/clock.hpp>
 #include <accel/core/log.hpp>
+#include <accel/device/cuda/check.hpp>
 #include <accel/job/control.hpp>
 
 #include <nccl.h>
@@ -13,14 +15,13 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
 #include <utility>
-
-static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0), "accel needs NCCL 2.14 for its non-blocking communicators");
 
 namespace accel::detail {
 
@@ -35,6 +36,13 @@ inline ncclResult_t state_of(ncclComm_t communicator) noexcept {
   ncclResult_t state = ncclSuccess;
   const ncclResult_t asked = ncclCommGetAsyncError(communicator, &state);
   return asked == ncclSuccess ? state : asked;
+}
+
+/// How a call that answered `result` stands now. Success says only that it has begun: ncclCommSplit, for one, gives
+/// that answer while it is still in progress.
+inline ncclResult_t state_after(ncclResult_t result, ncclComm_t communicator) noexcept {
+  const bool begun = result == ncclSuccess || result == ncclInProgress;
+  return begun && communicator != nullptr ? state_of(communicator) : result;
 }
 
 /// Returns once `ready()`. It yields the core at first, for a short wait's sake, and then sleeps.
@@ -55,6 +63,8 @@ inline bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::durat
   return !stop.stop_requested();  // Not the wait's result: libstdc++ gives false for a request that races with it.
 }
 
+inline constexpr std::chrono::seconds abort_patience{30};
+
 /// Ends the process unless it is destroyed in time, because even an abort has been known to hang.
 class HardExit {
  public:
@@ -74,7 +84,9 @@ class NcclCommunicator {
   /// With `borrowed`, that variable's communicator is used. It stays the caller's, unless it has to be aborted: that
   /// frees it, so the destructor then sets the variable to null.
   explicit NcclCommunicator(Control& control, ncclComm_t* borrowed = nullptr)
-      : control_(control), borrowed_(borrowed), handle_(borrowed != nullptr ? *borrowed : nullptr) {}
+      : control_(control), borrowed_(borrowed), handle_(borrowed != nullptr ? *borrowed : nullptr) {
+    check_nccl_version(control.world().rank == 0);
+  }
 
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
@@ -106,8 +118,7 @@ class NcclCommunicator {
       const std::lock_guard lock(mutex_);
       check();
       ncclResult_t result = function(handle_);
-      poll_until(control_, purpose,
-                 [&] { return result != ncclInProgress || (result = state_of(handle_)) != ncclInProgress; });
+      poll_until(control_, purpose, [&] { return (result = state_after(result, handle_)) != ncclInProgress; });
       if (result == ncclSuccess) return;
       const std::string what = cat(name, " failed: ", describe(result, handle_));
       if (!fail_job(result, what)) control_.check();
@@ -138,28 +149,39 @@ class NcclCommunicator {
   /// From any thread.
   void abort() noexcept {
     if (closed_ || aborted_.exchange(true)) return;
-    const HardExit hard_exit(patience,
+    const HardExit hard_exit(abort_patience,
                              cat(who(control_.world()), ": NCCL did not abort in time, so the process ends."));
     const std::lock_guard lock(mutex_);
     if (handle_ != nullptr) warn_unless_done(ncclCommAbort(std::exchange(handle_, nullptr)), "ncclCommAbort");
   }
 
   /// The orderly end of its own, once the streams are drained. It can wait for the host's other ranks.
-  void close() noexcept {
+  void close(int gpu) noexcept {
     const std::lock_guard lock(mutex_);
     if (handle_ == nullptr) return;
-    ncclResult_t result = ncclCommFinalize(handle_);
+    ncclResult_t result = state_after(ncclCommFinalize(handle_), handle_);
     for (Stopwatch clock; result == ncclInProgress && !aborted_ && clock.seconds() < control_.timeout();) {
       sleep_for(100e-6);
       result = state_of(handle_);
     }
     if (result != ncclSuccess) return;  // The destructor aborts.
-    warn_unless_done(ncclCommDestroy(std::exchange(handle_, nullptr)), "ncclCommDestroy");
+    destroy(gpu);
     closed_ = true;
   }
 
  private:
-  static constexpr std::chrono::seconds patience{30};
+  /// ncclCommDestroy waits for the host's slowest rank and cannot be aborted. So it gets a thread, which is left behind
+  /// if the job fails meanwhile.
+  void destroy(int gpu) {
+    const auto done = std::make_shared<std::atomic<bool>>(false);
+    std::thread destroyer([handle = std::exchange(handle_, nullptr), gpu, done] {
+      warn_on_failure(cudaSetDevice(gpu), "selecting a GPU");  // Or NCCL would make a context on GPU 0.
+      warn_unless_done(ncclCommDestroy(handle), "ncclCommDestroy");
+      *done = true;
+    });
+    while (!*done && !aborted_) sleep_for(1e-3);
+    *done ? destroyer.join() : destroyer.detach();
+  }
 
   /// Whether this is the job's first failure. A broken connection is mostly the echo of another rank's end, so the
   /// control channel is given a moment to name that.

@@ -49,7 +49,7 @@ class Nccl {
     } else {
       // Closing can wait for the other ranks, so one that still needs this rank must hear of it first.
       control_.leave();
-      communicator_.borrowed() ? lockstep_.part() : communicator_.close();
+      communicator_.borrowed() ? lockstep_.part() : communicator_.close(device_.index());
     }
   }
 
@@ -74,12 +74,13 @@ class Nccl {
   void abort() noexcept { communicator_.abort(); }
 
  private:
-  static ncclResult_t issue(const detail::Collective& collective, ncclComm_t handle, cudaStream_t stream) noexcept {
+  ncclResult_t issue(const detail::Collective& collective, ncclComm_t handle, cudaStream_t stream) const noexcept {
     constexpr std::array types{ncclFloat32, ncclFloat64, ncclFloat16, ncclBfloat16, ncclInt32, ncclInt64, ncclUint8};
     constexpr std::array ops{ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd};
     const auto& [call, send, receive, ranges, no_parts] = collective;
     const ncclDataType_t type = types[static_cast<std::size_t>(call.type)];
-    const ncclRedOp_t op = ops[static_cast<std::size_t>(call.op)];
+    // Over one rank every reduction is a copy, and the average of NCCL 2.19 to 2.29.3 can miss the last elements.
+    const ncclRedOp_t op = control_.world().size == 1 ? ncclSum : ops[static_cast<std::size_t>(call.op)];
 
     if (!ranges.empty()) {  // A group is one launch, however many ranges it has.
       ncclResult_t result = ncclGroupStart();

@@ -24,7 +24,7 @@ class NcclWatchdog {
       : control_(control),
         communicator_(communicator),
         end_of_newest_(device.make_event()),
-        prober_([this, gpu = device.index()](const std::stop_token& stop) { probe(stop, gpu); }),
+        prober_([this](const std::stop_token& stop) { probe(stop); }),
         guard_([this](const std::stop_token& stop) { guard(stop); }) {}
 
   /// A collective has just been put on `stream`.
@@ -41,12 +41,8 @@ class NcclWatchdog {
  private:
   static constexpr std::chrono::milliseconds period{50};
 
-  void probe(const std::stop_token& stop, int gpu) noexcept {
+  void probe(const std::stop_token& stop) noexcept {
     try {
-      select_gpu(gpu);
-      // Otherwise a query would spoil any CUDA graph that another thread is capturing.
-      cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-      cuda::check(cudaThreadExchangeStreamCaptureMode(&mode), "starting the watchdog");
       while (sleep_unless_stopped(stop, period)) {
         const std::lock_guard lock(mutex_);
         if (in_flight_ && end_of_newest_.done()) in_flight_ = false;

@@ -78,6 +78,7 @@ class Cuda {
 
   [[nodiscard]] void* allocate(std::size_t bytes, Memory where) const {
     detail::select_gpu(index_);
+    const detail::RelaxedCapture relaxed;
     void* memory = nullptr;
     const cudaError_t status = where == Memory::pinned ? cudaMallocHost(&memory, bytes) : cudaMalloc(&memory, bytes);
     if (status == cudaErrorMemoryAllocation) throw_out_of_memory(bytes, where);
@@ -117,5 +118,9 @@ class Cuda {
 };
 
 static_assert(Device<Cuda>);
+
+inline void detail::CudaStream::reserve_scratch() {
+  if (!partial_sums_) partial_sums_.reset(Cuda(gpu()).allocate(max_partial_sums * sizeof(double), Memory::device));
+}
 
 }  // namespace accel

@@ -74,11 +74,6 @@ __global__ void __launch_bounds__(block_threads) sum_tiles(Kernel kernel, double
 
 }  // namespace
 
-struct ReadDouble {
-  const double* values;
-  ACCEL_HOST_DEVICE double operator()(std::size_t i) const { return values[i]; }
-};
-
 inline unsigned block_per_tile(std::size_t tiles) {
   require(tiles <= 0x7FFFFFFF, "a kernel cannot have ", tiles, " tiles.");
   return static_cast<unsigned>(tiles);
@@ -95,11 +90,11 @@ void CudaStream::reduce(std::size_t count, Kernel kernel, double* out) {
   constexpr std::size_t one_block = std::size_t{64} * block_threads;  // Below this, a second launch would cost more.
   if (count <= one_block) return cuda::launch(*this, {1, block_threads}, sum_indices<Kernel>, count, kernel, out);
 
-  if (!partial_sums_) partial_sums_.reset(Cuda(gpu()).allocate(max_partial_sums * sizeof(double), Memory::device));
+  reserve_scratch();
   auto* sums = static_cast<double*>(partial_sums_.get());
   const std::size_t blocks = std::min(divide_up(count, one_block / 8), std::size_t{max_partial_sums});
   cuda::launch(*this, {static_cast<unsigned>(blocks), block_threads}, sum_indices<Kernel>, count, kernel, sums);
-  cuda::launch(*this, {1, block_threads}, sum_indices<ReadDouble>, blocks, ReadDouble{sums}, out);
+  cuda::launch(*this, {1, block_threads}, sum_indices<ReadDoubles>, blocks, ReadDoubles{sums}, out);
 }
 
 template <class Kernel>

@@ -18,6 +18,24 @@ namespace detail {
 
 inline void select_gpu(int gpu) { cuda::check(cudaSetDevice(gpu), "selecting a GPU"); }
 
+/// While any thread captures a CUDA graph, a poll, an allocation or a release fails and spoils the graph, unless it is
+/// made in this scope.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() noexcept { exchange(); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { exchange(); }
+
+ private:
+  /// Whatever makes it fail is reported by the call that it guards.
+  void exchange() noexcept {
+    if (cudaThreadExchangeStreamCaptureMode(&mode_) != cudaSuccess) (void)cudaGetLastError();
+  }
+
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 /// The deleter of whatever CUDA hands out.
 template <class Handle, cudaError_t (*Destroy)(Handle)>
 struct CudaRelease {
@@ -27,6 +45,7 @@ struct CudaRelease {
   void operator()(Handle handle) const noexcept {
     if (!owned) return;
     warn_on_failure(cudaSetDevice(gpu), "selecting a GPU");
+    const RelaxedCapture relaxed;
     warn_on_failure(Destroy(handle), "releasing a CUDA resource");
   }
 };
@@ -36,6 +55,7 @@ class CudaEvent {
   [[nodiscard]] bool done() const {
     if (!recorded_) return true;
     select_gpu(event_.get_deleter().gpu);
+    const RelaxedCapture relaxed;
     const cudaError_t status = cudaEventQuery(get());
     if (status == cudaErrorNotReady) return (void)cudaGetLastError(), false;
     cuda::check(status, "waiting for an event");
@@ -99,6 +119,23 @@ class CudaStream {
   template <class Kernel>
   void reduce_tiles(std::size_t tiles, Kernel kernel, double* sums);
 
+  // The rest is for accel itself.
+
+  /// Whether its work goes into a CUDA graph instead of being run.
+  [[nodiscard]] bool is_capturing() const {
+    select_gpu(gpu());
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cuda::check(cudaStreamIsCapturing(get(), &status), "asking whether a stream is being captured");
+    return status != cudaStreamCaptureStatusNone;
+  }
+
+  /// A large `reduce` needs scratch memory. It allocates that on first use, which can wait for the whole GPU, unless
+  /// the stream has reserved it or has taken that of an idle stream.
+  void reserve_scratch();
+  void take_scratch(CudaStream& idle) noexcept {
+    if (!partial_sums_ && idle.gpu() == gpu()) partial_sums_.swap(idle.partial_sums_);
+  }
+
   /// A range of the host's time, for Nsight. Templates, so that they too can be defined for nvcc alone.
   template <class = void>
   static std::uint64_t begin_range(const char* name);
@@ -113,7 +150,7 @@ class CudaStream {
   CudaStream(int gpu, cudaStream_t stream, bool owned) : stream_(stream, {gpu, owned}), partial_sums_(nullptr, {gpu}) {}
 
   std::unique_ptr<CUstream_st, CudaRelease<cudaStream_t, cudaStreamDestroy>> stream_;
-  std::unique_ptr<void, CudaRelease<void*, cudaFree>> partial_sums_;  ///< Made by the first large `reduce`.
+  std::unique_ptr<void, CudaRelease<void*, cudaFree>> partial_sums_;
 };
 
 }  // namespace detail

@@ -1,21 +1,30 @@
 #include <nccl.h>
 
 #include <thread>
+#include <tuple>
 
 #include "fixture.hpp"
 
 namespace double_test {
 namespace {
 
-ncclResult_t settle(ncclComm_t comm) {
+ncclResult_t state_of(ncclComm_t comm) {
   ncclResult_t state = ncclInProgress;
-  while (ncclCommGetAsyncError(comm, &state) == ncclSuccess && state == ncclInProgress) std::this_thread::yield();
+  REQUIRE(ncclCommGetAsyncError(comm, &state) == ncclSuccess);
   return state;
 }
 
+ncclResult_t settle(ncclComm_t comm) {
+  while (state_of(comm) == ncclInProgress) std::this_thread::yield();
+  return state_of(comm);
+}
+
+ncclResult_t answer_of(auto rank) { return rank % 2 == 0 ? ncclSuccess : ncclInProgress; }
+
 /// Non-blocking communicators on GPUs 0 to size - 1, all driven by the test's thread.
 struct Ranks : Fixture {
-  explicit Ranks(int size, const std::string& faults = "") : Fixture({.lag_ms = 0, .faults = faults}) {
+  explicit Ranks(int size, const std::string& faults = "", int version = 0)
+      : Fixture({.nccl = version, .lag_ms = 0, .faults = faults}) {
     ncclUniqueId id;
     REQUIRE(ncclGetUniqueId(&id) == ncclSuccess);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -23,7 +32,7 @@ struct Ranks : Fixture {
     for (int rank = 0; rank < size; ++rank) {
       cudaSetDevice(rank);
       if (rank > 0) make_stream();
-      REQUIRE(ncclCommInitRankConfig(&comms.emplace_back(), size, id, rank, &config) == ncclInProgress);
+      REQUIRE(ncclCommInitRankConfig(&comms.emplace_back(), size, id, rank, &config) == answer_of(rank));
     }
     for (ncclComm_t comm : comms) REQUIRE(settle(comm) == ncclSuccess);
   }
@@ -31,6 +40,12 @@ struct Ranks : Fixture {
   Ranks& operator=(const Ranks&) = delete;
   ~Ranks() {
     for (ncclComm_t comm : comms) ncclCommAbort(comm);
+  }
+
+  void settle_all() const {
+    while (!std::ranges::all_of(comms, [](ncclComm_t comm) { return state_of(comm) == ncclSuccess; })) {
+      for (ncclComm_t comm : comms) REQUIRE(state_of(comm) != ncclInvalidArgument);
+    }
   }
 
   /// Each rank's buffer after `call(rank, buffer, comm, stream)`.
@@ -41,10 +56,8 @@ struct Ranks : Fixture {
       cudaSetDevice(static_cast<int>(r));
       buffers.push_back(upload(values[r], streams[r]));
     }
-    for (std::size_t r = 0; r < comms.size(); ++r) {
-      REQUIRE(call(r, buffers[r], comms[r], streams[r]) == ncclInProgress);
-      REQUIRE(settle(comms[r]) == ncclSuccess);
-    }
+    for (std::size_t r = 0; r < comms.size(); ++r) REQUIRE(call(r, buffers[r], comms[r], streams[r]) == answer_of(r));
+    settle_all();
     for (std::size_t r = 0; r < comms.size(); ++r) values[r] = download(buffers[r], values[r].size(), streams[r]);
     return values;
   }
@@ -105,7 +118,7 @@ TEST_CASE("the double launches late, and refuses a call before that, a host poin
   const auto reduce = [&](int* to) { return ncclAllReduce(x, to, 2, ncclInt, ncclSum, ranks.comms[0], ranks.stream); };
   CHECK((reduce(&host) == ncclInvalidArgument && complained_of("not device memory")));
   CHECK((reduce(x + 1) == ncclInvalidArgument && complained_of("overlap")));
-  CHECK(reduce(x) == ncclInProgress);
+  CHECK(reduce(x) == ncclSuccess);
   CHECK(cuda_double::counters().collectives == 0);
   CHECK((reduce(x) == ncclInvalidArgument && complained_of("still in progress")));
   CHECK(settle(ranks.comms[0]) == ncclInvalidArgument);
@@ -118,12 +131,40 @@ TEST_CASE("on the double, ranks that disagree hang until they are aborted") {
   int* y = ranks.upload(std::vector{1, 2});
   ncclAllReduce(y, y, 1, ncclInt, ncclSum, ranks.comms[0], ranks.streams[0]);
   ncclAllReduce(x, x, 2, ncclInt, ncclSum, ranks.comms[1], ranks.streams[1]);
-  for (ncclComm_t comm : ranks.comms) settle(comm);
+  ranks.settle_all();
   while (!complained_of("count 2")) std::this_thread::yield();
   CHECK(cudaStreamQuery(ranks.stream) == cudaErrorNotReady);
   for (ncclComm_t comm : std::exchange(ranks.comms, {})) ncclCommAbort(comm);
   CHECK(cudaStreamSynchronize(ranks.stream) == cudaSuccess);
   (void)cuda_double::take_complaints();
+}
+
+TEST_CASE("on the double, only the first use of a collective waits for the peers") {
+  Ranks ranks(2);
+  int* y = ranks.upload(std::vector{1}, ranks.streams[1]);
+  cudaSetDevice(0);
+  int* x = ranks.upload(std::vector{1});
+  for (const ncclResult_t expected : {ncclInProgress, ncclSuccess}) {
+    ncclAllReduce(x, x, 1, ncclInt, ncclSum, ranks.comms[0], ranks.streams[0]);
+    for (int polls = 0; polls < 9; ++polls) state_of(ranks.comms[0]);
+    CHECK(state_of(ranks.comms[0]) == expected);
+    ncclAllReduce(y, y, 1, ncclInt, ncclSum, ranks.comms[1], ranks.streams[1]);
+    ranks.settle_all();
+  }
+  CHECK(ranks.download(x, 1) == std::vector{4});
+}
+
+TEST_CASE("the double's average of one rank misses the last elements, in the versions of NCCL that do") {
+  for (const auto& [version, count, missed] :
+       {std::tuple{22809, 4096U, 0}, {22809, 4097U, 1}, {22809, 8194U, 0}, {22809, 131103U, 31}, {22907, 4097U, 0}}) {
+    Ranks ranks(1, "", version);
+    std::vector<float> in(2 * std::size_t{count}, 0);
+    std::fill_n(in.begin(), count, 1);
+    const auto mean = [n = count](auto, float* x, auto... on) {
+      return ncclAllReduce(x, x + n, n, ncclFloat, ncclAvg, on...);
+    };
+    CHECK(std::ranges::count(ranks.run(std::vector<std::vector<float>>{in}, mean)[0], 0.0F) == missed);
+  }
 }
 
 TEST_CASE("the double's network fault is an asynchronous error") {

@@ -35,6 +35,26 @@ TEST_CASE_FIXTURE(Fixture, "the double refuses a child forked after CUDA was ini
   CHECK(status_of_child([] { return cudaSetDevice(0) == cudaErrorInitializationError ? 0 : 1; }) == 0);
 }
 
+TEST_CASE_FIXTURE(Fixture, "the double captures work for later, and a poll spoils the capture") {
+  char* byte = upload(std::vector<char>{1});
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t runnable = nullptr;
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK(cudaMemsetAsync(byte, 7, 1, stream) == cudaSuccess);
+  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  CHECK(download(byte, 1)[0] == 1);
+  REQUIRE(cudaGraphInstantiateWithFlags(&runnable, graph, 0) == cudaSuccess);
+  CHECK(cudaGraphDestroy(graph) == cudaSuccess);
+  CHECK(cudaGraphLaunch(runnable, stream) == cudaSuccess);
+  CHECK(download(byte, 1)[0] == 7);
+  CHECK(cudaGraphExecDestroy(runnable) == cudaSuccess);
+
+  cudaStream_t other = make_stream();
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK(cudaStreamQuery(other) == cudaErrorStreamCaptureUnsupported);
+  CHECK(cudaStreamEndCapture(stream, &graph) == cudaErrorStreamCaptureInvalidated);
+}
+
 TEST_CASE_FIXTURE(Fixture, "the double's new memory is NaN, and runs out") {
   CHECK(std::isnan(download(allocate<float>(3), 3)[2]));
   void* memory = nullptr;
