@@ -250,6 +250,10 @@ class Control {
   }
 
   void abandon(const Call& call) {
+    {  // If the ranks disagreed about an earlier call, that is the cause, and the hub must see it first.
+      const std::lock_guard lock(mutex_);
+      send_news();
+    }
     const Failure failure{.text = cat("rank ", first_to_leave_.load(), " of ", world_.size, " finished early, after ",
                                       counted(last_common_call_.load(), "call"), ", and rank ", world_.rank,
                                       " needs it for ", call.describe(), ". All ranks must make the same calls.")};
