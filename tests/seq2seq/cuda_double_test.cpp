@@ -56,6 +56,19 @@ TEST_CASE("a pass on the GPU allocates nothing and waits for nothing") {
   storage.download(&scale, pass.scale, sizeof scale);
 }
 
+TEST_CASE("a column sum of a usual batch is one launch, with about a block for each multiprocessor of an H100") {
+  OneGpu group;
+  GroupStorage storage(group);
+  const auto operations = make_operations(group.device(), group.stream(), accel::DataType::f32);
+  const Matrix d_out{storage.allocate_array<float>(2048 * 128), 2048, 128, 128};
+  const Row* rows = storage.allocate_array<Row>(2048);
+  const Tables one_row{storage.allocate_array<float>(128), nullptr, 1, 0};
+  cuda_double::reset_counters();
+  operations->embed_backward(d_out, rows, one_row);
+  CHECK(cuda_double::counters().kernels == 1);
+  CHECK(cuda_double::counters().blocks == 128);
+}
+
 TEST_CASE("one program trains on GPUs where there are some, and says so where it falls to the CPU") {
   Folder folder;
   folder.write("words", number_dictionary(20));

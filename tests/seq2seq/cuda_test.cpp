@@ -32,6 +32,34 @@ void compare_with_cpu(DataType precision, double tolerance) {
   for (std::size_t i = 0; i < pairs.size(); ++i) CHECK(std::ranges::equal(gpu.generated[i], pairs.targets[i]));
 }
 
+// The terms are small whole numbers, so any order of summation is exact.
+TEST_CASE("column sums count every row once, however many blocks share the rows") {
+  accel::launch_threads<accel::Nccl>(1, [](auto& group) {
+    const auto operations = make_operations(group.device(), group.stream(), DataType::f32);
+    for (const auto& [count, columns] : {std::pair{1U, 3U}, {65U, 33U}, {1100U, 40U}}) {
+      CAPTURE(count);
+      std::vector<Row> rows(count);
+      std::vector<float> terms(std::size_t{count} * columns), expected(std::size_t{3} * columns);
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        const std::size_t token = i / columns % 3 / 2;
+        rows[i / columns].token = static_cast<int>(token);
+        terms[i] = static_cast<float>(i % 11);
+        for (const std::size_t table_row : {token, std::size_t{2}})
+          expected[table_row * columns + i % columns] += 2 * terms[i];
+      }
+      auto device_rows = accel::detail::upload(group, rows);
+      auto d_out = accel::detail::upload(group, terms);
+      accel::Buffer<float, accel::Cuda> sums(group.device(), expected.size());
+      const auto width = static_cast<int>(columns);
+      for (int pass = 0; pass < 2; ++pass) {
+        operations->embed_backward({d_out.data(), static_cast<int>(count), width, width}, device_rows.data(),
+                                   {sums.data(), sums.data() + 2 * columns, 2, 1});
+      }
+      CHECK(group.to_host(sums) == expected);
+    }
+  });
+}
+
 TEST_CASE("seq2seq on CUDA matches the CPU in fp32") { compare_with_cpu(DataType::f32, 1e-5); }
 
 // In 16 bits the GPU rounds a product before it adds the bias, and the CPU only after.

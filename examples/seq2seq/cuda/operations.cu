@@ -24,7 +24,8 @@ Grid for_rows(int rows, int threads, const std::source_location& where = std::so
 template <class T>
 class CudaOperations final : public Operations {
  public:
-  CudaOperations(const accel::Cuda& gpu, accel::Cuda::Stream& stream) : stream_(stream), cublas_(gpu, stream) {}
+  CudaOperations(const accel::Cuda& gpu, accel::Cuda::Stream& stream)
+      : stream_(stream), cublas_(gpu, stream), block_sums_(gpu, 1) {}
 
   void embed(Matrix out, const Row* rows, Tables tables) override {
     launch(stream_, for_rows(out.rows, out.columns), cuda::embed<T>, out, rows, tables);
@@ -92,13 +93,13 @@ class CudaOperations final : public Operations {
  private:
   template <class Term>
   void sum_columns(float* sums, Matrix over, Term term, int rows_of_sums = 1) {
-    const dim3 blocks((static_cast<unsigned>(over.columns) + warp_size - 1) / warp_size,
-                      static_cast<unsigned>(rows_of_sums));
-    launch(stream_, {blocks, summing_warps * warp_size}, add_column_sums<Term>, sums, over.rows, over.columns, term);
+    launch(stream_, {column_sum_blocks(over.rows, over.columns, rows_of_sums), summing_warps * warp_size},
+           add_column_sums<Term>, sums, over.rows, over.columns, term, block_sums_.data());
   }
 
   accel::Cuda::Stream& stream_;
   Cublas cublas_;
+  accel::Buffer<BlockSums, accel::Cuda> block_sums_;
 };
 
 }  // namespace
