@@ -24,6 +24,7 @@ if(ACCEL_INSTALL)
 endif()
 
 if(ACCEL_BUILD_EXAMPLES OR ACCEL_BUILD_TESTS)
+  include(cmake/Cublas.cmake)
   add_subdirectory(examples)
   add_subdirectory(bench)
 endif()

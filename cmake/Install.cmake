@@ -10,7 +10,7 @@ install(EXPORT accelTargets NAMESPACE accel:: DESTINATION share/cmake/accel)
 # A program written for one release works with every later one.
 write_basic_package_version_file(accelConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/accelConfig.cmake ${PROJECT_BINARY_DIR}/accelConfigVersion.cmake cmake/Nccl.cmake
-              cmake/nccl_kernels.cu cmake/Gloo.cmake DESTINATION share/cmake/accel)
+              cmake/CudaLibrary.cmake cmake/nccl_kernels.cu cmake/Gloo.cmake DESTINATION share/cmake/accel)
 
 configure_file(cmake/accel.pc.in accel.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/accel.pc DESTINATION share/pkgconfig)

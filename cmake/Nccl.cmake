@@ -34,22 +34,13 @@ if(NOT accel_cuda_major GREATER_EQUAL 12)
   accel_do_without_nccl("${CMAKE_CUDA_COMPILER} is older than CUDA 12, which brought C++20.")
 endif()
 
-get_filename_component(accel_cuda_root "${CMAKE_CUDA_COMPILER}/../.." ABSOLUTE)
-macro(accel_find_nccl)
-  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${ARGN} PATH_SUFFIXES include)
-  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${ARGN} PATH_SUFFIXES lib lib64)  # The wheel has no libnccl.so.
-endmacro()
-accel_find_nccl(${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME "${accel_cuda_root}")
-if(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
-  execute_process(COMMAND python3 -c "import nvidia.nccl; print(*nvidia.nccl.__path__, sep=';', end='')"
-                  OUTPUT_VARIABLE accel_nccl_wheel ERROR_QUIET)
-  unset(NCCL_INCLUDE_DIR CACHE)  # Header and library must come as a pair.
-  unset(NCCL_LIBRARY CACHE)
-  accel_find_nccl(${accel_nccl_wheel})
-endif()
-if(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
+include("${CMAKE_CURRENT_LIST_DIR}/CudaLibrary.cmake")
+accel_find_cuda_library(NCCL HEADER nccl.h NAMES nccl libnccl.so.2 WHEELS nccl
+                        ROOTS ${NCCL_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME})
+if(NOT NCCL_LIBRARY)
   accel_do_without_nccl("NCCL was not found. Install libnccl-dev or nvidia-nccl-cu${accel_cuda_major}, or set NCCL_ROOT.")
 endif()
+message(STATUS "accel: using ${NCCL_LIBRARY}")
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(accel_architectures 75-real 80-real 90)  # 90 also keeps its PTX, for newer GPUs.

@@ -65,6 +65,13 @@ need_venv() {
   echo "$prefix"
 }
 
+# need_cmake oldest|newest: prints the folder of a cmake at that end of the supported range.
+need_cmake() {
+  local version=4.5.1 prefix
+  [[ $1 == newest ]] || version=3.22.6
+  prefix=$(need_venv "cmake-$version" "cmake==$version") && echo "$prefix/bin"
+}
+
 need_build_tools() {
   need_program g++ g++ && need_program cmake cmake && need_program ninja ninja-build &&
     need_packages pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libutf8proc-dev libgloo-dev

@@ -12,6 +12,12 @@ foreach(needed OPENBLAS_INCLUDE_DIR OPENBLAS_LIBRARY UTF8PROC_INCLUDE_DIR UTF8PR
   endif()
 endforeach()
 
+if(TARGET accel::nccl AND NOT TARGET cublas_headers)  # It would leave this machine's GPUs idle.
+  message(WARNING "Leaving out the seq2seq example: cuBLAS was not found. Install it with the CUDA toolkit or with "
+                  "PyTorch, or set CUBLAS_ROOT. To build for the CPU alone, set ACCEL_NCCL to OFF.")
+  return()
+endif()
+
 add_library(seq2seq_headers INTERFACE)
 target_include_directories(seq2seq_headers INTERFACE .)
 target_include_directories(seq2seq_headers SYSTEM INTERFACE ${OPENBLAS_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR}
@@ -42,12 +48,9 @@ target_compile_options(seq2seq PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
 target_link_libraries(seq2seq PRIVATE seq2seq_common)
 
 if(TARGET accel::nccl)
-  find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR} HINTS ${CUDAToolkit_LIBRARY_DIR}
-               REQUIRED)  # Its wheel has no libcublas.so.
   add_library(seq2seq_cublas_api STATIC cuda/cublas_api.cpp)
   target_compile_definitions(seq2seq_cublas_api PRIVATE SEQ2SEQ_CUBLAS_PATH="${CUBLAS_LIBRARY}")
-  target_include_directories(seq2seq_cublas_api SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-  target_link_libraries(seq2seq_cublas_api PUBLIC seq2seq_headers PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(seq2seq_cublas_api PUBLIC seq2seq_headers cublas_headers PRIVATE ${CMAKE_DL_LIBS})
 
   add_library(seq2seq_cuda STATIC cuda/cublas.cpp cuda/operations.cu)
   set_target_properties(seq2seq_cuda PROPERTIES CUDA_STANDARD 20)

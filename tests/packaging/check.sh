@@ -11,7 +11,7 @@ need_build_tools
 need_program git git
 need_packages g++-11 clang-19 doctest-dev
 [[ $(uname -m) == aarch64 ]] || need_packages g++-aarch64-linux-gnu qemu-user
-oldest_cmake=$(need_venv cmake-3.22 cmake==3.22.6)/bin
+oldest_cmake=$(need_cmake oldest)
 
 root=$PWD
 work=$(mktemp -d)
