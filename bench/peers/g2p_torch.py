@@ -49,6 +49,22 @@ def padded(rows: list[list[int]]) -> torch.Tensor:
     return torch.tensor([row + [PAD] * (width - len(row)) for row in rows])
 
 
+class Data:
+    def __init__(self, path: str) -> None:
+        words = read_dictionary(path)
+        letters = {c: i for i, c in enumerate(sorted({c for w in words for c in w}), 3)}
+        sounds = {p: i for i, p in enumerate(sorted({p for v in words.values() for s in v for p in s}), 3)}
+        self.letters, self.phonemes = len(letters) + 3, len(sounds) + 3
+        self.train: list[tuple[list[int], list[int]]] = []
+        self.test: list[tuple[list[int], list[list[int]]]] = []
+        for word, spoken in words.items():
+            source, targets = [letters[c] for c in word], [[sounds[p] for p in s] for s in spoken]
+            if fnv1a(word) % 10 == 0:
+                self.test.append((source, targets))
+            else:
+                self.train += [(source, [BOS, *t, EOS]) for t in targets]
+
+
 class Model(nn.Module):
     def __init__(self, letters: int, phonemes: int) -> None:
         super().__init__()
@@ -63,7 +79,7 @@ class Model(nn.Module):
 
     def decode(self, memory: torch.Tensor, source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         x = self.target(target) + self.position.weight[: target.size(1)]
-        causal = nn.Transformer.generate_square_subsequent_mask(target.size(1))
+        causal = nn.Transformer.generate_square_subsequent_mask(target.size(1), device=target.device)
         return self.head(
             self.core.decoder(x, memory, causal, memory_key_padding_mask=source == PAD, tgt_is_causal=True)
         )
@@ -93,18 +109,10 @@ def main() -> None:
     dist.init_process_group("gloo")
     rank, size = dist.get_rank(), dist.get_world_size()
 
-    words = read_dictionary(args.dictionary)
-    letters = {c: i for i, c in enumerate(sorted({c for w in words for c in w}), 3)}
-    sounds = {p: i for i, p in enumerate(sorted({p for v in words.values() for s in v for p in s}), 3)}
-    train, test = [], []
-    for word, spoken in words.items():
-        source, targets = [letters[c] for c in word], [[sounds[p] for p in s] for s in spoken]
-        if fnv1a(word) % 10 == 0:
-            test.append((source, targets))
-        else:
-            train += [(source, [BOS, *t, EOS]) for t in targets]
+    data = Data(args.dictionary)
+    train, test = data.train, data.test
 
-    model = Model(len(letters) + 3, len(sounds) + 3)
+    model = Model(data.letters, data.phonemes)
     ddp = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(ddp.parameters(), PEAK_LR, (0.9, 0.98), weight_decay=0.01, fused=True)
     per_epoch = len(train) // GLOBAL_BATCH
@@ -136,8 +144,8 @@ def main() -> None:
         model.eval()
         tally, mine, start = torch.zeros(3, dtype=torch.long), test[rank::size], time.perf_counter()
         for first in range(0, len(mine), 256):
-            rows = mine[first : first + 256]
-            for guess, (_, targets) in zip(generate(model, padded([r[0] for r in rows])), rows, strict=True):
+            words = mine[first : first + 256]
+            for guess, (_, targets) in zip(generate(model, padded([w[0] for w in words])), words, strict=True):
                 errors, length = min((edit_distance(guess, t), len(t)) for t in targets)
                 tally += torch.tensor([errors, length, errors > 0])
         dist.all_reduce(tally)

@@ -1,3 +1,6 @@
+add_test(NAME gpu_check_script COMMAND python3 -B ${PROJECT_SOURCE_DIR}/tests/support/unittests.py
+                                       ${CMAKE_CURRENT_SOURCE_DIR} test_gpu_check)
+
 include(double/double.cmake)
 if(NOT TARGET accel_nccl_double)
   add_test(NAME cuda_without_toolkit COMMAND sh -c "echo 'There is no CUDA toolkit with NCCL.'; exit 77")
@@ -31,7 +34,8 @@ function(add_gpu_test name)
 endfunction()
 
 file(GLOB suite CONFIGURE_DEPENDS ../suite/*.cpp)
-add_host_objects(nccl_suite_objects ${suite} ranks.cpp adoption_test.cpp capture_test.cpp host_test.cpp nvtx_test.cpp)
+add_host_objects(nccl_suite_objects ${suite} ranks.cpp adoption_test.cpp capture_test.cpp host_test.cpp nvtx_test.cpp
+                 processes_test.cpp)
 add_host_objects(gpu_runner runner.cpp)
 
 add_host_objects(proof_objects fault_test.cpp step_test.cpp)
@@ -64,11 +68,16 @@ endforeach()
 
 if(TARGET gpu_step)
   add_executable(gpu_step_on_double $<TARGET_OBJECTS:gpu_step_objects>)
-  accel_use_double(gpu_step_on_double)
+  accel_use_double(gpu_step_on_double ${PROJECT_SOURCE_DIR}/bench/gpu/kernels.cu)
   add_test(NAME cuda_gpu_step COMMAND gpu_step_on_double --untimed --size 64K --width 9)
+  add_executable(gpu_send_on_double $<TARGET_OBJECTS:gpu_send_objects>)
+  accel_use_double(gpu_send_on_double)
+  add_test(NAME cuda_gpu_send COMMAND gpu_send_on_double --untimed)
 endif()
 
 # The kernels come first, because their prelude must precede the CUDA headers.
-accel_add_test(cuda_double_tests double/tests/kernel_test.cpp double/tests/runtime_test.cpp double/tests/nccl_test.cpp
-               double/tests/cublas_test.cpp)
+accel_add_test(cuda_double_tests double/tests/kernel_test.cpp double/tests/runtime_test.cpp double/tests/nccl_test.cpp)
+if(TARGET cublas_headers)
+  target_sources(cuda_double_tests PRIVATE double/tests/cublas_test.cpp)
+endif()
 target_link_libraries(cuda_double_tests PRIVATE cuda_double)

@@ -5,7 +5,9 @@
 #
 #   tsan, asan   the suite on the double under a sanitizer; tsan also drops each stream wait in turn
 #   cuda12       builds for sm_70 with CUDA 12, its cuBLAS and its NCCL, from conda-forge
-#   installed    builds for sm_75, sm_80 and sm_90 with the installed toolkit, and rehearses gpu-check
+#   installed    builds for sm_75, sm_80 and sm_90 with the installed toolkit, checks the machine code, and rehearses
+#                gpu-check
+#   finding      the oldest and the newest CMake find NCCL and cuBLAS wherever they lie
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=cmake/setup.sh
@@ -32,13 +34,15 @@ cuda12() {
 }
 
 installed() {
-  local folder=build wanted='75-real;80-real;90'
+  local tools folder=build wanted='75-real;80-real;90'
   if ! grep -q "^CMAKE_CUDA_ARCHITECTURES:.*$wanted$" build/CMakeCache.txt; then
     folder=build-architectures
     configure -B "$folder" -DACCEL_NCCL=ON -DACCEL_BUILD_TESTS=OFF -DCMAKE_CUDA_ARCHITECTURES="$wanted"
   fi
   cmake --build "$folder" -j 1 --target accel_nccl seq2seq_cuda
-  tests/cuda/gpu-check.sh --rehearse --built build
+  tools=$(need_venv cuobjdump nvidia-cuda-cuobjdump==13.2.86 nvidia-cuda-nvdisasm==13.2.86)
+  python3 tests/cuda/machine_code.py "$tools"/lib/python*/site-packages/nvidia/cu13/bin "$folder/libaccel_nccl.a"
+  ./run gpu-check --rehearse --built build
 }
 
 stage() {
@@ -46,7 +50,8 @@ stage() {
     tsan | asan) under_sanitizer "$1" ;;
     cuda12) cuda12 ;;
     installed) installed ;;
-    *) echo "There is no stage '$1'. Choose from tsan, asan, cuda12 and installed." && return 2 ;;
+    finding) tests/cuda/finding.sh ;;
+    *) echo "There is no stage '$1'. Choose from tsan, asan, cuda12, installed and finding." && return 2 ;;
   esac
 }
 
@@ -58,7 +63,7 @@ if [[ ! -d build/CMakeFiles/accel_nccl.dir ]]; then
   exit 0
 fi
 
-(($#)) || set -- tsan asan cuda12 installed
+(($#)) || set -- tsan asan cuda12 installed finding
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 pids=()

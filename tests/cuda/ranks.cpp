@@ -20,14 +20,23 @@ void check_no_misuse() {
   for (const std::string& complaint : cuda_double::take_complaints()) FAIL_CHECK(complaint);
 }
 
+bool must_share_gpu() { return std::getenv("ACCEL_TEST_SHARE_GPU") != nullptr; }
+
 /// NCCL lets two ranks have one GPU only if it believes them to be on two hosts, and reads that once for a process.
-[[noreturn]] void be_rank_on_gpu_0(const accel::Membership& member, const std::function<void(Group&)>& body,
-                                   double timeout) {
+/// They then talk over loopback.
+void pose_as_own_host(int rank) {
+  ::setenv("NCCL_HOSTID", accel::detail::cat("accel-", rank).c_str(), 1);
+  ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  ::setenv("NCCL_NET", "Socket", 1);
+  ::setenv("NCCL_NET_PLUGIN", "none", 1);
+  ::setenv("NCCL_IB_DISABLE", "1", 1);
+  for (const char* name : {"NCCL_NVLS_ENABLE", "NCCL_MNNVL_ENABLE", "NCCL_RAS_ENABLE"}) ::setenv(name, "0", 1);
+}
+
+[[noreturn]] void run_rank(const accel::Membership& member, const BeRank& be_rank, bool shares_gpu) {
   try {
-    ::setenv("NCCL_HOSTID", accel::detail::cat("accel-", member.rank).c_str(), 1);
-    Group group = accel::join<Backend>(member, {.timeout = timeout, .gpu = 0});
-    body(group);
-    group.barrier();
+    if (shares_gpu) pose_as_own_host(member.rank);
+    be_rank(member, shares_gpu ? 0 : member.rank);
   } catch (const std::exception& error) {
     FAIL_CHECK(std::string(error.what()));
   } catch (...) {  // NOLINT(bugprone-empty-catch): a REQUIRE, which has reported itself.
@@ -37,25 +46,36 @@ void check_no_misuse() {
   ::_exit(has_failed() ? 1 : 0);
 }
 
-void run_processes(int ranks, const std::function<void(Group&)>& body, double timeout) {
-  const std::string job = accel::detail::random_token();
-  (void)std::fflush(nullptr);
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (accel::detail::check_errno(::fork(), "starting a rank") == 0) {
-      be_rank_on_gpu_0({rank, ranks, job}, body, timeout);
-    }
-  }
-  for (int status = 0; ::wait(&status) > 0;) CHECK(status == 0);
-}
-
 }  // namespace
 
-void run_ranks(int ranks, const std::function<void(Group&)>& body, double timeout) {
-  if (std::getenv("ACCEL_TEST_SHARE_GPU") != nullptr) {
-    if (ranks > 3) skip_rest(accel::detail::cat("from ", ranks, " ranks on"));
-    return run_processes(ranks, body, timeout);
+std::vector<int> fork_ranks(int ranks, const BeRank& be_rank) {
+  const std::string job = accel::detail::random_token();
+  const bool share_gpu = must_share_gpu() || ranks > visible_gpus();
+  (void)std::fflush(nullptr);
+  std::vector<int> children;
+  for (int rank = 0; rank < ranks; ++rank) {
+    children.push_back(accel::detail::check_errno(::fork(), "starting a rank"));
+    if (children.back() == 0) run_rank({rank, ranks, job}, be_rank, share_gpu);
   }
-  if (ranks > visible_gpus()) skip_rest(accel::detail::cat("from ", ranks, " ranks on"));
+  std::vector<int> statuses(children.size(), -1);
+  for (std::size_t rank = 0; rank < children.size(); ++rank) ::waitpid(children[rank], &statuses[rank], 0);
+  return statuses;
+}
+
+std::vector<int> rank_counts() { return must_share_gpu() ? std::vector{2, 3} : std::vector{1, 2, 3, 8}; }
+
+void run_ranks(int ranks, const std::function<void(Group&)>& body, double timeout) {
+  if (ranks > (must_share_gpu() ? 3 : visible_gpus())) skip_rest(accel::detail::cat("from ", ranks, " ranks on"));
+  if (must_share_gpu()) {
+    if (ranks == 1) return skip_part("on 1 rank");
+    const auto be_rank = [&](const accel::Membership& member, int gpu) {
+      Group group = accel::join<Backend>(member, {.timeout = timeout, .gpu = gpu});
+      body(group);
+      group.barrier();
+    };
+    for (const int status : fork_ranks(ranks, be_rank)) CHECK(status == 0);
+    return;
+  }
   if (cuda_double::take_complaints != nullptr) (void)cuda_double::take_complaints();  // A failed job may leave some.
   accel::launch_threads<Backend>(ranks, body, {.timeout = timeout});
   check_no_misuse();

@@ -7,6 +7,7 @@
 #include <accel/device/cuda/census.hpp>
 
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <map>
 #include <sstream>
@@ -21,6 +22,7 @@ struct Progress : doctest::IReporter {
     std::vector<std::string> cases;
     std::string current;
     std::atomic<bool> failed = false;
+    bool skipped_part = false;
   };
   static State& state() {
     static State one;
@@ -64,11 +66,13 @@ pid_t start_case(int argc, char** argv, std::size_t index) {
   (void)std::fflush(nullptr);
   const pid_t child = accel::detail::check_errno(::fork(), "starting a case");
   if (child != 0) return child;
+  (void)std::signal(SIGTERM, SIG_DFL);
   doctest::Context context(argc, argv);
   context.setOption("first", static_cast<int>(index + 1));
   context.setOption("last", static_cast<int>(index + 1));
   context.setOption("minimal", true);
-  std::exit(context.run());
+  const int status = context.run();
+  std::exit(status == 0 && Progress::state().skipped_part ? skipped : status);
 }
 
 int run_cases(int argc, char** argv) {
@@ -81,22 +85,33 @@ int run_cases(int argc, char** argv) {
   std::map<pid_t, std::size_t> running;
   std::size_t passes = 0;
   std::size_t skips = 0;
+  std::size_t failures = 0;
+  struct sigaction interrupt{};  // A run that is out of time still says how far it came.
+  interrupt.sa_handler = [](int) {};
+  ::sigaction(SIGTERM, &interrupt, nullptr);
   for (std::size_t next = 0; next < cases.size() || !running.empty();) {
     for (; next < cases.size() && running.size() < jobs; ++next) running[start_case(argc, argv, next)] = next;
     int status = 0;
-    const std::size_t index = running.extract(accel::detail::check_errno(::wait(&status), "waiting")).mapped();
+    const pid_t ended = ::wait(&status);
+    if (ended < 0) break;
+    const std::size_t index = running.extract(ended).mapped();
     if (status == 0) {
       ++passes;
     } else if (WIFEXITED(status) && WEXITSTATUS(status) == skipped) {
       ++skips;
     } else {
+      ++failures;
       std::printf("FAILED (wait status %d): %s\n", status, cases[index].c_str());
     }
   }
-  const std::size_t failures = cases.size() - passes - skips;
-  std::printf("%zu cases: %zu passed, %zu skipped in part or whole, %zu failed\n", cases.size(), passes, skips,
-              failures);
-  if (failures != 0 || cases.empty()) return 1;
+  for (const auto& [child, index] : running) {
+    ::kill(child, SIGKILL);
+    std::printf("STOPPED: %s\n", cases[index].c_str());
+  }
+  const std::size_t left = cases.size() - passes - skips - failures;
+  std::printf("%zu cases: %zu passed, %zu skipped in part or whole, %zu failed%s\n", cases.size(), passes, skips,
+              failures, left == 0 ? "" : accel::detail::cat(", ", left, " unfinished").c_str());
+  if (failures != 0 || left != 0 || cases.empty()) return 1;
   return passes == 0 ? skipped : 0;
 }
 
@@ -109,8 +124,13 @@ int visible_gpus() {
 
 bool has_failed() { return Progress::state().failed; }
 
-void skip_rest(const std::string& why) {
+void skip_part(const std::string& why) {
   std::printf("SKIPPED %s: %s\n", why.c_str(), Progress::state().current.c_str());
+  Progress::state().skipped_part = true;
+}
+
+void skip_rest(const std::string& why) {
+  skip_part(why);
   (void)std::fflush(nullptr);
   ::_exit(has_failed() ? 1 : skipped);
 }

@@ -13,6 +13,9 @@ namespace test {
 /// Whether an assertion has failed in this process.
 [[nodiscard]] bool has_failed();
 
+/// The case goes on, and ends as skipped unless it fails.
+void skip_part(const std::string& why);
+
 /// Ends the case as skipped, or as failed if it has failed already.
 [[noreturn]] void skip_rest(const std::string& why);
 

@@ -4,6 +4,7 @@
 
 #include <accel/ddp.hpp>
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -12,6 +13,8 @@ namespace test {
 
 using Backend = accel::Gloo;
 using Group = accel::ProcessGroup<Backend>;
+
+inline std::array<int, 4> rank_counts() { return {1, 2, 3, 8}; }
 
 inline constexpr bool sums_in_float = false;
 

@@ -4,12 +4,15 @@
 
 #include <accel/ddp.hpp>
 
+#include <array>
 #include <functional>
 
 namespace test {
 
 using Backend = accel::Shm;
 using Group = accel::ProcessGroup<Backend>;
+
+inline std::array<int, 4> rank_counts() { return {1, 2, 3, 8}; }
 
 inline constexpr bool sums_in_float = true;
 

@@ -7,7 +7,7 @@ TEST_CASE("a sharded run trains like a plain one, with clipping and loss scaling
   ToyOptions options{.ddp = {.scaler = accel::LossScaler::dynamic(), .clip_norm = 50, .buckets = {.bytes = 70000}}};
   const Floats expected = train_toy(1, options, 3);
   options.ddp.sharded = true;
-  for (const int ranks : {1, 2, 3, 8}) {
+  for (const int ranks : rank_counts()) {
     CAPTURE(ranks);
     check_close(train_toy(ranks, options, 3), expected, 1e-5F);
   }

@@ -5,6 +5,7 @@
 /// - `Backend`, and `Group` for its ProcessGroup;
 /// - `run_ranks(ranks, body, timeout = 120)`, which runs `body` on every rank, perhaps once for each of several
 ///   configurations, and rethrows the first failure;
+/// - `rank_counts()`, which is 1, 2, 3 and 8 unless some of these are too costly;
 /// - `sums_in_float`: whether 16-bit types are summed in float and means divided exactly.
 #pragma once
 
@@ -37,7 +38,7 @@ inline std::size_t size_of(const Group& group) { return static_cast<std::size_t>
 
 /// 2 and 3 split unevenly and take different algorithms; 8 is more ranks than cores, and often than items.
 inline void on_every_rank_count(const std::function<void(Group&)>& body) {
-  for (const int ranks : {1, 2, 3, 8}) {
+  for (const int ranks : rank_counts()) {
     run_ranks(ranks, [&](Group& group) {
       INFO("rank ", group.rank(), " of ", group.size());
       body(group);

@@ -4,6 +4,9 @@
 
 #include "training.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <functional>
@@ -74,8 +77,13 @@ class ToyRun {
 
 /// The weights after `steps`, followed by every step's norm and loss. All ranks must end with the same.
 inline Floats train_toy(int ranks, const ToyOptions& options, std::size_t steps) {
-  Floats result;
-  run_ranks(ranks, [&](Group& group) {
+  const accel::detail::Fd file(::memfd_create("result", MFD_CLOEXEC));  // The ranks may be processes.
+  const auto result = [&] {
+    Floats values(static_cast<std::size_t>(::lseek(file.get(), 0, SEEK_END)) / sizeof(float));
+    CHECK(::pread(file.get(), values.data(), values.size() * sizeof(float), 0) >= 0);
+    return values;
+  };
+  run_ranks(std::max(ranks, rank_counts().front()), [&](Group& group) {
     ToyRun run(group, options);
     Floats figures;
     for (const auto& step : run.sampler.steps(0, steps)) {
@@ -87,10 +95,11 @@ inline Floats train_toy(int ranks, const ToyOptions& options, std::size_t steps)
     mine.insert(mine.end(), figures.begin(), figures.end());
     check_same_on_all_ranks(group, mine);
     if (!group.is_main()) return;
-    if (options.ddp.reproducible && !result.empty()) CHECK(mine == result);  // The backend's other configuration.
-    result = mine;
+    if (options.ddp.reproducible && !result().empty()) CHECK(mine == result());  // The backend's other configuration.
+    CHECK(::pwrite(file.get(), mine.data(), mine.size() * sizeof(float), 0) > 0);
   });
-  return result;
+  REQUIRE_FALSE(result().empty());
+  return result();
 }
 
 /// Resumes a vector whose values are its count of steps, goes on to `last`, and returns where it had resumed.
