@@ -12,7 +12,7 @@ if(CUDA_cublas_LIBRARY)
 endif()
 accel_find_cuda_library(CUBLAS HEADER cublas_v2.h
                         NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR} libcublas.so.12
-                        ROOTS ${CUBLAS_ROOT} $ENV{CUBLAS_ROOT} ${accel_cublas_root}
+                        ROOTS ${CUBLAS_ROOT} HINTS $ENV{CUBLAS_ROOT} ${accel_cublas_root}
                         WHEELS cu${CUDAToolkit_VERSION_MAJOR} cublas)
 if(CUBLAS_LIBRARY)
   message(STATUS "accel: using ${CUBLAS_LIBRARY}")

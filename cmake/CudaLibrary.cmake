@@ -1,20 +1,20 @@
-# accel_find_cuda_library(NAME HEADER file NAMES libraries... ROOTS folders... WHEELS packages...)
+# accel_find_cuda_library(NAME HEADER file NAMES libraries... ROOTS folders... HINTS folders... WHEELS packages...)
 #
 # Sets NAME_INCLUDE_DIR and NAME_LIBRARY, or neither. It takes both from one place, so that their versions agree: the
-# first that has them of ROOTS, CMAKE_PREFIX_PATH, the toolkit, the system, and those packages under `nvidia` of
+# first that has them of ROOTS, CMAKE_PREFIX_PATH, HINTS, the toolkit, the system, and those packages under `nvidia` of
 # python3, where PyTorch's wheels put them. A wheel has no unversioned library, so NAMES should list the versioned one.
 include_guard(GLOBAL)
 
 function(accel_find_cuda_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" HEADER "NAMES;ROOTS;WHEELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" HEADER "NAMES;ROOTS;HINTS;WHEELS")
   get_filename_component(toolkit "${CMAKE_CUDA_COMPILER}/../.." ABSOLUTE)
   file(REAL_PATH "${CMAKE_CUDA_COMPILER}" linked_toolkit)
   get_filename_component(linked_toolkit "${linked_toolkit}/../.." ABSOLUTE)
-  foreach(place IN LISTS arg_ROOTS ITEMS prefixes "${toolkit}" "${linked_toolkit}" system wheels)
+  foreach(place IN LISTS arg_ROOTS ITEMS prefixes ${arg_HINTS} "${toolkit}" "${linked_toolkit}" system wheels)
     if(place STREQUAL "prefixes")
       set(where NO_SYSTEM_ENVIRONMENT_PATH NO_CMAKE_SYSTEM_PATH)
     elseif(place STREQUAL "system")
-      set(where "")
+      set(where HINTS ${arg_ROOTS} ${arg_HINTS} "${toolkit}")  # Only here may the two lie apart.
     elseif(place STREQUAL "wheels")
       execute_process(COMMAND python3 -c "import sys, nvidia
 print(*(f'{root}/{package}' for package in sys.argv[1:] for root in nvidia.__path__), sep=';', end='')" ${arg_WHEELS}
@@ -41,6 +41,6 @@ print(*(f'{root}/{package}' for package in sys.argv[1:] for root in nvidia.__pat
       return()
     endif()
   endforeach()
-  set(${name}_INCLUDE_DIR "" PARENT_SCOPE)
-  set(${name}_LIBRARY "" PARENT_SCOPE)
+  set(${name}_INCLUDE_DIR ${name}_INCLUDE_DIR-NOTFOUND PARENT_SCOPE)
+  set(${name}_LIBRARY ${name}_LIBRARY-NOTFOUND PARENT_SCOPE)
 endfunction()

@@ -96,7 +96,12 @@ void measure_kernels(Group& group, Timer& timer, const Options& options) {
   auto& stream = group.stream();
 
   const auto gigabytes_a_second = [&](int bytes_moved, const std::function<void()>& launch) {
-    return bytes_moved * static_cast<double>(data.count) / timer([&] { data.fill_gradients(); }, launch).device * 1e-9;
+    const auto prepare = [&] {
+      data.fill_gradients();
+      // The cache is now full of unwritten lines. A kernel that writes leaves as many, but the norm would pay for them.
+      if (bytes_moved == sizeof(float)) launch();
+    };
+    return bytes_moved * static_cast<double>(data.count) / timer(prepare, launch).device * 1e-9;
   };
   const double copy =
       gigabytes_a_second(8, [&] { stream.copy(data.array(1), data.array(0), data.count * sizeof(float)); });

@@ -18,12 +18,15 @@ void begin_capture(const accel::Cuda::Stream& stream) {
   REQUIRE(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal) == cudaSuccess);
 }
 
-/// The refusal must leave the capture whole.
+/// The refusal must leave the capture whole, and add nothing to it.
 void check_refused(const accel::Cuda::Stream& stream, const std::function<void()>& call, std::string_view what) {
   begin_capture(stream);
   check_throws<accel::UsageError>(call, {what, "CUDA graph", "cudaStreamEndCapture"});
   cudaGraph_t graph = nullptr;
   REQUIRE(cudaStreamEndCapture(stream.get(), &graph) == cudaSuccess);
+  std::size_t nodes = 1;
+  CHECK(cudaGraphGetNodes(graph, nullptr, &nodes) == cudaSuccess);
+  CHECK(nodes == 0);
   CHECK(cudaGraphDestroy(graph) == cudaSuccess);
 }
 
@@ -51,6 +54,8 @@ TEST_CASE("a step cannot be captured, and is whole after the refusal") {
     accel::Sgd optimizer(trainer.ddp, {.lr = 1.0});
     const auto pass = trainer.ddp.backward_pass({.last = true});
     trainer.write_gradient(pass, 0, group.stream());
+    auto side = group.device().make_stream();
+    check_refused(side, [&] { pass.ready(0, side); }, "a gradient bucket");
     check_refused(group.stream(), [&] { pass.ready(0); }, "a gradient bucket");
     check_refused(group.stream(), [&] { trainer.ddp.step(optimizer); }, "the end of a step");
     trainer.ddp.step(optimizer);

@@ -86,6 +86,17 @@ TEST_CASE("an NCCL error is named on all ranks") {
   for (const auto& error : errors_of("ncclGetUniqueId:1", train)) check_mentions(error, {"ncclGetUniqueId failed"});
 }
 
+TEST_CASE("a rank whose end NCCL sees a second before the control channel does is still the one named") {
+  const auto body = [](Group& group) {
+    accel::Buffer<float, accel::Cuda> values(group.device(), 8);
+    group.all_reduce(values);
+    group.all_reduce(values, accel::ReduceOp::sum, group.stream());
+    if (group.rank() == 1) accel::detail::sleep_for(1), group.channel().control().fail("it is gone");
+    group.synchronize();
+  };
+  for (const auto& error : errors_of("network:2@0", body)) check_mentions(error, {"it is gone"});
+}
+
 TEST_CASE("a collective that never ends, though every rank made the call, times out on all ranks") {
   for (const auto& error : errors_of("stall:15@1", train, 3)) {
     check_mentions(error, {"gave up on all_reduce", "a device or the network"});

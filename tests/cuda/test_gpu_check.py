@@ -84,7 +84,7 @@ class Command(unittest.TestCase):
     def test_only_runs_those_steps_and_the_log_keeps_earlier_runs(self):
         self.check(0, "--only", "start")
         self.assertNotIn("gpu_send", self.log)
-        self.assertNotIn("start", self.check(0, "--only", "send-speed,suite", "--only", "shared"))
+        self.assertNotIn("start", self.check(0, "--only", "send-speed,suite", "--only", "shared-training"))
         for program in ("train_host_first", "gpu_send", "nccl_suite_on_gpu"):
             self.assertIn(f"{program} ran", self.log)
 
@@ -97,14 +97,22 @@ class Command(unittest.TestCase):
         self.assertIn("passed shared", text)
         self.assertIn("--only demo,seq2seq-speed,send-speed\n", text)
 
+    def test_a_gpu_that_nvidia_smi_shows_and_cuda_does_not_is_a_failure(self):
+        self.program("nccl_suite_on_gpu", "echo 'Skipped: there is no GPU.'; exit 77")
+        self.assertRegex(self.check(1, "--only", "suite"), "FAILED suite .*\n.*there is no GPU")
+
+    def test_a_pytorch_that_cannot_be_imported_is_a_failure(self):
+        self.script("bin/python3", "echo 'ImportError: libcudnn.so.9' >&2; exit 1")
+        self.assertRegex(self.check(1, "--only", "step-speed"), "FAILED step-speed .*\n.*libcudnn")
+
     def test_a_demo_that_scores_badly_fails(self):
         self.scores(0.4)
         self.assertRegex(self.check(1, "--only", "demo"), "FAILED demo .*WER 40.00%")
 
     def test_the_deadline_ends_a_step_with_all_its_processes_and_names_what_is_left(self):
         self.program("nccl_suite_on_gpu", "(trap '' TERM; exec sleep 600) & echo $! >child; wait")
-        text = self.check(1, "--only", "suite,shared", ACCEL_GPU_CHECK_SECONDS="5")
-        self.assertRegex(text, "UNFINISHED suite .*time ran out\nUNFINISHED shared .*no time was left")
+        text = self.check(1, "--only", "suite,shared-training", ACCEL_GPU_CHECK_SECONDS="5")
+        self.assertRegex(text, "UNFINISHED suite .*time ran out\nUNFINISHED shared-training .*no time was left")
         stat = Path(f"/proc/{int((self.root / 'child').read_text())}/stat")
         self.assertTrue(eventually(lambda: not stat.exists() or ") Z " in stat.read_text(), 30))
 
@@ -113,7 +121,7 @@ class Command(unittest.TestCase):
         self.assertRegex(self.check(1), "passed demo(.*\n)+UNFINISHED send-speed .*interrupted\nUNFINISHED suite")
 
     def test_what_the_machine_lacks_is_skipped_and_not_passed(self):
-        self.script("bin/python3", "exit 1")
+        self.script("bin/python3", "echo none")
         self.script("bin/compute-sanitizer", "echo '========= Error: Device not supported.'; exit 1")
         self.script("bin/nvidia-smi", "echo 'Tesla V100, 7.0, 535'")
         text = self.check(0)

@@ -120,7 +120,7 @@ class DataParallel {
   void step(AnyOptimizer&& optimizer) {
     if constexpr (std::derived_from<std::remove_cvref_t<AnyOptimizer>, Optimizer<B>>) {
       // The rates do not depend on the verdict, so they are made while the last bucket is on its way.
-      require_phase(false, "finish");
+      require_can_finish();
       static_cast<Optimizer<B>&>(optimizer).begin(*this);
       finish();
       update_weights(optimizer);
@@ -132,9 +132,7 @@ class DataParallel {
 
   /// Sends whatever is unsent and judges the result, which `status()` then gives. `apply` or `discard` comes next.
   void finish() {
-    require_phase(false, "finish");
-    tally_.refuse_capture();
-    ledger_.require_seeded();
+    require_can_finish();
     ledger_.close();
     const detail::Judge judge{state_.data(), static_cast<std::size_t>(group_.size()),
                               static_cast<double>(reducer_.gain()), clip_norm_};
@@ -270,6 +268,12 @@ class DataParallel {
     reducer_.trace().end(detail::Span::update);
     finished_ = false;
     if (check_every_ > 0 && log_.steps() % check_every_ == 0) drift_.begin(log_.steps(), where_);
+  }
+
+  void require_can_finish() const {
+    require_phase(false, "finish");
+    tally_.refuse_capture();
+    ledger_.require_seeded();
   }
 
   void require_phase(bool finished, const char* call) const {

@@ -84,9 +84,9 @@ class Reducer {
   /// Any thread may call this, while no other makes a call on the group.
   void ready(std::size_t parameter, Stream* stream, std::optional<const void*> address) {
     const std::lock_guard lock(mutex_);
+    if (stream != nullptr && stream != &group_.stream()) follow(*stream);  // First, as it may refuse.
     marks_.mark(parameter, address);
     trace_.marked();
-    if (stream != nullptr && stream != &group_.stream()) follow(*stream);
     send_below(marks_.complete());
   }
 

@@ -74,6 +74,13 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
+  const Call call(__func__);
+  if (!graphs().contains(graph) || nodes != nullptr) return call.fail(cudaErrorInvalidValue);
+  *count = graphs()[graph]->nodes.size();
+  return cudaSuccess;
+}
+
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* runnable, cudaGraph_t graph, unsigned long long /*flags*/) {
   const Call call(__func__);
   if (!graphs().contains(graph)) return call.refuse(call.fail(cudaErrorInvalidValue), "no such graph");

@@ -215,6 +215,8 @@ ncclResult_t close(const char* name, ncclComm_t handle, bool abort) {
   const Communicator* comm = find(call, handle);
   if (comm == nullptr) return ncclInvalidArgument;
   if (!abort && comm->state != ncclSuccess) call.complain("ncclCommDestroy: a failed or busy communicator needs abort");
+  if (require_no_capture(call) != cudaSuccess)
+    call.complain("NCCL's teardown waits for a stream, and spoils a capture");
   const auto wire = comm->wire;
   wire->disconnect();
   Library::get().communicators.erase(handle);

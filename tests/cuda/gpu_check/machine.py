@@ -67,9 +67,13 @@ class Machine:
         self.visible = self.env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(gpus))))).split(",")
 
         # A first import can take a minute, so it runs beside the build.
-        check = "" if rehearsal else "assert torch.version.cuda; "
-        command = [self.python, "-c", f"import torch; {check}print(torch.__version__)"]
-        self.torch = ThreadPoolExecutor().submit(ask, command, self.plain_env, IMPORT_SECONDS)
+        self.torch = ThreadPoolExecutor().submit(self.torch_version)
+
+    def torch_version(self) -> str:
+        """It is "none" only if that is certain. An import that fails or is slow gives nothing, and is tried again."""
+        code = "import importlib.util as u; t = u.find_spec('torch') and __import__('torch'); "
+        code += f"print(t.__version__ if t and (t.version.cuda or {self.rehearsal}) else 'none')"
+        return ask([self.python, "-c", code], self.plain_env, IMPORT_SECONDS) if shutil.which(self.python) else "none"
 
     def unpack(self) -> None:
         """PyTorch keeps `plain_env`, because it brings libraries of the same names."""
@@ -118,7 +122,7 @@ class Machine:
             "nvcc": version(self.cached("CMAKE_CUDA_COMPILER"), r"V([\d.]+)"),
             "c++": version(self.cached("CMAKE_CXX_COMPILER"), r"(\d+\.\d+\.\d+)"),
             "CMake": version("cmake", r"version (\S+)"),
-            "PyTorch": (self.torch.result() or "none") if self.torch.done() else "not loaded yet",
+            "PyTorch": (self.torch.done() and self.torch.result()) or "unknown",
         }
         return [
             f"{gpus}; {len(os.sched_getaffinity(0))} cores",

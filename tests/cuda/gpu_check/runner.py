@@ -106,7 +106,7 @@ class Runner:
         notes = re.findall(r"^\d+ cases: .*", output, re.MULTILINE)
         if status == 0:
             verdict = Verdict.passed
-        elif status == SKIPPED_STATUS:
+        elif status == SKIPPED_STATUS and notes:  # With no count of cases, the program found no GPU.
             verdict = Verdict.SKIPPED
         elif unsupported and (found := re.search(unsupported, output)):
             verdict, notes = Verdict.SKIPPED, [found[0]]

@@ -1,20 +1,20 @@
 """The steps, the most telling first. docs/gpu.md describes them."""
 
+import itertools
 import json
 import math
 import os
 import re
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .machine import IMPORT_SECONDS, Machine
+from .machine import Machine
 from .runner import Runner
 from .summary import Outcome, Verdict
 
 MOST_WER, MOST_PER = 0.375, 0.095
-# The cases of these files share nothing between their ranks but the group, so the ranks can be processes.
-SHARED_FILES = "collectives gather data_parallel sharded buckets optimizers precision reproducible".split()
 
 
 def build(runner: Runner, machine: Machine, targets: list[str]) -> None:
@@ -44,9 +44,8 @@ def build(runner: Runner, machine: Machine, targets: list[str]) -> None:
 
 
 def run_torch(runner: Runner, machine: Machine, arguments: Sequence[object], **options: str) -> Outcome:
-    if runner.has_time() and not machine.torch.result():
-        why = f"{Path(machine.python).name} did not import a torch for GPUs in {IMPORT_SECONDS} s"
-        return runner.record(Outcome("PyTorch", Verdict.SKIPPED, why))
+    if runner.has_time() and machine.torch.result() == "none":
+        return runner.record(Outcome("PyTorch", Verdict.SKIPPED, "python3 has none for GPUs"))
     command = [machine.python, "-B", *arguments, *(["--device", "cpu"] if machine.rehearsal else [])]
     return runner.run("PyTorch", 90, command, machine.on_one_gpu(machine.plain_env), **options)
 
@@ -109,14 +108,16 @@ def demo(runner: Runner, machine: Machine) -> None:
 def seq2seq_speed(runner: Runner, machine: Machine) -> None:
     if not has_bf16(runner, machine):
         return
-    batches, steps, warm_up = ([4], 2, 1) if machine.rehearsal else ([256, 4096], 120, 40)
+    batches, steps, warm_up, window = ([4], 2, 1, 1) if machine.rehearsal else ([256, 4096], 120, 40, 8)
     ours = {}
     for batch in batches:
         # The log is two steps behind the GPU, and catches up at the end: so there are two steps more.
         flags = f"--precision bf16 --epochs 9 --max-steps {steps + 2} --global-batch {batch} --micro-batch {batch}"
         if out := train(runner, machine, f"batch {batch}", flags, machine.on_one_gpu(machine.env)):
             seconds = [json.loads(line)["seconds"] for line in (out / "log.jsonl").read_text().splitlines()]
-            ours[batch] = (steps - warm_up) * batch / (seconds[steps - 1] - seconds[warm_up - 1])
+            # The median leaves out the few words that seq2seq generates at the end of an epoch.
+            marks = seconds[warm_up - 1 : steps : window]
+            ours[batch] = window * batch / statistics.median(b - a for a, b in itertools.pairwise(marks))
     arguments = ["-m", "bench.gpu.seq2seq_torch", machine.dictionary, *batches, "--steps", steps, "--warm-up", warm_up]
     theirs = dict(
         re.findall(r"^batch (\d+): (\d+) samples/s", run_torch(runner, machine, arguments).output, re.MULTILINE)
@@ -170,13 +171,22 @@ def racecheck(runner: Runner, machine: Machine) -> None:
     sanitize(runner, machine, "--tool", "racecheck", "--kernel-name", "kns=accel", "--kernel-name", "kns=seq2seq")
 
 
-def shared(runner: Runner, machine: Machine) -> None:
+def shared(runner: Runner, machine: Machine, files: str) -> None:
+    """The cases of these files share nothing between their ranks but the group, so the ranks can be processes."""
     if len(machine.visible) >= 3:
         return runner.skip("the cases", "the suite has a GPU for each rank")
-    files = ",".join(f"*/{name}.cpp" for name in SHARED_FILES)
-    command = [machine.program("nccl_suite_on_gpu"), f"--source-file={files}", "--test-case-exclude=*passes a barrier*"]
+    chosen = "--source-file=" + ",".join(f"*/{name}.cpp" for name in files.split())
+    command = [machine.program("nccl_suite_on_gpu"), chosen, "--test-case-exclude=*passes a barrier*"]
     # Processes take turns on a GPU, and each spins for its whole turn while it waits for another.
-    runner.run("the cases", 500, command, machine.env | {"ACCEL_TEST_SHARE_GPU": "1", "ACCEL_TEST_JOBS": "2"})
+    runner.run("the cases", math.inf, command, machine.env | {"ACCEL_TEST_SHARE_GPU": "1", "ACCEL_TEST_JOBS": "2"})
+
+
+def shared_training(runner: Runner, machine: Machine) -> None:
+    shared(runner, machine, "data_parallel sharded optimizers precision reproducible")
+
+
+def shared_collectives(runner: Runner, machine: Machine) -> None:
+    shared(runner, machine, "collectives gather buckets")
 
 
 @dataclass
@@ -196,5 +206,6 @@ STEPS = {
     "suite": Step(suite, ["nccl_suite_on_gpu"]),
     "memcheck": Step(memcheck, SANITIZED),
     "racecheck": Step(racecheck, SANITIZED),
-    "shared": Step(shared, ["nccl_suite_on_gpu"]),
+    "shared-training": Step(shared_training, ["nccl_suite_on_gpu"]),
+    "shared-collectives": Step(shared_collectives, ["nccl_suite_on_gpu"]),
 }

@@ -6,7 +6,7 @@
 #include <accel/comm/nccl/version.hpp>
 #include <accel/core/clock.hpp>
 #include <accel/core/log.hpp>
-#include <accel/device/cuda/check.hpp>
+#include <accel/device/cuda/stream.hpp>
 #include <accel/job/control.hpp>
 
 #include <nccl.h>
@@ -152,6 +152,7 @@ class NcclCommunicator {
     const HardExit hard_exit(abort_patience,
                              cat(who(control_.world()), ": NCCL did not abort in time, so the process ends."));
     const std::lock_guard lock(mutex_);
+    const RelaxedCapture relaxed;
     if (handle_ != nullptr) warn_unless_done(ncclCommAbort(std::exchange(handle_, nullptr)), "ncclCommAbort");
   }
 
@@ -176,6 +177,7 @@ class NcclCommunicator {
     const auto done = std::make_shared<std::atomic<bool>>(false);
     std::thread destroyer([handle = std::exchange(handle_, nullptr), gpu, done] {
       warn_on_failure(cudaSetDevice(gpu), "selecting a GPU");  // Or NCCL would make a context on GPU 0.
+      const RelaxedCapture relaxed;
       warn_unless_done(ncclCommDestroy(handle), "ncclCommDestroy");
       *done = true;
     });
@@ -184,10 +186,10 @@ class NcclCommunicator {
   }
 
   /// Whether this is the job's first failure. A broken connection is mostly the echo of another rank's end, so the
-  /// control channel is given a moment to name that.
+  /// control channel is given time to name that. A killed process may close it only after its GPU has been released.
   bool fail_job(ncclResult_t result, const std::string& what) {
-    const bool connection = result == ncclRemoteError || result == ncclSystemError;
-    for (int naps = 0; connection && naps < 25 && control_.failure() == nullptr; ++naps) sleep_for(10e-3);
+    const double grace = result == ncclRemoteError ? 3 : result == ncclSystemError ? 0.25 : 0;
+    for (Stopwatch clock; clock.seconds() < grace && control_.failure() == nullptr;) sleep_for(10e-3);
     control_.fail(what);
     return control_.failed_with(what) && control_.failure()->text.starts_with(who(control_.world()));
   }
