@@ -72,8 +72,10 @@ for age in oldest newest; do
     configure
     expect "$work/site/nvidia/nccl" "$work/site/nvidia/$wheel"
   done
-  [[ $(ninja -C "$build" -t commands seq2seq_cublas_api | tee "$work/output") == *"-isystem $work/site"* ]] ||
-    fail "the header is not used"
+  for target in seq2seq_cublas_api step_objects; do
+    [[ $(ninja -C "$build" -t commands $target | tee "$work/output") == *"-isystem $work/site"* ]] ||
+      fail "$target does not use the wheel's header"
+  done
 
   put nccl "$work/nccl" lib/libnccl.so
   put cublas "$work/math_libs/$version" lib64/libcublas.so
