@@ -11,6 +11,7 @@ from pathlib import Path
 from shlex import split
 
 ROOT = Path(__file__).resolve().parent.parent
+LIBRARY = ROOT / "include"
 
 
 @cache
@@ -54,6 +55,11 @@ def narrowed(entry: dict[str, str], wanted: set[Path]) -> dict[str, str]:
     return {**entry, "file": str(narrow)}
 
 
+def trusting_the_library(entry: dict[str, str]) -> dict[str, str]:
+    """clang-tidy leaves system headers alone, which saves a third of a unit's time."""
+    return {**entry, "command": entry["command"].replace(f"-I{LIBRARY} ", f"-isystem {LIBRARY} ")}
+
+
 def tidy(entry: dict[str, str]) -> bool:
     words = split(entry["command"])[1:]
     flags = [word for word in words[: words.index("-o")] if not word.startswith("-Wno-")]
@@ -74,7 +80,9 @@ def main() -> int:
         entry, files = max(units, key=lambda unit: (len(unit[1] & wanted), -len(unit[1])))
         if not files & wanted:
             break
-        chosen.append(narrowed(entry, wanted))
+        # The library is checked where it is first covered, and where all of its templates are used on the CPU.
+        checks_library = any(file.is_relative_to(LIBRARY) or file.stem == "every_name" for file in files & wanted)
+        chosen.append(narrowed(entry if checks_library else trusting_the_library(entry), wanted))
         wanted -= files
     for file in sorted(wanted):
         print(f"clang-tidy skips {file.relative_to(ROOT)}: nothing that is built here includes it")
