@@ -34,7 +34,7 @@ class Channel {
         staged_on_device_(device(), 2 * staging_bytes),
         compute_(device().make_stream(StreamUse::compute)),
         communication_(device().make_stream(StreamUse::communication)) {
-    if constexpr (!Device::host_memory) {
+    if constexpr (has_scratch) {
       compute_.reserve_scratch();
       communication_.reserve_scratch();
     }
@@ -60,7 +60,7 @@ class Channel {
 
   void set_compute(Stream stream) {
     synchronize();
-    if constexpr (!Device::host_memory) stream.take_scratch(compute_);
+    if constexpr (has_scratch) stream.take_scratch(compute_);
     compute_ = std::move(stream);
   }
 
@@ -179,13 +179,14 @@ class Channel {
   }
 
  private:
+  static constexpr bool has_scratch = requires(Stream& stream) { stream.reserve_scratch(); };
   static constexpr std::size_t staging_bytes = Device::host_memory ? 0 : std::size_t{1} << 20U;
 
   static bool is_capturing([[maybe_unused]] const Stream& stream) {
-    if constexpr (Device::host_memory) {
-      return false;
-    } else {
+    if constexpr (requires { stream.is_capturing(); }) {
       return stream.is_capturing();
+    } else {
+      return false;
     }
   }
 
