@@ -282,7 +282,7 @@ class Control {
       (void)::poll(&entry, 1, beat_ms);
       lock.lock();
       const double time = clock.seconds();
-      const bool hub_ended = time - heard > missed_beats && hub_process_.has_ended(process_);
+      const bool hub_ended = may_have_died(time - heard, timeout_) && hub_process_.has_ended(process_);
       try {
         while (auto message = link_.receive()) {
           heard = time;

@@ -42,8 +42,8 @@ class Hub {
       const bool beat_due = time_ >= next_beat;
       for (std::size_t rank = 0; rank < members_.size(); ++rank) {
         const Member& member = members_[rank];
-        const bool ended =
-            beat_due && !member.left && time_ - member.heard > missed_beats && member.process.has_ended(process_);
+        const bool ended = beat_due && !member.left && may_have_died(time_ - member.heard, timeout_) &&
+                           member.process.has_ended(process_);
         if (ended || entries[rank].revents != 0) listen_to(rank, ended);
       }
       if (beat_due) {

@@ -11,6 +11,7 @@
 
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -20,6 +21,12 @@ inline constexpr int beat_ms = 100;
 
 /// A silence longer than this is not just the gap between two heartbeats.
 inline constexpr double missed_beats = 3e-3 * beat_ms;
+
+/// Whether to look for the process of a rank that has been silent for so long. Not in the last second before the
+/// timeout: the other side of a cut network gives up at about that time too, and its exit is then not the cause.
+inline bool may_have_died(double silence, double timeout) noexcept {
+  return silence > missed_beats && silence < std::max(timeout - 1, 1.0);
+}
 
 /// Travels with every heartbeat.
 struct ProcessId {
