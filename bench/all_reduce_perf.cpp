@@ -26,9 +26,8 @@ std::size_t sweep_on(accel::ProcessGroup<accel::Nccl>& group, const SweepOptions
   const cudaDeviceProp gpu = group.device().properties();
   std::array<char, 32> bus{};
   (void)std::snprintf(bus.data(), bus.size(), "%04x:%02x:%02x", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID);
-  int version = 0;
-  (void)ncclGetVersion(&version);
-  AccelEngine engine(group, cat("accel, backend nccl ", version / 10000, '.', version / 100 % 100, '.', version % 100),
+  const std::string version = accel::detail::nccl_version_text(accel::detail::loaded_nccl_version());
+  AccelEngine engine(group, cat("accel, backend nccl ", version),
                      {.device = group.device().index(), .bus = bus.data(), .name = gpu.name});
   std::optional<RawNccl> raw;
   if (options.raw) raw.emplace(group);

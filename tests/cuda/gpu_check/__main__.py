@@ -54,13 +54,13 @@ def provide_dependencies(machine: Machine, builds: bool) -> None:
         sys.exit("Without a network, run ./run gpu-check --pack elsewhere first, and bring build-pack/ along.")
 
 
-def report(runner: Runner, machine: Machine, versions: list[str]) -> str:
+def report(runner: Runner, machine: Machine) -> str:
     closing = [f"Log: {runner.log}"]
     if again := [step.name for step in runner.steps if step.verdict > Verdict.passed]:
         closing.append(f"To do: ./run gpu-check --only {','.join([n for n in again if n != 'build'] or again)}")
     if machine.rehearsal:
         closing.append("This was a rehearsal on the test double. Nothing ran on a GPU.")
-    text = summary(versions, runner.steps, closing)
+    text = summary(machine.versions(), runner.steps, closing)
     runner.log.with_name("summary.txt").write_text(text)
     return text
 
@@ -82,12 +82,11 @@ def check(options: argparse.Namespace, scratch: Path) -> int:
         needed = STEPS if "build" in (options.only or []) else chosen
         with runner.step("build"):
             build(runner, machine, [target for name in needed for target in STEPS[name].targets])
-    versions = machine.versions()
     for name in chosen:
-        report(runner, machine, versions)  # In case the machine goes away.
+        report(runner, machine)  # In case the machine goes away.
         with runner.step(name):
             STEPS[name].run(runner, machine)
-    text = report(runner, machine, machine.versions())
+    text = report(runner, machine)
     runner.write(text)
     print(text, end="", flush=True)
     return int(any(step.verdict > Verdict.passed for step in runner.steps))

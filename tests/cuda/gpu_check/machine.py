@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 PACK = Path("build-pack/dependencies.tar.gz")
@@ -61,9 +62,7 @@ class Machine:
         self.python = "python3"
         if rehearsal:
             self.env |= {"CUDA_DOUBLE_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0"}
-            cache = os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")
-            tools = os.environ.get("ACCEL_TOOLS_DIR", f"{cache}/accel")
-            self.python = os.environ.get("ACCEL_TORCH", f"{tools}/torch") + "/bin/python"
+            self.python = os.environ["ACCEL_TORCH"] + "/bin/python"
         self.visible = self.env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(gpus))))).split(",")
 
         # A first import can take a minute, so it runs beside the build.
@@ -100,6 +99,7 @@ class Machine:
         """One of the toolkit's, whose folder need not be on PATH."""
         return shutil.which(name, path=f"{self.env['PATH']}:{Path(self.cached('CMAKE_CUDA_COMPILER')).parent}")
 
+    @cached_property
     def loaded_nccl(self) -> str:
         """The loader's choice, which LD_LIBRARY_PATH can make another than the build's."""
         for program in filter(Path.exists, map(self.program, PROGRAMS)):
@@ -109,23 +109,27 @@ class Machine:
                 return f"{ask([sys.executable, '-c', code, library[1]], self.env)} from {library[1]}"
         return "not loaded"
 
-    def versions(self) -> list[str]:
+    @cached_property
+    def build_tools(self) -> dict[str, str]:
         def version(command: str, pattern: str) -> str:
             found = re.search(pattern, ask([command, "--version"], self.env))
             return found[1] if found else "unknown"
 
+        return {
+            "nvcc": version(self.cached("CMAKE_CUDA_COMPILER"), r"V([\d.]+)"),
+            "c++": version(self.cached("CMAKE_CXX_COMPILER"), r"(\d+\.\d+\.\d+)"),
+            "CMake": version("cmake", r"version (\S+)"),
+        }
+
+    def versions(self) -> list[str]:
+        """Call it after the build. Only PyTorch's version can change from one call to the next."""
         gpus = "no GPU"
         if self.gpus:
             gpu = self.gpus[0]
             gpus = f"{len(self.visible)} x {gpu.name}, capability {gpu.capability / 10}, driver {gpu.driver}"
-        tools = {
-            "nvcc": version(self.cached("CMAKE_CUDA_COMPILER"), r"V([\d.]+)"),
-            "c++": version(self.cached("CMAKE_CXX_COMPILER"), r"(\d+\.\d+\.\d+)"),
-            "CMake": version("cmake", r"version (\S+)"),
-            "PyTorch": (self.torch.done() and self.torch.result()) or "unknown",
-        }
+        tools = self.build_tools | {"PyTorch": (self.torch.done() and self.torch.result()) or "unknown"}
         return [
             f"{gpus}; {len(os.sched_getaffinity(0))} cores",
             ", ".join(f"{name} {number}" for name, number in tools.items()),
-            f"NCCL {self.loaded_nccl()}",
+            f"NCCL {self.loaded_nccl}",
         ]
