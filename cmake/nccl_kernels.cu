@@ -1,24 +1,24 @@
 // Instantiates the launchers for accel's own kernels, so that a program which links accel::nccl needs no nvcc itself.
 // A kernel that is missing here is a link error.
+#include <accel/detail/kernels/fixed_point.hpp>
+#include <accel/detail/kernels/gradients.hpp>
+#include <accel/detail/kernels/hash.hpp>
+#include <accel/detail/kernels/optimizers.hpp>
+#include <accel/detail/kernels/step.hpp>
+#include <accel/detail/kernels/timestamp.hpp>
 #include <accel/device/cuda/kernels.cuh>
-#include <accel/train/drift.hpp>
-#include <accel/train/fixed_point.hpp>
-#include <accel/train/gradient_kernels.hpp>
-#include <accel/train/stamp.hpp>
-#include <accel/train/step_state.hpp>
-#include <accel/train/update_kernels.hpp>
 
 namespace accel::detail {
 
 template void CudaStream::for_each(std::size_t, AddPass);
 template void CudaStream::for_each(std::size_t, CountUpdate);
-template void CudaStream::for_each(std::size_t, CloseRecord<NoJudge>);
-template void CudaStream::for_each(std::size_t, CloseRecord<Judge>);
+template void CudaStream::for_each(std::size_t, CloseRecord<DecideNothing>);
+template void CudaStream::for_each(std::size_t, CloseRecord<DecideStep>);
 template void CudaStream::for_each(std::size_t, KeepScalar);
 template void CudaStream::for_each(std::size_t, PrepareRates);
 template void CudaStream::for_each(std::size_t, PublishScale);
 template void CudaStream::for_each(std::size_t, SeedMean);
-template void CudaStream::for_each(std::size_t, Stamp);
+template void CudaStream::for_each(std::size_t, WriteTimestamp);
 
 template void CudaStream::reduce(std::size_t, ReadDoubles, double*);
 template void CudaStream::reduce(std::size_t, HashElements, double*);

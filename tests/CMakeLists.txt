@@ -1,6 +1,9 @@
 find_package(doctest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+include(support/double/double.cmake)
+
 add_library(test_main STATIC support/main.cpp)
 target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS ACCEL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")

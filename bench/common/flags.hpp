@@ -3,7 +3,7 @@
 #pragma once
 
 #include <accel/core/error.hpp>
-#include <accel/job/environment.hpp>
+#include <accel/detail/base/environment.hpp>
 
 #include <getopt.h>
 #include <algorithm>

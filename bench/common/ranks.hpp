@@ -12,7 +12,7 @@ namespace bench {
 /// GPU for each process, which is how ranks run anyway.
 inline void ask_for_ranks(int ranks) {
   using namespace accel::detail;
-  if (ranks == 0 || (ranks == 1 && discover({Environment::current(), {}, ::getppid()}).seat)) return;
+  if (ranks == 0 || (ranks == 1 && discover({Environment::current(), {}, ::getppid()}).assignment)) return;
   ::setenv("ACCEL_NPROC", cat(ranks).c_str(), 1);
 }
 

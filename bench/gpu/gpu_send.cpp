@@ -3,7 +3,7 @@
 #include "../common/flags.hpp"
 #include "../common/measure.hpp"
 
-#include <accel/comm/nccl/communicator.hpp>
+#include <accel/detail/comm/nccl/communicator.hpp>
 #include <accel/device/buffer.hpp>
 #include <accel/device/cuda/cuda.hpp>
 

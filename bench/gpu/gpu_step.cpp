@@ -37,8 +37,8 @@ struct Options {
 class Operands {
  public:
   Operands(Group& group, std::size_t bytes)
-      : tiles(std::max<std::size_t>(1, bytes / sizeof(float) / Layout::segment_size)),
-        count(tiles * Layout::segment_size),
+      : tiles(std::max<std::size_t>(1, bytes / sizeof(float) / BucketPlan::segment_size)),
+        count(tiles * BucketPlan::segment_size),
         floats(group.device(), 4 * count),
         narrow(group.device(), count),
         squares(group.device(), tiles),
@@ -80,14 +80,14 @@ class Operands {
 
 void measure_kernels(Group& group, Timer& timer, const Options& options) {
   Operands data(group, options.bytes);
-  constexpr std::size_t tile = Layout::segment_size;
+  constexpr std::size_t tile = BucketPlan::segment_size;
   std::vector<Segment> table;
   for (std::size_t at = 0; at < data.count; at += tile) {
     table.push_back({.gradient = data.array(0) + at, .offset = at, .wire = at, .state = at, .slot = 0, .size = tile});
   }
   const auto on_device = upload(group, table);
   const auto targets =
-      upload(group, std::vector<Target>{{data.array(1), data.narrow.data(), -1}, {data.array(1), {}, -1}});
+      upload(group, std::vector<WeightInfo>{{data.array(1), data.narrow.data(), -1}, {data.array(1), {}, -1}});
   const auto state = upload(group, std::vector<StepState>{{accel::LossScaler::off(), 1, 1, 1, 1, true}});
   const auto rates = upload(group, std::vector<Rates>{{1e-4F, 1e-4F, 1}});
   const Segments segments{on_device.data(), DataType::f32};

@@ -1,9 +1,9 @@
 #include "kernels.hpp"
 
 #include <accel/core/random.hpp>
+#include <accel/detail/kernels/optimizers.hpp>
+#include <accel/detail/kernels/timestamp.hpp>
 #include <accel/device/cuda/kernels.cuh>
-#include <accel/train/stamp.hpp>
-#include <accel/train/update_kernels.hpp>
 
 #include <type_traits>
 
@@ -28,8 +28,8 @@ struct Delay {
 
   __device__ void operator()(std::size_t /*only*/) const {
     std::int64_t end = 0;
-    Stamp{&end, nanoseconds}(0);
-    for (std::int64_t time = 0; time < end;) Stamp{&time, 0}(0);
+    WriteTimestamp{&end, nanoseconds}(0);
+    for (std::int64_t time = 0; time < end;) WriteTimestamp{&time, 0}(0);
   }
 };
 

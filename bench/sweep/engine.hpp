@@ -3,7 +3,7 @@
 /// memory, timing loop and check.
 #pragma once
 
-#include <accel/core/call.hpp>
+#include <accel/detail/control/call.hpp>
 #include <accel/device/buffer.hpp>
 #include <accel/device/cpu/cpu.hpp>
 

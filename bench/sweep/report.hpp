@@ -7,7 +7,7 @@
 #include "names.hpp"
 #include "sweep.hpp"
 
-#include <accel/core/json.hpp>
+#include <accel/detail/base/json.hpp>
 
 #include <array>
 #include <cstdio>

@@ -3,7 +3,7 @@
 #include "pattern.hpp"
 #include "report.hpp"
 
-#include <accel/core/clock.hpp>
+#include <accel/detail/base/clock.hpp>
 
 namespace bench {
 namespace {

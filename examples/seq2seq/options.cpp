@@ -1,6 +1,6 @@
 #include "options.hpp"
 
-#include <accel/job/launchers/accelerate.hpp>
+#include <accel/job/precision.hpp>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>

@@ -81,7 +81,7 @@ inline void broadcast_through(ncclComm_t& communicator, const Cuda& device, std:
       .rank = ask(ncclCommUserRank), .size = ask(ncclCommCount), .broadcast = [&](std::span<std::byte> bytes) {
         detail::broadcast_through(communicator, Cuda(gpu), bytes, timeout);
       }};
-  return {detail::control_for(member, options), options, &communicator};
+  return {detail::join_as(member, options), options, &communicator};
 }
 
 }  // namespace accel

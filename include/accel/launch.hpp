@@ -5,9 +5,12 @@
 
 #include <accel/comm/process_group.hpp>
 #include <accel/comm/shm/shm.hpp>
-#include <accel/job/process.hpp>
+#include <accel/detail/launch/process.hpp>
+#include <accel/detail/launch/threads.hpp>
+#include <accel/job/exit_status.hpp>
+#include <accel/job/precision.hpp>
 #include <accel/job/sagemaker.hpp>
-#include <accel/job/threads.hpp>
+#include <accel/job/terminal.hpp>
 
 #include <array>
 #include <cstddef>
@@ -29,36 +32,36 @@ concept BuiltIn = requires { sizeof(B); };
 
 /// Runs `body` as one rank and returns its status. If it throws, the other ranks are told why.
 template <Backend B, class Body>
-int run_rank(const std::shared_ptr<Control>& control, const GroupOptions& options, Body& body) {
+int run_rank(const std::shared_ptr<Job>& job, const GroupOptions& options, Body& body) {
   int status = 0;
   try {
-    ProcessGroup<B> group(control, options);
+    ProcessGroup<B> group(job, options);
     if constexpr (std::is_void_v<decltype(body(group))>) {
       body(group);
     } else {
       status = body(group);
     }
     if (status == exit_stopped) {
-      control->mark_stopped();
+      job->mark_stopped();
       status = 0;
     }
-    status == 0 ? group.synchronize() : control->fail(cat("it returned ", status, '.'));
+    status == 0 ? group.synchronize() : job->fail(cat("it returned ", status, '.'));
   } catch (const std::exception& error) {
-    control->fail(message_of(error));
+    job->fail(message_of(error));
     throw;
   } catch (...) {
-    control->fail("it threw something that is not a std::exception.");
+    job->fail("it threw something that is not a std::exception.");
     throw;
   }
   if (status != 0) return status;
-  control->finish();
-  return control->stopped() ? exit_stopped : 0;
+  job->finish();
+  return job->stopped() ? exit_stopped : 0;
 }
 
 template <class B>
 constexpr Candidate candidate() {
   if constexpr (BuiltIn<B>) {
-    return {backend_name<B>, B::census, B::spans_hosts, B::Device::host_memory};
+    return {backend_name<B>, B::inventory, B::spans_hosts, B::Device::host_memory};
   } else {
     return {backend_name<B>};
   }
@@ -66,12 +69,12 @@ constexpr Candidate candidate() {
 
 /// `run_rank` on the backend with this index.
 template <class B, class... Others, class Body>
-int run_on(std::size_t index, const std::shared_ptr<Control>& control, const GroupOptions& options, Body& body) {
+int run_on(std::size_t index, const std::shared_ptr<Job>& job, const GroupOptions& options, Body& body) {
   if constexpr (BuiltIn<B>) {
-    if (index == 0) return run_rank<B>(control, options, body);
+    if (index == 0) return run_rank<B>(job, options, body);
   }
   if constexpr (sizeof...(Others) > 0) {
-    if (index > 0) return run_on<Others...>(index - 1, control, options, body);
+    if (index > 0) return run_on<Others...>(index - 1, job, options, body);
   }
   throw UsageError(cat("the backend ", backend_name<B>, " is not built in."));
 }
@@ -88,8 +91,8 @@ template <class... Backends, class Body>
   } else {
     try {
       return detail::Process({argv, argv + argc}, {detail::candidate<Backends>()...}, options.timeout)
-          .launch([&](std::size_t backend, const std::shared_ptr<detail::Control>& control) {
-            return detail::run_on<Backends...>(backend, control, options, body);
+          .launch([&](std::size_t backend, const std::shared_ptr<detail::Job>& job) {
+            return detail::run_on<Backends...>(backend, job, options, body);
           });
     } catch (const Error& error) {
       detail::notice(error.message());
@@ -102,9 +105,8 @@ template <class... Backends, class Body>
 /// Runs `body(group)` on `ranks` threads of this process, and rethrows the first failure once all have ended.
 template <Backend B = Shm, class Body>
 void launch_threads(int ranks, Body body, const GroupOptions& options = {}) {
-  detail::run_threads(
-      ranks, detail::timeout_from(detail::Environment::current(), options.timeout),
-      [&](const std::shared_ptr<detail::Control>& control) { return detail::run_rank<B>(control, options, body); });
+  detail::run_threads(ranks, detail::timeout_from(detail::Environment::current(), options.timeout),
+                      [&](const std::shared_ptr<detail::Job>& job) { return detail::run_rank<B>(job, options, body); });
 }
 
 /// The same with the backend and the ranks that `launch` would choose on a plain start. A notebook may call it again
@@ -116,8 +118,8 @@ void launch_threads(Body body, const GroupOptions& options = {}) {
   } else {
     const double timeout = detail::timeout_from(detail::Environment::current(), options.timeout);
     const detail::ThreadPlan plan = detail::plan_threads(std::array{detail::candidate<Backends>()...});
-    detail::run_threads(plan.ranks, timeout, [&](const std::shared_ptr<detail::Control>& control) {
-      return detail::run_on<Backends...>(plan.backend, control, options, body);
+    detail::run_threads(plan.ranks, timeout, [&](const std::shared_ptr<detail::Job>& job) {
+      return detail::run_on<Backends...>(plan.backend, job, options, body);
     });
   }
 }
@@ -134,18 +136,18 @@ struct Membership {
 
 namespace detail {
 
-inline std::shared_ptr<Control> control_for(const Membership& member, const GroupOptions& options) {
+inline std::shared_ptr<Job> join_as(const Membership& member, const GroupOptions& options) {
   require(member.size == 1 || member.address.empty() == static_cast<bool>(member.broadcast),
           "join needs an address or ", "a broadcast for ", member.size, " ranks, and was given ",
           member.broadcast ? "both." : "neither.");
   const auto env = Environment::current();
-  Start start{.meeting = {.interface = env.text("ACCEL_INTERFACE").value_or("")}};
-  check_interface(start, env);
-  Ticket ticket{member.rank, member.size, local_address(cat(hash(member.address))), member.address,
-                timeout_from(env, options.timeout)};
-  ticket.interface = start.meeting.interface;
+  LaunchInfo info{.rendezvous = {.interface = env.text("ACCEL_INTERFACE").value_or("")}};
+  check_interface(info, env);
+  JoinRequest request{member.rank, member.size, local_address(cat(hash(member.address))), member.address,
+                      timeout_from(env, options.timeout)};
+  request.interface = info.rendezvous.interface;
   if (member.broadcast) {
-    meet_by_broadcast(ticket, [&](const std::string& text) {
+    meet_by_broadcast(request, [&](const std::string& text) {
       std::array<char, 256> bytes{};
       text.copy(bytes.data(), bytes.size() - 1);
       member.broadcast(std::as_writable_bytes(std::span(bytes)));
@@ -155,11 +157,11 @@ inline std::shared_ptr<Control> control_for(const Membership& member, const Grou
     const auto address = parse_address(member.address);
     require(address.has_value(), "join was given the address ", quote(member.address),
             ". Write host:port, with a port from 1 to 65535.");
-    ticket.address = start.meeting.address = *address;
-    ticket.job = env.text("ACCEL_JOB_ID").value_or("");
-    meet_at_address(ticket, start.meeting);
+    request.address = info.rendezvous.address = *address;
+    request.job_id = env.text("ACCEL_JOB_ID").value_or("");
+    meet_at_address(request, info.rendezvous);
   }
-  return std::make_shared<Control>(std::move(ticket));
+  return std::make_shared<Job>(std::move(request));
 }
 
 }  // namespace detail
@@ -173,7 +175,7 @@ template <Backend B = Shm>
 
 template <Backend B = Shm>
 [[nodiscard]] ProcessGroup<B> join(const Membership& member, const GroupOptions& options = {}) {
-  return {detail::control_for(member, options), options};
+  return {detail::join_as(member, options), options};
 }
 
 }  // namespace accel

@@ -1,11 +1,10 @@
 accel_add_test(api_tests every_name.cpp)
 
-# tests/packaging compiles the CUDA half with nvcc. This target serves clang-tidy.
-include(../cuda/double/double.cmake)
+# tests/system/packaging compiles the CUDA half with nvcc. This target serves clang-tidy.
 if(TARGET accel_nccl_double)
   accel_add_double_program(api_on_double every_name.cu)
   set_target_properties(api_on_double PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
-add_executable(packaged_backend EXCLUDE_FROM_ALL ../packaging/project/on_backend.cpp)
+add_executable(packaged_backend EXCLUDE_FROM_ALL ../system/packaging/project/on_backend.cpp)
 target_link_libraries(packaged_backend PRIVATE accel_development)

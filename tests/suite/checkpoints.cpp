@@ -1,4 +1,4 @@
-// Saving and resuming on every backend. tests/shm/checkpoint_files.cpp has damaged files and folders.
+// Saving and resuming on every backend. tests/backends/shm/checkpoint_files.cpp has damaged files and folders.
 #include "toy_run.hpp"
 
 #include <support/scratch.hpp>
@@ -124,7 +124,7 @@ TEST_CASE("a stop request saves at the step where all ranks stop") {
       if (checkpoints.after(step).stopping) break;
     }
     CHECK(folder.listing() == name_at(4) + ' ' + name_at(5));
-    CHECK_FALSE(group.channel().control().stopped());
+    CHECK_FALSE(group.executor().job().stopped());
   });
 }
 

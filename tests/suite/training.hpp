@@ -67,7 +67,7 @@ inline void write(Group& group, float* memory, const Floats& values) {
 }
 
 /// How many collectives this rank has begun.
-inline std::uint64_t calls_made(Group& group) { return group.channel().control().newest_call().sequence; }
+inline std::uint64_t calls_made(Group& group) { return group.executor().job().newest_call().sequence; }
 
 /// Vectors of weights in device memory, named "p0", "p1" and so on. Edit `parameters` before handing them over.
 class Model {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <accel/core/error.hpp>
-#include <accel/core/fd.hpp>
-#include <accel/core/log.hpp>
+#include <accel/detail/base/fd.hpp>
+#include <accel/detail/base/log.hpp>
 
 #include <dirent.h>
 #include <ftw.h>

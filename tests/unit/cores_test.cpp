@@ -1,4 +1,4 @@
-#include <accel/job/cores.hpp>
+#include <accel/detail/base/cores.hpp>
 
 #include <doctest/doctest.h>
 

@@ -1,7 +1,7 @@
 // The AVX2 code against the portable code, bit for bit. Skipped on a processor without AVX2.
-#include <accel/comm/shm/combine.hpp>
 #include <accel/core/random.hpp>
-#include <accel/device/cpu/tiles.hpp>
+#include <accel/detail/comm/shm/combine.hpp>
+#include <accel/detail/device/cpu/tiles.hpp>
 
 #include <doctest/doctest.h>
 

@@ -1,5 +1,5 @@
 // The trace's file and summary, from stamps that the test makes up.
-#include <accel/train/timeline.hpp>
+#include <accel/detail/trace/timeline.hpp>
 
 #include <support/captured_log.hpp>
 #include <support/errors.hpp>
@@ -15,7 +15,7 @@ Timeline::Setting two_ranks(const std::string& path) { return {path, {"red", "gr
 /// Steps of 10 ms, after a slow first one. Rank 0 computes for 4 ms and rank 1 for 8; both send from 3 ms until 9.
 /// After that both gather weights for half a millisecond.
 void add_steps(Timeline& timeline, int steps) {
-  const accel::detail::StampTable table{1};
+  const accel::detail::TimestampTable table{1};
   for (int step = 0; step < steps; ++step) {
     std::vector<std::int64_t> records(2 * table.size());
     for (std::size_t rank = 0; rank < 2; ++rank) {

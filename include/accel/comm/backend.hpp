@@ -3,10 +3,11 @@
 /// and the staging of host values are written once, in ProcessGroup.
 #pragma once
 
-#include <accel/core/call.hpp>
+#include <accel/detail/control/call.hpp>
+#include <accel/detail/control/job.hpp>
+#include <accel/detail/device/inventory.hpp>
 #include <accel/device/cpu/cpu.hpp>
 #include <accel/device/device.hpp>
-#include <accel/job/control.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -67,17 +68,17 @@ concept TakesParts = B::takes_parts;
 /// and reduce_scatter, the small buffer is this rank's part of the large one. Other ranks than a reduce's root have no
 /// `receive`. A barrier or a count of 0 moves nothing. All ranks end with the same bits.
 ///
-/// - `census()` must leave the process able to fork, and throws if there are devices that cannot be used.
+/// - `inventory()` must leave the process able to fork, and throws if there are devices that cannot be used.
 /// - With `checks_calls` the backend notices mismatched calls itself, and every collective waits for all ranks.
 ///   Without it, ProcessGroup compares calls over the control channel.
-/// - Any wait for other ranks polls a `Control::Wait`. `check()` throws an error that arose in the background.
+/// - Any wait for other ranks polls a `Job::Wait`. `check()` throws an error that arose in the background.
 /// - `abort()` makes work in flight end soon. The backend is not used afterwards.
 template <class B>
-concept Backend = Device<typename B::Device> && std::constructible_from<B, detail::Control&, const GroupOptions&> &&
+concept Backend = Device<typename B::Device> && std::constructible_from<B, detail::Job&, const GroupOptions&> &&
                   requires(B& backend, const detail::Collective& collective, typename B::Device::Stream& stream) {
                     { B::checks_calls } -> std::convertible_to<bool>;
                     { B::spans_hosts } -> std::convertible_to<bool>;
-                    { B::census() } -> std::same_as<detail::Census>;
+                    { B::inventory() } -> std::same_as<detail::DeviceInventory>;
                     { backend.device() } -> std::convertible_to<const typename B::Device&>;
                     backend.run(collective, stream);
                     backend.check();

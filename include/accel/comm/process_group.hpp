@@ -8,8 +8,8 @@
 #pragma once
 
 #include <accel/comm/backend.hpp>
-#include <accel/comm/channel.hpp>
 #include <accel/core/view.hpp>
+#include <accel/detail/comm/executor.hpp>
 #include <accel/job/world.hpp>
 
 #include <algorithm>
@@ -37,27 +37,27 @@ class ProcessGroup {
 
   /// `launch`, `launch_threads` and `join` make groups.
   template <class... BackendArguments>
-  ProcessGroup(std::shared_ptr<detail::Control> control, const GroupOptions& options, BackendArguments&&... arguments)
-      : channel_(std::move(control), options, std::forward<BackendArguments>(arguments)...) {}
+  ProcessGroup(std::shared_ptr<detail::Job> job, const GroupOptions& options, BackendArguments&&... arguments)
+      : executor_(std::move(job), options, std::forward<BackendArguments>(arguments)...) {}
 
-  [[nodiscard]] const World& world() const noexcept { return channel_.control().world(); }
+  [[nodiscard]] const World& world() const noexcept { return executor_.job().world(); }
   [[nodiscard]] int rank() const noexcept { return world().rank; }
   [[nodiscard]] int size() const noexcept { return world().size; }
   [[nodiscard]] bool is_main() const noexcept { return rank() == 0; }
   [[nodiscard]] static constexpr std::string_view backend_name() noexcept { return detail::backend_name<B>; }
-  [[nodiscard]] B& backend() noexcept { return channel_.backend(); }
-  [[nodiscard]] const Device& device() const noexcept { return channel_.device(); }
+  [[nodiscard]] B& backend() noexcept { return executor_.backend(); }
+  [[nodiscard]] const Device& device() const noexcept { return executor_.device(); }
 
   /// The stream that this rank computes on.
-  [[nodiscard]] Stream& stream() noexcept { return channel_.compute(); }
+  [[nodiscard]] Stream& stream() noexcept { return executor_.compute(); }
 
   /// Computes on another stream from now on, such as one that the program already has.
-  void set_stream(Stream stream) { channel_.set_compute(std::move(stream)); }
+  void set_stream(Stream stream) { executor_.set_compute(std::move(stream)); }
 
   /// These wait on the host, and throw if the job fails or a rank does not come in time.
-  void wait(const Event& event) { channel_.wait(event); }
-  void synchronize(Stream& stream) { channel_.synchronize(stream); }
-  void synchronize() { channel_.synchronize(); }
+  void wait(const Event& event) { executor_.wait(event); }
+  void synchronize(Stream& stream) { executor_.synchronize(stream); }
+  void synchronize() { executor_.synchronize(); }
 
   /// Copies after the work on `stream()`, and waits.
   template <View V>
@@ -80,7 +80,7 @@ class ProcessGroup {
       synchronize(stream());
       if (bytes != 0) std::memmove(target.data, source.data, bytes);
     } else if (source.on_host || target.on_host) {
-      channel_.transfer(target.data, source.data, bytes, target.on_host);
+      executor_.transfer(target.data, source.data, bytes, target.on_host);
     } else {
       stream().copy(target.data, source.data, bytes);
       synchronize(stream());
@@ -171,7 +171,7 @@ class ProcessGroup {
 
   /// Returns when every rank has come here and has finished the work on its `stream()`.
   void barrier(Where where = Where::current()) {
-    channel_.complete({{.operation = Operation::barrier, .where = where}}, true);
+    executor_.complete({{.operation = Operation::barrier, .where = where}}, true);
   }
 
   /// Runs `work` on rank 0 and then on the others, say to download a data set once. It may take longer than the
@@ -180,13 +180,13 @@ class ProcessGroup {
   void main_first(Work&& work, Where where = Where::current()) {
     for (const bool turn : {is_main(), !is_main()}) {
       if (turn) work();
-      channel_.complete({{.operation = Operation::barrier, .patient = true, .purpose = "main_first", .where = where}},
-                        true);
+      executor_.complete({{.operation = Operation::barrier, .patient = true, .purpose = "main_first", .where = where}},
+                         true);
     }
   }
 
   /// For the rest of accel. Like everything that names `detail`, it is not public.
-  [[nodiscard]] detail::Channel<B>& channel() noexcept { return channel_; }
+  [[nodiscard]] detail::CollectiveExecutor<B>& executor() noexcept { return executor_; }
 
  private:
   struct Operand {
@@ -227,9 +227,9 @@ class ProcessGroup {
     static_assert(Device::host_memory || detail::DeviceView<S> || sizeof...(On) == 0,
                   "a collective on a stream needs device memory: pass a DeviceSpan or a Buffer");
     if constexpr (sizeof...(On) == 0) {
-      channel_.complete(validate(call, operand(send), operand(receive)), !detail::DeviceView<S>);
+      executor_.complete(validate(call, operand(send), operand(receive)), !detail::DeviceView<S>);
     } else {
-      channel_.enqueue(validate(call, operand(send), operand(receive)), stream...);
+      executor_.enqueue(validate(call, operand(send), operand(receive)), stream...);
     }
   }
 
@@ -300,7 +300,7 @@ class ProcessGroup {
     return all;
   }
 
-  detail::Channel<B> channel_;
+  detail::CollectiveExecutor<B> executor_;
 };
 
 }  // namespace accel

@@ -2,7 +2,7 @@
 /// What accel throws. A message says who, what, with which values, and what to try.
 #pragma once
 
-#include <accel/core/text.hpp>
+#include <accel/detail/base/text.hpp>
 
 #include <cerrno>
 #include <stdexcept>
@@ -79,12 +79,21 @@ Result check_errno(Result result, std::string_view doing) {
   return result;
 }
 
+[[noreturn, gnu::cold]] inline void throw_usage_error(std::initializer_list<TextPart> parts) {
+  throw UsageError(concatenate(parts));
+}
+
 /// Throws a UsageError made of `parts` unless `holds`.
 template <class... Parts>
-void require(bool holds, const Parts&... parts) {
+[[gnu::always_inline]] inline void require(bool holds, const Parts&... parts) {
   if (!holds) [[unlikely]] {
-    throw UsageError(cat(parts...));
+    throw_usage_error({parts...});
   }
+}
+
+inline std::string_view message_of(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  return own != nullptr ? own->message() : error.what();
 }
 
 }  // namespace detail

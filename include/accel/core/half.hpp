@@ -3,7 +3,7 @@
 /// The conversions give the same bits as F16C, on host and device, whatever the floating-point flags.
 #pragma once
 
-#include <accel/core/bits.hpp>
+#include <accel/detail/base/bits.hpp>
 
 #include <cstdint>
 

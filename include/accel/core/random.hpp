@@ -3,7 +3,7 @@
 /// order of the draws, or on a resume. Not for cryptography.
 #pragma once
 
-#include <accel/core/bits.hpp>
+#include <accel/detail/base/bits.hpp>
 
 #include <cstdint>
 

@@ -3,9 +3,9 @@
 /// batch cannot make a score depend on it. Batches are dealt in turn, and nothing is padded or repeated.
 #pragma once
 
-#include <accel/core/bits.hpp>
 #include <accel/core/error.hpp>
-#include <accel/core/indexed.hpp>
+#include <accel/detail/base/bits.hpp>
+#include <accel/detail/base/indexed.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -15,7 +15,7 @@
 namespace accel {
 
 namespace detail {
-struct EvalDeal;
+struct EvalPartition;
 }  // namespace detail
 
 class EvalShard {
@@ -43,7 +43,7 @@ class EvalShard {
   [[nodiscard]] std::size_t last() const noexcept { return last_; }
 
  private:
-  friend detail::EvalDeal;
+  friend detail::EvalPartition;
 
   [[nodiscard]] std::vector<std::size_t> indices_of(std::size_t rank) const {
     std::vector<std::size_t> indices;
@@ -78,7 +78,7 @@ class EvalShard::Batches : public detail::Indexed<Batches> {
 };
 
 /// What gather_for_eval needs to know of a shard.
-struct detail::EvalDeal {
+struct detail::EvalPartition {
   const EvalShard& shard;
 
   [[nodiscard]] std::vector<std::size_t> indices_of(std::size_t rank) const { return shard.indices_of(rank); }

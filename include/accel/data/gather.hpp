@@ -6,9 +6,9 @@
 /// - `Rows` or `Sequences` over a flat buffer in either memory, which come back as vectors.
 #pragma once
 
-#include <accel/comm/agreement.hpp>
 #include <accel/comm/process_group.hpp>
 #include <accel/data/eval_shard.hpp>
+#include <accel/detail/comm/agreement.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -130,14 +130,14 @@ auto gather_outputs(ProcessGroup<B>& group, std::size_t samples, const Outputs& 
 template <class B, class Outputs>
 [[nodiscard]] auto gather_for_eval(ProcessGroup<B>& group, const EvalShard& shard, const Outputs& outputs,
                                    const GatherOptions& options = {}, detail::Where where = detail::Where::current()) {
-  const detail::EvalDeal deal{shard};
-  detail::require_same(group, "the evaluation shard", deal.describe(), where);
-  detail::require(deal.is_for(group.rank(), group.size()), detail::who(group.world()),
+  const detail::EvalPartition partition{shard};
+  detail::require_same(group, "the evaluation shard", partition.describe(), where);
+  detail::require(partition.is_for(group.rank(), group.size()), detail::who(group.world()),
                   ": gather_for_eval was given another rank's shard. Make it with eval_shard(group, size).");
   auto by_rank = detail::gather_outputs(group, shard.indices().size(), outputs, options, where);
   typename decltype(by_rank)::value_type all(by_rank.empty() ? 0 : shard.last() - shard.first());
   for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
-    const auto theirs = deal.indices_of(rank);
+    const auto theirs = partition.indices_of(rank);
     for (std::size_t i = 0; i < theirs.size(); ++i) all[theirs[i] - shard.first()] = std::move(by_rank[rank][i]);
   }
   return all;

@@ -3,10 +3,10 @@
 /// no sample is repeated or dropped. The position is an argument, so the sampler has no state and allocates nothing.
 #pragma once
 
-#include <accel/comm/agreement.hpp>
-#include <accel/core/indexed.hpp>
-#include <accel/core/log.hpp>
-#include <accel/data/permutation.hpp>
+#include <accel/detail/base/indexed.hpp>
+#include <accel/detail/base/log.hpp>
+#include <accel/detail/comm/agreement.hpp>
+#include <accel/detail/data/permutation.hpp>
 
 #include <algorithm>
 #include <cstddef>

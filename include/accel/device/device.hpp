@@ -2,7 +2,7 @@
 /// What accel asks of a device: memory, streams, events, and four ways to run a function object.
 #pragma once
 
-#include <accel/core/bits.hpp>
+#include <accel/detail/base/bits.hpp>
 
 #include <concepts>
 #include <cstddef>

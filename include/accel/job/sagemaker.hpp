@@ -3,8 +3,8 @@
 /// It reads the same in a bare container, under the training toolkit and under ModelTrainer.
 #pragma once
 
-#include <accel/core/json.hpp>
-#include <accel/job/launchers/sagemaker_files.hpp>
+#include <accel/detail/base/json.hpp>
+#include <accel/detail/launchers/sagemaker_files.hpp>
 
 #include <concepts>
 #include <optional>
@@ -32,8 +32,8 @@ class SageMaker {
   /// The job that this process is in, or nothing outside SageMaker.
   static std::optional<SageMaker> detect() { return detect({detail::Environment::current()}); }
 
-  static std::optional<SageMaker> detect(detail::Surroundings around) {
-    detail::SageMakerFiles files(std::move(around));
+  static std::optional<SageMaker> detect(detail::LaunchInputs inputs) {
+    detail::SageMakerFiles files(std::move(inputs));
     return files.present() ? std::optional(SageMaker(std::move(files))) : std::nullopt;
   }
 

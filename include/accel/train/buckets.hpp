@@ -4,8 +4,8 @@
 #pragma once
 
 #include <accel/comm/process_group.hpp>
-#include <accel/train/reducer.hpp>
-#include <accel/train/tally.hpp>
+#include <accel/detail/step/gradient_reducer.hpp>
+#include <accel/detail/step/stats_reducer.hpp>
 
 #include <cmath>
 #include <cstddef>
@@ -28,20 +28,20 @@ class GradientBuckets {
                   ReduceOp op = ReduceOp::mean, detail::Where where = detail::Where::current())
       : who_(detail::who(group.world())),
         reducer_(group, std::move(parameters), options, op, where),
-        tally_(group, reducer_, where) {
+        stats_(group, reducer_, where) {
     detail::require(op == ReduceOp::mean || op == ReduceOp::sum, "GradientBuckets takes a mean or a sum, not ",
                     name_of(op), '.');
     detail::require(reducer_.gain() == 1,
                     "a sum of f16 gradients could overflow where they are stored. Ask for the mean.");
-    report_.unmarked.reserve(reducer_.layout().parameters.size());
+    report_.unmarked.reserve(reducer_.plan().parameters.size());
   }
 
-  [[nodiscard]] std::size_t bucket_count() const noexcept { return reducer_.layout().buckets.size(); }
+  [[nodiscard]] std::size_t bucket_count() const noexcept { return reducer_.plan().buckets.size(); }
 
   /// The parameter's gradient, in device memory. The address never changes.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
-    return static_cast<T*>(reducer_.marks().gradient(parameter, data_type<T>).address);
+    return static_cast<T*>(reducer_.readiness().gradient(parameter, data_type<T>).address);
   }
 
   void begin_pass(const PassOptions& options = {}) {
@@ -61,16 +61,16 @@ class GradientBuckets {
   /// a step, even if it made no pass.
   void finish() {
     require_cleared("finish");
-    tally_.refuse_capture();
-    tally_.finish(0, detail::NoJudge{});
+    stats_.refuse_capture();
+    stats_.finish(0, detail::DecideNothing{});
     finished_ = true;
   }
 
   /// Waits for the newest `finish`.
   [[nodiscard]] const GradientReport& report() {
-    detail::require(tally_.steps() > 0, who_, ": there is no report before the first finish().");
-    const double* record = tally_.read(tally_.steps() - 1);
-    tally_.decode(record, report_);
+    detail::require(stats_.steps() > 0, who_, ": there is no report before the first finish().");
+    const double* record = stats_.read(stats_.steps() - 1);
+    stats_.decode(record, report_);
     report_.norm = std::sqrt(record[detail::Field::squared_norm]);
     return report_;
   }
@@ -89,8 +89,8 @@ class GradientBuckets {
   }
 
   std::string who_;
-  detail::Reducer<B> reducer_;
-  detail::Tally<B> tally_;
+  detail::GradientReducer<B> reducer_;
+  detail::StepStatsReducer<B> stats_;
   GradientReport report_;
   bool finished_ = false;
 };

@@ -4,8 +4,8 @@
 #pragma once
 
 #include <accel/data/sampler.hpp>
-#include <accel/job/stop_signals.hpp>
-#include <accel/train/checkpoint/archive.hpp>
+#include <accel/detail/checkpoint/archive.hpp>
+#include <accel/detail/control/stop_signals.hpp>
 #include <accel/train/optimizers.hpp>
 
 #include <array>
@@ -48,12 +48,12 @@ class Checkpoints {
   Checkpoints(DataParallel<B>& ddp, const CheckpointOptions& options, Where where = Where::current())
       : Checkpoints(ddp.group(), options, where) {
     ddp_ = &ddp;
-    const detail::Layout& layout = ddp.reducer_.layout();
-    for (std::size_t p = 0; p < layout.parameters.size(); ++p) {
-      const Parameter& parameter = layout.parameters[p];
-      if (layout.owner[p] == p) contents_.add("model/" + parameter.name, parameter.shape, parameter.data, false);
+    const detail::BucketPlan& plan = ddp.reducer_.plan();
+    for (std::size_t p = 0; p < plan.parameters.size(); ++p) {
+      const Parameter& parameter = plan.parameters[p];
+      if (plan.tied_to[p] == p) contents_.add("model/" + parameter.name, parameter.shape, parameter.data, false);
     }
-    for (const Tensor& buffer : ddp.replica_.buffers()) {
+    for (const Tensor& buffer : ddp.weights_.buffers()) {
       contents_.add("buffer/" + buffer.name, buffer.shape, buffer.data, false);
     }
     contents_.add("accel/updates", {}, {&ddp.state_.data()->updates, DataType::i64}, false);
@@ -68,7 +68,7 @@ class Checkpoints {
     optimizer_ = &optimizer;
     header_.settings = optimizer.settings_;
     for (std::size_t a = 0; a < optimizer.arrays_.size(); ++a) {
-      contents_.add_state(detail::cat("optimizer/", optimizer.arrays_[a], '/'), ddp.reducer_.layout(), ddp.shard(),
+      contents_.add_state(detail::cat("optimizer/", optimizer.arrays_[a], '/'), ddp.reducer_.plan(), ddp.shard(),
                           optimizer.array(a), false);
     }
   }
@@ -104,7 +104,7 @@ class Checkpoints {
   void add_bytes(const std::string& name, std::function<std::string()> save,
                  std::function<void(std::string_view)> load) {
     detail::require(save && load, "add_bytes needs both functions for ", detail::quote(name), '.');
-    contents_.add({.stored = {"user/" + name, {}}, .save = std::move(save), .load = std::move(load)});
+    contents_.add({.header = {"user/" + name, {}}, .save = std::move(save), .load = std::move(load)});
   }
 
   /// One of your optimizer's arrays of `ddp.shard().state_size`. It moves between rank counts, sharded or not.
@@ -115,7 +115,7 @@ class Checkpoints {
     detail::require(ddp_ != nullptr, "add_sharded needs the shards of a DataParallel. Make the Checkpoints from it.");
     detail::require(span.size() == ddp_->shard().state_size, detail::quote(name), " has ", span.size(),
                     " elements. Give it shard().state_size, which is ", ddp_->shard().state_size, '.');
-    contents_.add_state("user/" + name + '/', ddp_->reducer_.layout(), ddp_->shard(), span.data(),
+    contents_.add_state("user/" + name + '/', ddp_->reducer_.plan(), ddp_->shard(), span.data(),
                         !detail::DeviceView<V>);
   }
 
@@ -123,7 +123,7 @@ class Checkpoints {
   /// The sampler must give the same samples as before.
   [[nodiscard]] std::size_t resume(const DistributedSampler& sampler) {
     header_.sampler = detail::describe_order(sampler.options());
-    if (ddp_ != nullptr && ddp_->reducer_.layout().fixed_point()) {
+    if (ddp_ != nullptr && ddp_->reducer_.plan().fixed_point()) {
       header_.settings += detail::cat("\nreproducible micro-batches of ", sampler.options().micro_batch);
     }
     return resume();
@@ -174,12 +174,12 @@ class Checkpoints {
     require_ready("interrupted");
     if (!group_.any(signalled(), where_)) return false;
     if (saved_at_ != steps()) save();
-    auto& control = group_.channel().control();
-    if (group_.is_main() && !control.stopped()) {
+    auto& job = group_.executor().job();
+    if (group_.is_main() && !job.stopped()) {
       detail::notice("stopped by a signal after ", detail::counted(steps(), "step"),
                      ", which are saved. The same command goes on from there.");
     }
-    control.mark_stopped();
+    job.mark_stopped();
     return true;
   }
 
@@ -216,7 +216,7 @@ class Checkpoints {
       ddp_->check_replicas(where_);
     }
     group_.synchronize();
-    if (ddp_ != nullptr && ddp_->reducer_.layout().sharded) archive.refuse_shards(contents_, ddp_->shard().state_size);
+    if (ddp_ != nullptr && ddp_->reducer_.plan().sharded) archive.refuse_shards(contents_, ddp_->shard().state_size);
     header_.steps = steps();
     archive.save(header_, contents_, keep);
   }
@@ -225,7 +225,7 @@ class Checkpoints {
     using Values = std::array<double, 3>;
     const auto fetch = [this, place, on_host] {
       LossScaler scaler = on_host ? *place : LossScaler::off();
-      if (!on_host) group_.channel().transfer(&scaler, place, sizeof scaler, true);
+      if (!on_host) group_.executor().transfer(&scaler, place, sizeof scaler, true);
       return scaler;
     };
     const auto save = [fetch] {
@@ -239,10 +239,10 @@ class Checkpoints {
       std::memcpy(values.data(), bytes.data(), sizeof values);
       LossScaler scaler = fetch();
       scaler.restore({static_cast<float>(values[0]), static_cast<int>(values[1]), values[2] != 0});
-      on_host ? (void)(*place = scaler) : group_.channel().transfer(place, &scaler, sizeof scaler, false);
+      on_host ? (void)(*place = scaler) : group_.executor().transfer(place, &scaler, sizeof scaler, false);
     };
     contents_.add(
-        {.stored = {std::move(name), {std::tuple_size_v<Values>}, DataType::f64}, .save = save, .load = load});
+        {.header = {std::move(name), {std::tuple_size_v<Values>}, DataType::f64}, .save = save, .load = load});
   }
 
   void restore(typename detail::Archive<B>::Found& found) {

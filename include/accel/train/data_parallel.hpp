@@ -6,12 +6,13 @@
 /// gradient twice, allocates nothing, and waits for nothing newer than two steps.
 #pragma once
 
-#include <accel/comm/agreement.hpp>
+#include <accel/detail/comm/agreement.hpp>
+#include <accel/detail/step/drift_check.hpp>
+#include <accel/detail/step/status_log.hpp>
+#include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/buckets.hpp>
-#include <accel/train/drift.hpp>
 #include <accel/train/loss_scaler.hpp>
 #include <accel/train/pass.hpp>
-#include <accel/train/replica.hpp>
 #include <accel/train/status.hpp>
 
 #include <atomic>
@@ -69,13 +70,14 @@ class DataParallel {
         where_(where),
         reducer_(group, std::move(parameters), options.buckets, ReduceOp::sum, where,
                  {.sharded = options.sharded && group.size() > 1, .fixed_point = options.reproducible}),
-        tally_(group, reducer_, where),
-        replica_(group, reducer_.layout(), options.buffers, where),
-        drift_(group, reducer_.layout()),
+        stats_(group, reducer_, where),
+        weights_(group, reducer_.plan(), options.buffers, where),
+        drift_(group, reducer_.plan()),
         state_(detail::upload(group, first_state(options.scaler))),
-        ledger_(group, state_.data(), tally_.contribution(), options.loss, options.reproducible, options.scaler),
-        log_(group.world(), tally_, reducer_, options.scaler),
-        guard_(group.channel()) {
+        losses_(group, state_.data(), stats_.contribution(), options.loss == LossKind::mean, options.reproducible,
+                options.scaler),
+        log_(group.world(), stats_, reducer_, options.scaler),
+        guard_(group.executor()) {
     detail::require(!options.clip_norm || (detail::is_finite(clip_norm_) && clip_norm_ > 0), "clip_norm is ",
                     clip_norm_, ". Give a limit above 0, or leave it out for no clipping.");
     detail::require_same(
@@ -84,14 +86,14 @@ class DataParallel {
                     options.loss == LossKind::sum ? "sum" : "mean", "\ncheck_replicas_every ", check_every_),
         where);
     reducer_.set_scale({&state_.data()->scale, &state_.data()->unscale});
-    replica_.broadcast_weights(where);
-    replica_.broadcast_buffers(where);
+    weights_.broadcast_weights(where);
+    weights_.broadcast_buffers(where);
     if (check_every_ > 0) check_replicas(where);  // Whatever a check allocates, it does now.
     group.synchronize();
   }
 
   [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
-  [[nodiscard]] const std::vector<Parameter>& parameters() const noexcept { return reducer_.layout().parameters; }
+  [[nodiscard]] const std::vector<Parameter>& parameters() const noexcept { return reducer_.plan().parameters; }
 
   /// The weights that this rank updates. After `finish`, a sharded run has the gradients of these alone.
   [[nodiscard]] const Shard& shard() const noexcept { return reducer_.shard(); }
@@ -99,14 +101,14 @@ class DataParallel {
   /// The parameter's gradient, in device memory. The address never changes.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
-    return static_cast<T*>(reducer_.marks().gradient(parameter, data_type<T>).address);
+    return static_cast<T*>(reducer_.readiness().gradient(parameter, data_type<T>).address);
   }
 
   /// Begins the pass over one of a sampler's batches.
   template <detail::BatchLike Batch>
   [[nodiscard]] BackwardPass<B> backward_pass(const Batch& batch) {
     if constexpr (requires { batch.is_fixed(); }) {
-      detail::require(batch.is_fixed() || !reducer_.layout().fixed_point(), who_, ": reproducible mode needs the same ",
+      detail::require(batch.is_fixed() || !reducer_.plan().fixed_point(), who_, ": reproducible mode needs the same ",
                       "micro-batches on any rank count. Set the sampler's fixed_micro_batches.");
     }
     return begin_pass(batch.is_last(), static_cast<double>(batch.size()));
@@ -133,13 +135,13 @@ class DataParallel {
   /// Sends whatever is unsent and judges the result, which `status()` then gives. `apply` or `discard` comes next.
   void finish() {
     require_can_finish();
-    ledger_.close();
-    const detail::Judge judge{state_.data(), static_cast<std::size_t>(group_.size()),
-                              static_cast<double>(reducer_.gain()), clip_norm_};
-    tally_.finish(requests_.exchange(0), judge);
+    losses_.close();
+    const detail::DecideStep decide{state_.data(), static_cast<std::size_t>(group_.size()),
+                                    static_cast<double>(reducer_.gain()), clip_norm_};
+    stats_.finish(requests_.exchange(0), decide);
     finished_ = true;
     log_.settle();
-    if (log_.steps() > drift_.begun_at() + detail::Tally<B>::lag) drift_.conclude();
+    if (log_.steps() > drift_.begun_at() + detail::StepStatsReducer<B>::lag) drift_.conclude();
   }
 
   /// Updates the weights unless the step is skipped, and clears the gradients.
@@ -155,16 +157,16 @@ class DataParallel {
   template <std::invocable Update>
   void apply(Update&& update) {
     require_phase(true, "apply");
-    detail::require(reducer_.layout().gradient_type != DataType::f16, who_,
+    detail::require(reducer_.plan().gradient_type != DataType::f16, who_,
                     ": unscaled gradients would underflow in f16. ",
                     "Store them as f32 or bf16, or use one of accel's optimizers.");
     if (status().verdict == Verdict::update) {
-      group_.stream().for_each_tile(reducer_.layout().segments.size(),
+      group_.stream().for_each_tile(reducer_.plan().segments.size(),
                                     detail::ScaleGradients{reducer_.segments(), &state_.data()->factor});
       if constexpr (Device::host_memory) group_.synchronize(group_.stream());
       update();
-      for (std::size_t b = 0; reducer_.layout().sharded && b < reducer_.layout().buckets.size(); ++b) gather_weights(b);
-      replica_.refresh_copies();
+      for (std::size_t b = 0; reducer_.plan().sharded && b < reducer_.plan().buckets.size(); ++b) gather_weights(b);
+      weights_.refresh_copies();
     }
     reducer_.clear();
     end_update();
@@ -173,8 +175,8 @@ class DataParallel {
   /// Vetoes a finished step. All ranks must do so alike, which is checked; for one rank's doubts use `request_skip`.
   void discard(Where where = Where::current()) {
     require_phase(true, "discard");
-    group_.channel().enqueue({{.operation = detail::Operation::barrier, .purpose = "a veto", .where = where}},
-                             group_.stream());
+    group_.executor().enqueue({{.operation = detail::Operation::barrier, .purpose = "a veto", .where = where}},
+                              group_.stream());
     reducer_.clear();
     reducer_.trace().end(detail::Span::update);
     finished_ = false;
@@ -186,7 +188,7 @@ class DataParallel {
 
   /// `status(2)`, which never waits, or null in the first two steps.
   [[nodiscard]] const StepStatus* settled_status() {
-    return tally_.steps() > detail::Tally<B>::lag ? &status(detail::Tally<B>::lag) : nullptr;
+    return stats_.steps() > detail::StepStatsReducer<B>::lag ? &status(detail::StepStatsReducer<B>::lag) : nullptr;
   }
 
   /// Any rank may ask, from any thread, before `finish`. All ranks then skip this step.
@@ -198,13 +200,13 @@ class DataParallel {
 
   /// Gives every rank rank 0's buffers. Call it before evaluating.
   void sync_buffers(Where where = Where::current()) {
-    replica_.broadcast_buffers(where);
+    weights_.broadcast_buffers(where);
     if constexpr (Device::host_memory) group_.synchronize();
   }
 
   /// The same for weights, and their working copies. Call it after loading new ones on rank 0.
   void sync_weights(Where where = Where::current()) {
-    replica_.broadcast_weights(where);
+    weights_.broadcast_weights(where);
     if constexpr (Device::host_memory) group_.synchronize();
   }
 
@@ -226,9 +228,9 @@ class DataParallel {
 
   BackwardPass<B> begin_pass(bool last, double default_count) {
     require_phase(false, "backward_pass");
-    ledger_.require_seeded();
+    losses_.require_seeded();
     reducer_.begin_pass(last);
-    return {reducer_, ledger_, ledger_.open(default_count)};
+    return {reducer_, losses_, losses_.open(default_count)};
   }
 
   /// After a checkpoint has replaced the weights and the scaler.
@@ -236,30 +238,30 @@ class DataParallel {
     restored_ = true;
     log_.resume_at(steps);
     group_.stream().for_each(1, detail::PublishScale{state_.data()});
-    replica_.refresh_copies();
+    weights_.refresh_copies();
     group_.synchronize();
   }
 
   void update_weights(Optimizer<B>& optimizer) {
     const auto update = [&](std::size_t first, std::size_t last) {
-      optimizer.update({reducer_.segments(first), last - first, replica_.device_targets(), state_.data()});
+      optimizer.update({reducer_.segments(first), last - first, weights_.device_targets(), state_.data()});
     };
-    if (reducer_.layout().sharded) {
+    if (reducer_.plan().sharded) {
       // A bucket at a time, so that its weights leave while they are in the cache.
-      const auto& buckets = reducer_.layout().buckets;
+      const auto& buckets = reducer_.plan().buckets;
       for (std::size_t b = 0; b < buckets.size(); ++b) {
         update(buckets[b].own_first, buckets[b].own_last);
         gather_weights(b);
       }
     } else {
-      update(0, reducer_.layout().segments.size());
+      update(0, reducer_.plan().segments.size());
     }
     end_update();
   }
 
   void gather_weights(std::size_t bucket) {
     reducer_.trace().begin(detail::Span::weights, bucket);
-    replica_.gather(reducer_.layout().buckets[bucket], reducer_.segments().table);
+    weights_.gather(reducer_.plan().buckets[bucket], reducer_.segments().table);
     reducer_.trace().end(detail::Span::weights, bucket);
   }
 
@@ -272,8 +274,8 @@ class DataParallel {
 
   void require_can_finish() const {
     require_phase(false, "finish");
-    tally_.refuse_capture();
-    ledger_.require_seeded();
+    stats_.refuse_capture();
+    losses_.require_seeded();
   }
 
   void require_phase(bool finished, const char* call) const {
@@ -286,12 +288,12 @@ class DataParallel {
   double clip_norm_;
   std::size_t check_every_;
   Where where_;
-  detail::Reducer<B> reducer_;
-  detail::Tally<B> tally_;
-  detail::Replica<B> replica_;
+  detail::GradientReducer<B> reducer_;
+  detail::StepStatsReducer<B> stats_;
+  detail::WeightSync<B> weights_;
   detail::DriftCheck<B> drift_;
   Buffer<detail::StepState, Device> state_;
-  detail::PassLedger<B> ledger_;
+  detail::LossAccumulator<B> losses_;
   detail::StatusLog<B> log_;
   std::atomic<unsigned> requests_ = 0;
   bool finished_ = false;

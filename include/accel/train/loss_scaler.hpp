@@ -3,8 +3,8 @@
 /// DataParallel on the device. Ranks stay in step because all judge the same reduced gradients.
 #pragma once
 
-#include <accel/core/bits.hpp>
 #include <accel/core/error.hpp>
+#include <accel/detail/base/bits.hpp>
 
 #include <cfloat>
 #include <optional>

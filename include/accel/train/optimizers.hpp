@@ -2,9 +2,9 @@
 /// AdamW and SGD, with PyTorch's arithmetic and defaults, each as one fused pass over all parameters.
 #pragma once
 
+#include <accel/detail/kernels/optimizers.hpp>
 #include <accel/train/data_parallel.hpp>
 #include <accel/train/schedule.hpp>
-#include <accel/train/update_kernels.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -54,7 +54,7 @@ class Optimizer {
         table_(detail::upload(ddp.group(), detail::ScheduleAccess::table(schedule))),
         rates_(ddp.group().device(), 1),
         state_(ddp.group().device(), arrays_.size() * stride_),
-        guard_(ddp.group().channel()) {
+        guard_(ddp.group().executor()) {
     detail::require(ddp.log_.steps() == 0, "an optimizer was made after ", detail::counted(ddp.log_.steps(), "step"),
                     ", but its schedule and state count from the first. Make it before training and before resume(), ",
                     "and for a new phase make a new DataParallel.");

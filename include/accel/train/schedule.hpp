@@ -3,8 +3,8 @@
 /// them. A schedule is plain data that the device evaluates; a user's own function is tabulated.
 #pragma once
 
-#include <accel/core/bits.hpp>
 #include <accel/core/error.hpp>
+#include <accel/detail/base/bits.hpp>
 
 #include <cmath>
 #include <concepts>

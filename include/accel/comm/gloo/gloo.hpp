@@ -4,8 +4,8 @@
 #pragma once
 
 #include <accel/comm/backend.hpp>
-#include <accel/comm/gloo/engine.hpp>
 #include <accel/comm/shm/shm.hpp>
+#include <accel/detail/comm/gloo/engine.hpp>
 
 #include <cstddef>
 #include <optional>
@@ -18,23 +18,23 @@ class Gloo {
   static constexpr bool checks_calls = true;
   static constexpr bool spans_hosts = true;
 
-  static detail::Census census() { return Shm::census(); }
+  static detail::DeviceInventory inventory() { return Shm::inventory(); }
 
-  Gloo(detail::Control& control, const GroupOptions& options)
-      : control_(control),
-        device_(with_defaults(options.cpu, control.world())),
-        region_(control, region_bytes(control.world())),
-        local_(control, region_.data(), device_.simd()) {
-    if (control.world().local_size < control.world().size) hosts_.emplace(control, local_, device_.simd());
+  Gloo(detail::Job& job, const GroupOptions& options)
+      : job_(job),
+        device_(with_defaults(options.cpu, job.world())),
+        region_(job, region_bytes(job.world())),
+        local_(job, region_.data(), device_.simd()) {
+    if (job.world().local_size < job.world().size) hosts_.emplace(job, local_, device_.simd());
   }
 
   Gloo(const Gloo&) = delete;
   Gloo& operator=(const Gloo&) = delete;
 
   ~Gloo() {
-    if (!hosts_ || !hosts_->mesh() || control_.failure() != nullptr || aborted_) return;
-    control_.leave();  // First, so that a rank which still needs this one hears of it at once.
-    hosts_->mesh()->linger();
+    if (!hosts_ || !hosts_->connections() || job_.failure() != nullptr || aborted_) return;
+    job_.leave();  // First, so that a rank which still needs this one hears of it at once.
+    hosts_->connections()->linger();
   }
 
   [[nodiscard]] const Cpu& device() const noexcept { return device_; }
@@ -60,7 +60,7 @@ class Gloo {
     return detail::Rounds::region_bytes(static_cast<std::size_t>(world.local_size));
   }
 
-  detail::Control& control_;
+  detail::Job& job_;
   Cpu device_;
   detail::SharedRegion region_;
   detail::ShmEngine local_;

@@ -4,11 +4,11 @@
 #pragma once
 
 #include <accel/comm/backend.hpp>
-#include <accel/comm/nccl/communicator.hpp>
-#include <accel/comm/nccl/lockstep.hpp>
-#include <accel/comm/nccl/network.hpp>
-#include <accel/comm/nccl/placement.hpp>
-#include <accel/comm/nccl/watchdog.hpp>
+#include <accel/detail/comm/nccl/communicator.hpp>
+#include <accel/detail/comm/nccl/lockstep.hpp>
+#include <accel/detail/comm/nccl/network.hpp>
+#include <accel/detail/comm/nccl/placement.hpp>
+#include <accel/detail/comm/nccl/watchdog.hpp>
 #include <accel/device/cuda/cuda.hpp>
 
 #include <nccl.h>
@@ -24,31 +24,31 @@ class Nccl {
   static constexpr bool checks_calls = false;
   static constexpr bool spans_hosts = true;
 
-  static detail::Census census() {
-    const detail::GpuCensus found = detail::judge_census(detail::count_gpus_in_child());
+  static detail::DeviceInventory inventory() {
+    const detail::GpuInventory found = detail::gpu_inventory(detail::count_gpus_in_child());
     return {.devices = found.gpus, .default_ranks = found.gpus, .gpus = true, .summary = found.summary};
   }
 
   /// `borrowed` names a communicator that the program already has; see `join`.
-  Nccl(detail::Control& control, const GroupOptions& options, ncclComm_t* borrowed = nullptr)
-      : control_(control),
-        device_(detail::choose_gpu(control.world(), options.gpu)),
-        lockstep_(control, detail::survey_ranks(control, device_)),
-        communicator_(control, borrowed),
-        watchdog_(control, communicator_, device_) {
+  Nccl(detail::Job& job, const GroupOptions& options, ncclComm_t* borrowed = nullptr)
+      : job_(job),
+        device_(detail::choose_gpu(job.world(), options.gpu)),
+        lockstep_(job, detail::survey_ranks(job, device_)),
+        communicator_(job, borrowed),
+        watchdog_(job, communicator_, device_) {
     if (borrowed == nullptr) communicator_.connect();
-    detail::report_nccl_network(control);
+    detail::report_nccl_network(job);
   }
 
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
 
   ~Nccl() {
-    if (std::uncaught_exceptions() > exceptions_ || control_.failure() != nullptr) {
+    if (std::uncaught_exceptions() > exceptions_ || job_.failure() != nullptr) {
       abort();
     } else {
       // Closing can wait for the other ranks, so one that still needs this rank must hear of it first.
-      control_.leave();
+      job_.leave();
       communicator_.borrowed() ? lockstep_.part() : communicator_.close(device_.index());
     }
   }
@@ -80,7 +80,7 @@ class Nccl {
     const auto& [call, send, receive, ranges, no_parts] = collective;
     const ncclDataType_t type = types[static_cast<std::size_t>(call.type)];
     // Over one rank every reduction is a copy, and the average of NCCL 2.19 to 2.29.3 can miss the last elements.
-    const ncclRedOp_t op = control_.world().size == 1 ? ncclSum : ops[static_cast<std::size_t>(call.op)];
+    const ncclRedOp_t op = job_.world().size == 1 ? ncclSum : ops[static_cast<std::size_t>(call.op)];
 
     if (!ranges.empty()) {  // A group is one launch, however many ranges it has.
       ncclResult_t result = ncclGroupStart();
@@ -102,7 +102,7 @@ class Nccl {
     }
   }
 
-  detail::Control& control_;
+  detail::Job& job_;
   Cuda device_;
   detail::Lockstep lockstep_;
   detail::NcclCommunicator communicator_;

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <accel/comm/backend.hpp>
-#include <accel/comm/shm/engine.hpp>
-#include <accel/comm/shm/region.hpp>
+#include <accel/detail/base/cores.hpp>
+#include <accel/detail/comm/shm/engine.hpp>
+#include <accel/detail/comm/shm/region.hpp>
 #include <accel/device/cpu/cpu.hpp>
-#include <accel/job/cores.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -20,15 +20,13 @@ class Shm {
   static constexpr bool spans_hosts = false;
   static constexpr bool takes_parts = true;
 
-  static detail::Census census() {
+  static detail::DeviceInventory inventory() {
     const int cores = detail::usable_cores();
     return {.devices = cores, .default_ranks = std::min(cores, 8), .summary = detail::counted(cores, "CPU core")};
   }
 
-  Shm(detail::Control& control, const GroupOptions& options)
-      : device_(options.cpu),
-        region_(control, region_bytes(control.world())),
-        engine_(control, region_.data(), device_.simd()) {}
+  Shm(detail::Job& job, const GroupOptions& options)
+      : device_(options.cpu), region_(job, region_bytes(job.world())), engine_(job, region_.data(), device_.simd()) {}
 
   [[nodiscard]] const Cpu& device() const noexcept { return device_; }
 

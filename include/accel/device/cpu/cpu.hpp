@@ -3,8 +3,8 @@
 #pragma once
 
 #include <accel/core/error.hpp>
-#include <accel/device/cpu/tiles.hpp>
-#include <accel/device/cpu/worker.hpp>
+#include <accel/detail/device/cpu/tiles.hpp>
+#include <accel/detail/device/cpu/worker.hpp>
 #include <accel/device/device.hpp>
 
 #include <sys/mman.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <accel/core/error.hpp>
-#include <accel/core/log.hpp>
+#include <accel/detail/base/log.hpp>
 
 #include <cuda_runtime_api.h>
 #include <source_location>

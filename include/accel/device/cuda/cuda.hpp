@@ -4,8 +4,8 @@
 #pragma once
 
 #include <accel/core/element.hpp>
-#include <accel/device/cuda/census.hpp>
-#include <accel/device/cuda/stream.hpp>
+#include <accel/detail/device/cuda/inventory.hpp>
+#include <accel/detail/device/cuda/stream.hpp>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -31,11 +31,11 @@ class Cuda {
 
   /// The visible GPU of that index, which becomes the calling thread's current device.
   explicit Cuda(int index) : index_(index) {
-    const detail::GpuCensus census = detail::judge_census(detail::count_gpus_here());
-    if (census.gpus == 0) throw DeviceError(detail::cat("no GPU can be used: ", census.summary, '.'));
-    if (index < 0 || index >= census.gpus) {
+    const detail::GpuInventory inventory = detail::gpu_inventory(detail::count_gpus_here());
+    if (inventory.gpus == 0) throw DeviceError(detail::cat("no GPU can be used: ", inventory.summary, '.'));
+    if (index < 0 || index >= inventory.gpus) {
       throw DeviceError(detail::cat("there is no GPU ", index, ": this process sees ",
-                                    detail::counted(census.gpus, "GPU"), ". Check CUDA_VISIBLE_DEVICES."));
+                                    detail::counted(inventory.gpus, "GPU"), ". Check CUDA_VISIBLE_DEVICES."));
     }
     detail::select_gpu(index);
   }

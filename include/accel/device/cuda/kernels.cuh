@@ -3,9 +3,9 @@
 /// Every sum is a fixed tree with no atomics, so its bits are the same on every run and every GPU.
 #pragma once
 
-#include <accel/device/cuda/lanes.cuh>
+#include <accel/detail/device/cuda/nvtx.cuh>
+#include <accel/detail/device/cuda/simd.cuh>
 #include <accel/device/cuda/launch.cuh>
-#include <accel/device/cuda/nvtx.cuh>
 
 #include <algorithm>
 #include <cstddef>

@@ -1,0 +1,19 @@
+/// @file
+/// How the ranks' values are combined.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace accel {
+
+enum class ReduceOp : std::uint8_t { sum, mean, min, max, product };
+
+constexpr std::string_view name_of(ReduceOp op) noexcept {
+  constexpr std::array<std::string_view, 5> names{"sum", "mean", "min", "max", "product"};
+  return names[static_cast<std::size_t>(op)];
+}
+
+}  // namespace accel

@@ -1,0 +1,225 @@
+/// @file
+/// Moves a checkpoint between the ranks and one host's folder, in bounded chunks. Rank 0 writes, and whichever host has
+/// the newest good file reads, so hosts need no shared file system. One rank's trouble is thrown on all of them.
+#pragma once
+
+#include <accel/comm/process_group.hpp>
+#include <accel/detail/checkpoint/contents.hpp>
+#include <accel/detail/checkpoint/folder.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace accel::detail {
+
+template <Backend B>
+class Archive {
+ public:
+  /// The newest good checkpoint, which one rank has open.
+  struct Found {
+    std::string file;  ///< Its quoted path.
+    Header header;
+    int holder;
+    std::optional<CheckpointReader> reader;
+    std::vector<std::uint64_t> damaged;  ///< Newer ones on this host.
+  };
+
+  Archive(ProcessGroup<B>& group, std::string directory, Where where)
+      : group_(group), folder_(std::move(directory)), where_(where) {}
+
+  [[nodiscard]] const CheckpointFolder& folder() const noexcept { return folder_; }
+
+  void claim() {
+    attempt(group_.is_main(), [this] { folder_.claim(); });
+    agree();
+  }
+
+  /// Nothing if no host has a checkpoint. Throws if there are some and none is good.
+  [[nodiscard]] std::optional<Found> find() {
+    std::vector<std::uint64_t> mine;
+    attempt(group_.world().local_rank == 0, [&] { mine = folder_.list(); });
+    agree();
+    Found found{};
+    std::string damage;
+    while (const auto holder = holder_of_newest(mine)) {
+      found.holder = *holder;
+      std::string finding;
+      attempt(group_.rank() == *holder, [&] { finding = examine(mine, found); });
+      agree();
+      finding = share(finding, *holder);
+      if (finding.empty()) {
+        found.file = share(found.file, *holder);
+        found.header =
+            HeaderDecoder(found.file).decode(share(found.reader ? found.reader->header_text() : "", *holder));
+        if (group_.is_main() && !damage.empty()) warn(damage, "Falling back to ", found.file, '.');
+        return found;
+      }
+      if (damage.find(finding) == std::string::npos) damage += finding + ". ";  // Hosts may share the folder.
+    }
+    require(damage.empty(), "no checkpoint is good. ", damage,
+            "Restore one, or move them away to start again. Nothing was changed.");
+    return std::nullopt;
+  }
+
+  void load(Found& found, const Contents& contents) {
+    const auto entries = contents.match(found.header, found.file);
+    std::string chunk;
+    for (std::size_t t = 0; t < entries.size(); ++t) {
+      const std::size_t bytes = found.header.tensors[t].bytes();
+      std::string whole;
+      for (std::size_t at = 0; at < bytes; at += checkpoint_chunk) {
+        chunk.resize(std::min(checkpoint_chunk, bytes - at));
+        if (found.reader) found.reader->read(chunk);
+        run(Operation::broadcast, found.holder, chunk);
+        entries[t]->load ? (void)whole.append(chunk) : copy(*entries[t], at, chunk, false);
+      }
+      if (entries[t]->load) entries[t]->load(whole);
+    }
+    for (const std::uint64_t steps : found.damaged) folder_.set_aside(steps);
+  }
+
+  void save(Header header, const Contents& contents, std::size_t keep) {
+    std::vector<std::string> computed;
+    for (const Entry& entry : contents.entries()) {
+      computed.push_back(entry.save ? entry.save() : "");
+      header.tensors.push_back(entry.header);
+      if (entry.any_size()) header.tensors.back().shape = {computed.back().size()};
+    }
+    const bool writes = group_.is_main();
+    std::optional<CheckpointWriter> writer;
+    attempt(writes, [&] { writer.emplace(folder_.claim(), folder_.path_of(header.steps), header); });
+    std::string chunk;
+    for (std::size_t t = 0; t < computed.size(); ++t) {
+      const Entry& entry = contents.entries()[t];
+      attempt(writes, [&] { writer->write(computed[t]); });
+      const std::size_t bytes = !entry.save && (writes || entry.sharded) ? entry.header.bytes() : 0;
+      for (std::size_t at = 0; at < bytes; at += checkpoint_chunk) {
+        chunk.assign(std::min(checkpoint_chunk, bytes - at), '\0');
+        copy(entry, at, chunk, true);
+        if (entry.sharded) run(Operation::reduce, 0, chunk);  // Adding zeros to a byte leaves it as it is.
+        attempt(writes, [&] { writer->write(chunk); });
+      }
+    }
+    attempt(writes, [&] {
+      writer->finish();
+      folder_.keep_newest(keep, header.steps);
+    });
+    writer.reset();
+    agree();
+  }
+
+  /// Rank 0's copy of an array stands for all. Throws if one of the user's is the size of every rank's shard of the
+  /// optimizer state, and differs among them.
+  void refuse_shards(const Contents& contents, std::size_t state_size) {
+    std::string chunk;
+    for (const Entry& entry : contents.entries()) {
+      if (entry.sharded || entry.save || !entry.header.name.starts_with("user/")) continue;
+      if (group_.any(element_count(entry.header) != state_size, where_)) continue;
+      Crc32 crc;
+      for (std::size_t at = 0; at < entry.header.bytes(); at += checkpoint_chunk) {
+        chunk.resize(std::min(checkpoint_chunk, entry.header.bytes() - at));
+        copy(entry, at, chunk, true);
+        crc.add(chunk);
+      }
+      const std::string mine = hex32(crc.value());
+      require(!group_.any(share(mine, 0) != mine, where_), entry.header.describe(),
+              " is the size of a shard and differs ",
+              "among ranks, but only rank 0's would be saved. Add it with add_sharded.");
+    }
+  }
+
+ private:
+  /// Runs `work` if it is this rank's turn and nothing has gone wrong, and holds back its error until `agree`.
+  template <class Work>
+  void attempt(bool turn, const Work& work) {
+    if (!turn || !error_.empty()) return;
+    try {
+      work();
+    } catch (const SystemError& error) {
+      error_ = cat('S', error.message(), " (on ", group_.executor().job().host(group_.rank()).name, ").");
+    } catch (const UsageError& error) {
+      error_ = cat('U', error.message());
+    }
+  }
+
+  void agree() {
+    std::string nothing;
+    run(Operation::barrier, 0, nothing);
+    for (const auto& text : group_.gather(std::exchange(error_, {}), {}, where_)) {
+      if (text.empty()) continue;
+      const std::string message(text.begin() + 1, text.end());
+      text[0] == 'S' ? throw SystemError(message) : throw UsageError(message);
+    }
+  }
+
+  /// A slow disk is no dead rank, so these calls have no deadline.
+  void run(Operation operation, int root, std::string& bytes) {
+    const Call call{.operation = operation,
+                    .patient = true,
+                    .root = root,
+                    .count = bytes.size(),
+                    .purpose = "a checkpoint",
+                    .where = where_};
+    const bool receives = operation != Operation::reduce || group_.rank() == root;
+    group_.executor().complete({call, bytes.data(), receives ? bytes.data() : nullptr}, true);
+  }
+
+  std::string share(std::string text, int root) {
+    std::array size{text.size()};
+    group_.broadcast(size, root, where_);
+    text.resize(size[0]);
+    run(Operation::broadcast, root, text);
+    return text;
+  }
+
+  std::optional<int> holder_of_newest(const std::vector<std::uint64_t>& mine) {
+    std::vector<std::array<std::uint64_t, 2>> newest(static_cast<std::size_t>(group_.size()));
+    const std::array<std::uint64_t, 2> offer{mine.empty() ? 0U : 1U, mine.empty() ? 0 : mine.back()};
+    group_.all_gather(std::span(&offer, 1), newest, where_);
+    const auto best = std::max_element(newest.begin(), newest.end());
+    return (*best)[0] == 0 ? std::nullopt : std::optional(static_cast<int>(best - newest.begin()));
+  }
+
+  /// Opens this host's newest, or says how it is damaged.
+  std::string examine(std::vector<std::uint64_t>& mine, Found& found) const {
+    const std::uint64_t steps = mine.back();
+    mine.pop_back();
+    found.file = quote(folder_.path_of(steps));
+    try {
+      found.reader.emplace(folder_.path_of(steps));
+    } catch (const DamagedFile& error) {
+      found.damaged.push_back(steps);
+      return std::string(error.message());
+    }
+    const std::uint64_t inside = found.reader->header().steps;
+    require(inside == steps, found.file, " was saved after ", counted(inside, "step"), ". Call it ",
+            quote(base_name(folder_.path_of(inside))), " again.");
+    return {};
+  }
+
+  /// Between `chunk`, which is a tensor's bytes from `at` on, and this rank's pieces of it.
+  void copy(const Entry& entry, std::size_t at, std::string& chunk, bool to_chunk) {
+    for (const Piece& piece : entry.pieces) {
+      const std::size_t begin = std::max(at, piece.at);
+      const std::size_t end = std::min(at + chunk.size(), piece.at + piece.bytes);
+      if (begin >= end) continue;
+      void* from = static_cast<std::byte*>(piece.address) + (begin - piece.at);
+      void* to = chunk.data() + (begin - at);
+      if (!to_chunk) std::swap(from, to);
+      entry.on_host ? (void)std::memcpy(to, from, end - begin)
+                    : group_.executor().transfer(to, from, end - begin, to_chunk);
+    }
+  }
+
+  ProcessGroup<B>& group_;
+  CheckpointFolder folder_;
+  Where where_;
+  std::string error_;  // A letter for the kind of error, then its message.
+};
+
+}  // namespace accel::detail

@@ -1,0 +1,77 @@
+/// @file
+/// Gradients as 64-bit integers with 32 fraction bits. Integer sums are exact, so they do not depend on their order or
+/// on the rank count. The word after each segment counts the values that did not fit, and turns the segment into NaN.
+#pragma once
+
+#include <accel/detail/kernels/gradients.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace accel::detail {
+
+/// Adds one pass's unscaled gradients to the sums, and clears them for the next pass.
+struct EncodeFixed {
+  Segments segments;
+  std::uint64_t* sums;  ///< Two's complement. Unsigned, because a flagged segment may wrap.
+  const float* unscale;
+
+  struct Tile {
+    std::size_t size;
+    AnyPointer gradient;
+    std::uint64_t* sums;
+    double unscale;
+
+    ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
+      // Doubles near this one are 2^-32 apart. Adding it rounds a value below 2^19 to fixed point, in the low bits,
+      // and anything else changes the exponent. The product is exact, so it may be fused or not.
+      constexpr double anchor = 0x1.8p20;
+      constexpr std::uint64_t anchor_bits = 0x4138000000000000U;
+      const auto values = static_cast<Float8>(lanes.load(gradient, i));
+      std::uint64_t changed = 0;
+      for (std::size_t lane = 0; lane < lane_count; ++lane) {
+        const auto bits = bit_cast<std::uint64_t>(static_cast<double>(values.lane[lane]) * unscale + anchor);
+        changed |= bits ^ anchor_bits;
+        if (lane < lanes.count) sums[i + lane] += bits - anchor_bits;
+      }
+      if (changed >> 52U != 0) sums[size] = 1;
+      lanes.store(gradient, i, 0.0F);
+    }
+  };
+
+  ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const {
+    const Segment& segment = segments.table[s];
+    return {segment.size, segments.gradient(s), sums + segment.wire, static_cast<double>(*unscale)};
+  }
+};
+
+/// Turns the reduced sums back into scaled gradients.
+struct DecodeFixed {
+  Segments segments;
+  const std::uint64_t* sums;
+  const float* scale;
+
+  struct Tile {
+    std::size_t size;
+    AnyPointer gradient;
+    const std::uint64_t* sums;
+    float factor;
+
+    ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
+      Float8 values(0.0F);
+      for (std::size_t lane = 0; lane < lane_count; ++lane) {
+        if (lane < lanes.count) values.lane[lane] = static_cast<float>(static_cast<std::int64_t>(sums[i + lane]));
+      }
+      lanes.store(gradient, i, values * factor);
+    }
+  };
+
+  ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const {
+    const Segment& segment = segments.table[s];
+    const bool flagged = sums[segment.wire + segment.size] != 0;
+    const volatile std::uint32_t bits = flagged ? 0x7FC00000U : bit_cast<std::uint32_t>(*scale * 0x1p-32F);
+    return {segment.size, segments.gradient(s), sums + segment.wire, bit_cast<float>(std::uint32_t{bits})};
+  }
+};
+
+}  // namespace accel::detail

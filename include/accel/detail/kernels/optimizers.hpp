@@ -1,0 +1,138 @@
+/// @file
+/// The fused updates, for host and device. One pass reads a gradient, folds in 1/count, 1/scale and the clip factor,
+/// updates state and weights, writes the working copy, and clears the gradient. On a skipped step it only clears.
+#pragma once
+
+#include <accel/detail/device/simd.hpp>
+#include <accel/detail/kernels/step.hpp>
+#include <accel/train/schedule.hpp>
+
+#include <cmath>
+#include <cstddef>
+
+namespace accel::detail {
+
+/// What changes from update to update.
+struct Rates {
+  float rate;
+  float step_size;   ///< AdamW's rate over its first bias correction.
+  float root_scale;  ///< One over the root of its second.
+};
+
+struct PrepareRates {
+  Rates* rates;
+  const StepState* state;
+  Curve curve;
+  double beta1;
+  double beta2;
+
+  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
+    const double rate = curve.at(state->updates);
+    const auto nth = static_cast<double>(state->updates + 1);
+    *rates = {static_cast<float>(rate), static_cast<float>(rate / (1 - ::pow(beta1, nth))),
+              static_cast<float>(1 / ::sqrt(1 - ::pow(beta2, nth)))};
+  }
+};
+
+/// What the optimizers share. `Rule::operator()(lanes, i, weight, gradient)` returns the new weights.
+template <class Rule>
+struct UpdateTile {
+  std::size_t size;
+  AnyPointer gradient;
+  float* weights;
+  AnyPointer working_copy;
+  float factor;
+  bool apply;
+  Rule rule;
+
+  ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
+    if (apply) {
+      const auto weight = rule(lanes, i, lanes.load(weights, i), lanes.load(gradient, i) * factor);
+      lanes.store(weights, i, weight);
+      if (working_copy) lanes.store(working_copy, i, weight);
+    }
+    lanes.store(gradient, i, 0.0F);
+  }
+};
+
+/// `Kind::rule(at, rates, weight_decay)` gives the rule for the segment whose state begins at `at`.
+template <class Kind>
+struct Update {
+  UpdateInput input;
+  const Rates* rates;
+  float weight_decay;
+  Kind kind;
+
+  ACCEL_HOST_DEVICE UpdateTile<typename Kind::Rule> operator()(std::size_t s) const {
+    const Segment& segment = input.segments.table[s];
+    const WeightInfo& target = input.targets[segment.tensor];
+    return {segment.size,
+            input.segments.gradient(s),
+            static_cast<float*>(target.weights.address) + segment.offset,
+            target.working_copy + segment.offset,
+            input.state->factor,
+            input.state->apply,
+            kind.rule(segment.state, *rates, target.weight_decay < 0 ? weight_decay : target.weight_decay)};
+  }
+};
+
+struct AdamWKind {
+  float* first;
+  float* second;
+  float rest1;  ///< 1 - beta, rounded once.
+  float rest2;
+  float epsilon;
+
+  struct Rule {
+    float* first;
+    float* second;
+    float rest1;
+    float rest2;
+    float epsilon;
+    float decay;
+    Rates rates;
+
+    ACCEL_ANY_LANES typename Lanes::Float operator()(Lanes lanes, std::size_t i, const typename Lanes::Float& weight,
+                                                     const typename Lanes::Float& gradient) const {
+      const auto old_mean = lanes.load(first, i);
+      const auto old_square = lanes.load(second, i);
+      const auto mean = old_mean + (gradient - old_mean) * rest1;
+      const auto square = old_square + (gradient * gradient - old_square) * rest2;
+      lanes.store(first, i, mean);
+      lanes.store(second, i, square);
+      return weight - (weight * decay + mean * rates.step_size / (square.sqrt() * rates.root_scale + epsilon));
+    }
+  };
+
+  [[nodiscard]] ACCEL_HOST_DEVICE Rule rule(std::size_t at, const Rates& rates, float weight_decay) const {
+    return {first + at, second + at, rest1, rest2, epsilon, rates.rate * weight_decay, rates};
+  }
+};
+
+struct SgdKind {
+  float* velocity;  ///< Null without momentum.
+  float momentum;
+
+  struct Rule {
+    float* velocity;
+    float momentum;
+    float weight_decay;
+    float rate;
+
+    ACCEL_ANY_LANES typename Lanes::Float operator()(Lanes lanes, std::size_t i, const typename Lanes::Float& weight,
+                                                     const typename Lanes::Float& gradient) const {
+      auto direction = gradient + weight * weight_decay;
+      if (velocity != nullptr) {
+        direction = lanes.load(velocity, i) * momentum + direction;
+        lanes.store(velocity, i, direction);
+      }
+      return weight - direction * rate;
+    }
+  };
+
+  [[nodiscard]] ACCEL_HOST_DEVICE Rule rule(std::size_t at, const Rates& rates, float weight_decay) const {
+    return {velocity == nullptr ? nullptr : velocity + at, momentum, weight_decay, rates.rate};
+  }
+};
+
+}  // namespace accel::detail

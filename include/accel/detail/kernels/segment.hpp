@@ -1,0 +1,30 @@
+/// @file
+/// The unit of work of the training kernels: a run of up to 8,192 elements of one gradient.
+#pragma once
+
+#include <accel/core/view.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace accel::detail {
+
+struct Segment {
+  void* gradient;
+  std::size_t offset;  ///< In the slot.
+  std::size_t wire;    ///< In its bucket's wire buffer.
+  std::size_t state;   ///< In its owner's arrays of optimizer state.
+  std::uint32_t tensor;
+  std::uint32_t size;
+};
+
+struct Segments {
+  const Segment* table;
+  DataType gradient_type;
+
+  [[nodiscard]] ACCEL_HOST_DEVICE AnyPointer gradient(std::size_t s) const {
+    return {table[s].gradient, gradient_type};
+  }
+};
+
+}  // namespace accel::detail

@@ -1,0 +1,182 @@
+/// @file
+/// Finds the address at which the ranks meet. Where the launcher can pass a message, rank 0 binds a free port, keeps
+/// it, and sends its address; so jobs never fight over a port. Otherwise it listens at the job's fixed address.
+///
+/// Nothing listens on all addresses, and a host name that /etc/hosts maps to loopback or to a container's bridge does
+/// not cut the other hosts off.
+#pragma once
+
+#include <accel/detail/base/log.hpp>
+#include <accel/detail/launchers/launch_info.hpp>
+#include <accel/detail/launchers/own.hpp>
+#include <accel/detail/net/interfaces.hpp>
+#include <accel/detail/rendezvous/rendezvous.hpp>
+#include <accel/detail/rendezvous/stores/horovod_store.hpp>
+#include <accel/detail/rendezvous/stores/pmi.hpp>
+#include <accel/detail/rendezvous/stores/torch_store.hpp>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace accel::detail {
+
+/// The address at which the job's other hosts reach this one: that of its interface, else that which faces
+/// `meeting.address`.
+inline std::string own_host(const Rendezvous& meeting) {
+  if (std::string host = host_of_interface(meeting.interface); !host.empty()) return host;
+  if (meeting.address.is_local() || meeting.address.host == this_host) return outward_host();
+  for (const Endpoint& peer : resolve(meeting.address)) {
+    const Fd probe(::socket(peer.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (::connect(probe.get(), peer.get(), peer.size) != 0) continue;  // This only asks the routing table.
+    std::string host = bound_address(probe).host;
+    if (!is_loopback(host) || is_loopback(meeting.address.host)) return host;
+  }
+  return outward_host();
+}
+
+inline bool names_this_machine(const Address& address) {
+  if (address.host == this_host) return true;
+  const auto own = interfaces();
+  for (const Endpoint& endpoint : resolve(address)) {
+    const std::string host = numeric_address(endpoint.get()).host;
+    if (is_loopback(host)) return true;
+    if (std::any_of(own.begin(), own.end(), [&](const Interface& one) { return one.host == host; })) return true;
+  }
+  return false;
+}
+
+/// Where rank 0 listens when the job has a fixed address, as seen from its own machine. A name is only a hint, and
+/// an IP address that is not this machine's belongs to something that forwards to it.
+inline Address listening_address(const Rendezvous& meeting) {
+  if (meeting.address.is_local() || is_loopback(meeting.address.host)) return meeting.address;
+  for (const Interface& interface : interfaces()) {
+    if (interface.host == meeting.address.host) return meeting.address;
+  }
+  return {own_host(meeting), meeting.address.port};
+}
+
+inline void listen_anywhere(JoinRequest& request, const Rendezvous& rendezvous, bool one_host) {
+  request.address = one_host ? local_address(random_token()) : Address{own_host(rendezvous), 0};
+  request.listener = listen_on(request.address);
+  if (!one_host) request.address = bound_address(request.listener);
+}
+
+inline Address posted_address(std::string_view text) {
+  if (auto address = parse_address(text)) return std::move(*address);
+  throw JobError(cat("rank 0's address arrived as ", quote(text), ". All ranks must run the same version of accel."));
+}
+
+/// A store outlives restarts of the ranks, so what it holds may be the address of a dead rank 0. Then nobody lets this
+/// rank in, and it reads again.
+template <class Store>
+void meet_through(std::shared_ptr<Store> store, JoinRequest& request, const LaunchInfo& info) {
+  constexpr std::string_view key = "/accel/address";
+  if (request.rank == 0) {
+    listen_anywhere(request, info.rendezvous, info.on_one_host());
+    return store->set(key, request.address.text());
+  }
+  request.address_may_be_stale = true;
+  request.locate = [store = std::move(store), key, server = info.rendezvous.address]() -> std::optional<Address> {
+    const auto text = store->get(key);
+    if (!text) return std::nullopt;
+    Address address = posted_address(*text);
+    require(!is_loopback(address.host) || names_this_machine(server), "rank 0 listens at ", address.text(),
+            ", which other hosts cannot reach. Give the launcher the same main address on every host.");
+    return address;
+  };
+}
+
+/// `broadcast` gives every rank the text that rank 0 passes to it.
+inline void meet_by_broadcast(JoinRequest& request, const std::function<std::string(const std::string&)>& broadcast) {
+  if (request.size == 1) return;
+  if (request.rank == 0) listen_anywhere(request, {.interface = request.interface}, false);
+  const std::string text = broadcast(request.rank == 0 ? cat(random_token(), '/', request.address.text()) : "");
+  request.job_id = split(text, '/').front();
+  request.address = posted_address(split(text, '/').back());
+}
+
+inline void meet_at_address(JoinRequest& request, const Rendezvous& rendezvous) {
+  if (rendezvous.address.is_local()) return;
+  if (request.rank == 0) request.address = listening_address(rendezvous);
+  // Asked each time, since the name may not resolve yet.
+  request.locate = [rendezvous] {
+    return names_this_machine(rendezvous.address) ? listening_address(rendezvous) : rendezvous.address;
+  };
+}
+
+/// For a process with no seat, a ticket as its host's one rank.
+inline JoinRequest make_join_request(const LaunchInfo& info, double timeout) {
+  const Rendezvous& rendezvous = info.rendezvous;
+  JoinRequest request{.rank = info.assignment ? info.assignment->rank : info.host,
+                      .size = info.assignment ? info.assignment->world_size.value : info.hosts,
+                      .address = rendezvous.address,
+                      .job_id = info.job_id,
+                      .timeout = timeout,
+                      .interface = rendezvous.interface,
+                      .host_number = info.host};
+  if (request.size == 1) return request;
+  const double deadline = now() + timeout;
+  if (rendezvous.via == Rendezvous::Via::address) {
+    meet_at_address(request, rendezvous);
+  } else if (rendezvous.via == Rendezvous::Via::torch_store) {
+    meet_through(std::make_shared<TorchStore>(rendezvous.address, rendezvous.old_torch, deadline), request, info);
+  } else if (rendezvous.via == Rendezvous::Via::horovod) {
+    meet_through(std::make_shared<HorovodStore>(rendezvous.address, deadline), request, info);
+  } else if (info.on_one_host()) {  // This leaves PMI to the program's own MPI_Init.
+    request.address = local_address(cat("pmi-", pmi_server_pid(rendezvous.pmi_fd)));
+  } else {
+    meet_by_broadcast(request,
+                      [&](const std::string& text) { return pmi_broadcast(rendezvous.pmi_fd, text, deadline); });
+  }
+  return request;
+}
+
+/// An interface that is not there is an error if the user named it. A launcher's may be a mere default.
+inline void check_interface(LaunchInfo& info, const Environment& env) {
+  std::string& name = info.rendezvous.interface;
+  if (name.empty() || !host_of_interface(name).empty()) return;
+  std::vector<std::string> names;
+  for (const Interface& interface : interfaces()) names.push_back(cat(interface.name, ' ', interface.host));
+  const std::string problem =
+      cat(" names the network interface ", quote(name), ", but this host has ", listed(names), '.');
+  require(!env.has("ACCEL_INTERFACE"), "ACCEL_INTERFACE", problem);
+  if (!info.on_one_host()) warn(info.launcher, problem, " Set ACCEL_INTERFACE if the job's hosts do not meet.");
+  info.exports.unset("NCCL_SOCKET_IFNAME");
+  name.clear();
+}
+
+/// This host's share of a job whose hosts each start their own ranks.
+struct HostShare {
+  int first_rank = 0;
+  int world_size = 0;
+  Address address = {};  ///< Where the ranks meet.
+};
+
+/// The hosts tell each other how many ranks they will start, on the port that their ranks meet on afterwards.
+inline HostShare exchange_rank_counts(const LaunchInfo& info, int ranks, std::string_view backend, double timeout) {
+  if (info.hosts == 1) return {0, ranks, local_address(random_token())};
+  JoinRequest request = make_join_request(info, timeout);
+  request.noun = "host";
+  request.payload = cat(ranks, ' ', backend);
+  const Roster roster = meet_ranks(request);
+  HostShare share{.address = request.address};
+  for (int index = 0; index < info.hosts; ++index) {
+    const Host& host = roster.hosts[static_cast<std::size_t>(index)];
+    const auto words = split(host.id, ' ');
+    if (words.back() != backend) {
+      throw MismatchError(cat("host ", info.host, " chose the backend ", backend, ", but host ", index, " (", host.name,
+                              ") chose ", quote(words.back()), ". Check that every host sees its GPUs."));
+    }
+    if (index == info.host) share.first_rank = share.world_size;
+    share.world_size += std::clamp(parse_number<int>(words.front()).value_or(0), 0, max_world_size);
+    require(share.world_size <= max_world_size, "the hosts have more ranks than the limit of ", max_world_size, '.');
+  }
+  return share;
+}
+
+}  // namespace accel::detail

@@ -1,0 +1,132 @@
+/// @file
+/// How one bucket is encoded, reduced and decoded, on the communication stream: where it lies; or through a buffer, in
+/// 16 bits or cut into shards; or as fixed-point sums. Afterwards the segments that this rank owns hold the result.
+#pragma once
+
+#include <accel/comm/process_group.hpp>
+#include <accel/detail/kernels/fixed_point.hpp>
+#include <accel/detail/kernels/gradients.hpp>
+#include <accel/detail/step/bucket_plan.hpp>
+#include <accel/detail/step/bucket_ranges.hpp>
+#include <accel/device/buffer.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace accel::detail {
+
+/// Device addresses of the loss scale and its inverse.
+struct ScaleAt {
+  const float* scale = nullptr;
+  const float* unscale = nullptr;
+};
+
+template <Backend B>
+class BucketExchange {
+ public:
+  /// A collective call. `op` is sum or mean.
+  BucketExchange(ProcessGroup<B>& group, const BucketPlan& plan, const Segment* table, ReduceOp op, Where where)
+      : group_(group),
+        plan_(plan),
+        table_(table),
+        where_(where),
+        in_place_(plan.wire_type == plan.gradient_type && (!plan.sharded || TakesParts<B>)),
+        buffer_(group.device(), place_buckets() * size_of(plan.wire_type)) {
+    if (in_place_ && plan.sharded) {
+      parts_ = bucket_parts(plan, static_cast<std::size_t>(group.size()),
+                            [&](const Segment& segment) { return AnyPointer(segment.gradient, plan.gradient_type); });
+    } else if (in_place_) {
+      ranges_ = bucket_ranges(group, plan, where);
+    }
+    // A sum can overflow f16 when every rank's value fits, and an engine's mean rounds 1/N to the wire's type.
+    const bool casts = plan.wire_type != plan.gradient_type;
+    const auto ranks = static_cast<float>(group.size());
+    op_ = plan.wire_type == DataType::f16 ? ReduceOp::mean : casts ? ReduceOp::sum : op;
+    (casts ? decode_factor_ : gain_) = op_ == op ? 1 : op == ReduceOp::sum ? ranks : 1 / ranks;
+  }
+
+  /// What the arena must be multiplied by to give what `op` asked for. Only f16 storage makes it other than 1.
+  [[nodiscard]] float gain() const noexcept { return gain_; }
+
+  /// Moves a bucket's gradients into the fixed-point sums.
+  void accumulate(std::size_t b, const ScaleAt& at) {
+    const BucketPlan::Bucket& bucket = plan_.buckets[b];
+    stream().for_each_tile(bucket.last - bucket.first, EncodeFixed{segments(bucket.first), sums(b), at.unscale});
+  }
+
+  void reduce(std::size_t b, const ScaleAt& at) {
+    const BucketPlan::Bucket& bucket = plan_.buckets[b];
+    const std::size_t owned = bucket.own_last - bucket.own_first;
+    if (!parts_.empty()) {
+      const std::size_t count = bucket.wire_size / parts_[b].size();
+      group_.executor().enqueue({.call = call(Operation::reduce_scatter, count), .parts = &parts_[b]}, stream());
+      stream().for_each_tile(bucket.own_first - bucket.first, ClearGradients{segments(bucket.first)});
+      stream().for_each_tile(bucket.last - bucket.own_last, ClearGradients{segments(bucket.own_last)});
+    } else if (in_place_) {
+      Collective collective{call(Operation::all_reduce, 0), nullptr, nullptr, ranges_[b]};
+      for (const Range& range : ranges_[b]) collective.call.count += range.count;
+      group_.executor().enqueue(collective, stream());
+    } else if (plan_.fixed_point()) {
+      accumulate(b, at);
+      exchange(b);
+      stream().for_each_tile(owned, DecodeFixed{segments(bucket.own_first), sums(b), at.scale});
+      stream().zero(sums(b), bucket.wire_size * sizeof(std::uint64_t));
+    } else {
+      stream().for_each_tile(bucket.last - bucket.first,
+                             PackGradients{segments(bucket.first), place(b), bucket.own_first - bucket.first, owned});
+      exchange(b);
+      stream().for_each_tile(owned, UnpackGradients{segments(bucket.own_first), place(b), decode_factor_});
+    }
+  }
+
+ private:
+  /// Buckets follow one another on one stream, so they can share a place. Sums last the whole step, and cannot.
+  std::size_t place_buckets() {
+    std::size_t size = 0;
+    for (const BucketPlan::Bucket& bucket : plan_.buckets) {
+      starts_.push_back(plan_.fixed_point() ? size : 0);
+      size = std::max(size, starts_.back() + bucket.wire_size);
+    }
+    return in_place_ ? 0 : size;
+  }
+
+  [[nodiscard]] auto& stream() noexcept { return group_.executor().communication(); }
+  [[nodiscard]] Segments segments(std::size_t first) const noexcept { return {table_ + first, plan_.gradient_type}; }
+  [[nodiscard]] AnyPointer place(std::size_t b) { return AnyPointer(buffer_.data(), plan_.wire_type) + starts_[b]; }
+  [[nodiscard]] std::uint64_t* sums(std::size_t b) { return static_cast<std::uint64_t*>(place(b).address); }
+
+  [[nodiscard]] Call call(Operation operation, std::size_t count) const noexcept {
+    return {.operation = operation,
+            .type = plan_.wire_type,
+            .op = op_,
+            .count = count,
+            .purpose = "a gradient bucket",
+            .where = where_};
+  }
+
+  void exchange(std::size_t b) {
+    const bool scatters = plan_.sharded;
+    const std::size_t count = plan_.buckets[b].wire_size / (scatters ? static_cast<std::size_t>(group_.size()) : 1);
+    const AnyPointer mine = place(b) + (scatters ? static_cast<std::size_t>(group_.rank()) * count : 0);
+    group_.executor().enqueue(
+        {call(scatters ? Operation::reduce_scatter : Operation::all_reduce, count), place(b).address, mine.address},
+        stream());
+  }
+
+  ProcessGroup<B>& group_;
+  const BucketPlan& plan_;
+  const Segment* table_;  // In device memory.
+  Where where_;
+  bool in_place_;
+  std::vector<std::size_t> starts_;  // Of each bucket in the buffer.
+  Buffer<std::byte, typename B::Device> buffer_;
+  std::vector<std::vector<Range>> ranges_;
+  std::vector<Parts> parts_;  // By bucket, if shards are reduced where they lie.
+  ReduceOp op_ = ReduceOp::sum;
+  float decode_factor_ = 1;
+  float gain_ = 1;
+};
+
+}  // namespace accel::detail

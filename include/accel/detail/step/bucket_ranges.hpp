@@ -1,0 +1,73 @@
+/// @file
+/// The memory of each bucket as few contiguous ranges, so that gradients are reduced where they lie.
+#pragma once
+
+#include <accel/comm/process_group.hpp>
+#include <accel/detail/step/bucket_plan.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace accel::detail {
+
+/// A collective call: neighbours in memory are merged only if they are neighbours on every rank, as all ranks must
+/// cut a bucket alike.
+template <class B>
+std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const BucketPlan& plan, Where where) {
+  struct Piece {
+    Range range;
+    std::size_t bucket;
+  };
+  const auto end_of = [&](const Range& range) {
+    return (AnyPointer(range.data, plan.gradient_type) + range.count).address;
+  };
+
+  std::vector<Piece> pieces;  // What one slot has in one bucket.
+  for (std::size_t b = 0; b < plan.buckets.size(); ++b) {
+    for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
+      const Segment& segment = plan.segments[s];
+      if (s == plan.buckets[b].first || segment.offset == 0) pieces.push_back({{segment.gradient, 0}, b});
+      // The arena's padding is always zero, and sending it keeps the bucket in one piece.
+      const bool padded = plan.in_arena(plan.gradients[segment.tensor]);
+      pieces.back().range.count += padded ? round_up(segment.size, BucketPlan::alignment) : segment.size;
+    }
+  }
+
+  std::vector<std::uint8_t> touches(2 * pieces.size());  // Whether a piece lies right after, or right before, the last.
+  for (std::size_t i = 1; i < pieces.size(); ++i) {
+    if (pieces[i].bucket != pieces[i - 1].bucket) continue;
+    touches[2 * i] = end_of(pieces[i - 1].range) == pieces[i].range.data ? 1 : 0;
+    touches[2 * i + 1] = end_of(pieces[i].range) == pieces[i - 1].range.data ? 1 : 0;
+  }
+  group.all_reduce(touches, ReduceOp::min, where);
+
+  std::vector<std::vector<Range>> ranges(plan.buckets.size());
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    std::vector<Range>& list = ranges[pieces[i].bucket];
+    if (touches[2 * i] == 0 && touches[2 * i + 1] == 0) list.push_back({pieces[i].range.data, 0});
+    if (touches[2 * i + 1] != 0) list.back().data = pieces[i].range.data;
+    list.back().count += pieces[i].range.count;
+  }
+  return ranges;
+}
+
+/// For each bucket of a sharded layout, where the segments of each rank are. `locate(segment)` gives an AnyPointer.
+template <class Locate>
+std::vector<Parts> bucket_parts(const BucketPlan& plan, std::size_t ranks, const Locate& locate) {
+  std::vector<Parts> buckets(plan.buckets.size(), Parts(ranks));
+  for (std::size_t b = 0; b < buckets.size(); ++b) {
+    for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
+      const Segment& segment = plan.segments[s];
+      const AnyPointer place = locate(segment);
+      std::vector<Range>& part = buckets[b][segment.wire / (plan.buckets[b].wire_size / ranks)];
+      if (part.empty() || (AnyPointer(part.back().data, place.type) + part.back().count).address != place.address) {
+        part.push_back({place.address, 0});
+      }
+      part.back().count += segment.size;
+    }
+  }
+  return buckets;
+}
+
+}  // namespace accel::detail

@@ -1,0 +1,111 @@
+/// @file
+/// The one small reduction of a step (loss, count, requests and marks) and the way of its result to the host.
+/// Results come back through a ring of pinned records, and step k begins only when step k-2's has arrived: so the host
+/// never waits for new work, and never runs far ahead of the device.
+#pragma once
+
+#include <accel/comm/process_group.hpp>
+#include <accel/detail/kernels/step_record.hpp>
+#include <accel/detail/step/gradient_reducer.hpp>
+#include <accel/device/buffer.hpp>
+#include <accel/train/status.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace accel::detail {
+
+template <Backend B>
+class StepStatsReducer {
+  using Device = typename B::Device;
+
+ public:
+  static constexpr std::size_t lag = 2;
+  static constexpr std::size_t depth = lag + 1;
+
+  StepStatsReducer(ProcessGroup<B>& group, GradientReducer<B>& reducer, Where where)
+      : group_(group),
+        reducer_(reducer),
+        where_(where),
+        marks_at_(Field::requests + static_cast<std::size_t>(group.size())),
+        size_(marks_at_ + reducer.plan().gradients.size()),
+        device_(group.device(), 2 * size_),
+        host_(group.device(), 2 * depth * size_),
+        guard_(group.executor()) {
+    for (std::size_t i = 0; i < depth; ++i) arrived_.push_back(group.device().make_event());
+  }
+
+  /// This rank's part of the record, in device memory. Passes add to its loss and count, on the compute stream.
+  [[nodiscard]] double* contribution() noexcept { return device_.data() + size_; }
+  [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
+
+  /// Call it before anything of the step's end is done, so that a refusal leaves the step whole.
+  void refuse_capture() const { group_.executor().refuse_capture(group_.stream(), "the end of a step"); }
+
+  /// Ends the step's communication. `decide(record)` may then add to the record, on the device. The compute stream
+  /// waits from the last bucket until then, so the copies to and from the host are kept out of that stretch.
+  template <class DecideStep>
+  void finish(unsigned my_requests, const DecideStep& decide) {
+    if (steps_ >= lag) (void)read(steps_ - lag);
+    double* const mine = host_.data() + (depth + steps_ % depth) * size_;
+    mine[Field::requests + static_cast<std::size_t>(group_.rank())] = my_requests;
+    for (std::size_t s = marks_at_; s < size_; ++s)
+      mine[s] = reducer_.readiness().marked_in_step(s - marks_at_) ? 1 : 0;
+
+    auto& stream = group_.executor().communication();
+    double* const record = device_.data();
+    reducer_.trace().begin_wait();
+    group_.stream().copy(contribution() + Field::requests, mine + Field::requests,
+                         (size_ - Field::requests) * sizeof(double));
+    const SegmentSquares squares = reducer_.flush(record + Field::squared_norm);
+    reducer_.end_step();
+    const Call call{.operation = Operation::all_reduce,
+                    .type = DataType::f64,
+                    .count = size_ - Field::loss,
+                    .purpose = "the end of a step",
+                    .where = where_};
+    group_.executor().enqueue({call, contribution() + Field::loss, record + Field::loss}, stream);
+    stream.for_each(1, CloseRecord<DecideStep>{squares, record, contribution(), decide});
+    group_.executor().order(stream, group_.stream());
+    stream.copy(host_.data() + steps_ % depth * size_, record, size_ * sizeof(double));
+    stream.record(arrived_[steps_ % depth]);
+    ++steps_;
+    reducer_.trace().end_wait();
+  }
+
+  /// Waits for the record of one of the newest `depth` steps.
+  [[nodiscard]] const double* read(std::uint64_t step) {
+    group_.wait(arrived_[step % depth]);
+    return host_.data() + step % depth * size_;
+  }
+
+  /// Leaves the norm to the caller. Allocates nothing if `report.unmarked` has room for every parameter.
+  void decode(const double* values, GradientReport& report) const {
+    const BucketPlan& plan = reducer_.plan();
+    report.finite = values[Field::first_non_finite] < 0;
+    report.non_finite =
+        report.finite ? std::string_view() : plan.name_of(static_cast<std::size_t>(values[Field::first_non_finite]));
+    report.unmarked.clear();
+    for (std::size_t p = 0; p < plan.parameters.size(); ++p) {
+      const std::size_t tensor = plan.gradient_of[p];
+      if (tensor != BucketPlan::no_gradient && values[marks_at_ + tensor] == 0) report.unmarked.push_back(p);
+    }
+  }
+
+ private:
+  ProcessGroup<B>& group_;
+  GradientReducer<B>& reducer_;
+  Where where_;
+  std::size_t marks_at_;
+  std::size_t size_;
+  Buffer<double, Device> device_;      // The record, then this rank's contribution.
+  PinnedBuffer<double, Device> host_;  // A ring of results, then a ring of this rank's contributions.
+  std::vector<typename Device::Event> arrived_;
+  std::uint64_t steps_ = 0;
+  StreamGuard<B> guard_;
+};
+
+}  // namespace accel::detail

@@ -1,0 +1,18 @@
+/// @file
+/// The precision that a launcher asks for.
+#pragma once
+
+#include <accel/core/element.hpp>
+#include <accel/detail/launchers/accelerate.hpp>
+
+#include <optional>
+
+namespace accel {
+
+/// The precision that `accelerate launch --mixed_precision` or the file in ACCEL_CONFIG asks for: f32 (for "no"), f16
+/// or bf16, or nothing if neither speaks. accel only passes it on: the program chooses its own types.
+inline std::optional<DataType> offered_precision() {
+  return detail::offered_precision({detail::Environment::current()});
+}
+
+}  // namespace accel

@@ -1,4 +1,0 @@
-accel_add_test(launcher_tests discover_test.cpp parsers_test.cpp sagemaker_test.cpp)
-
-accel_add_process_tests(launch launch_probe probe.cpp PROBE
-  situations.Situations starts.OneHost starts.ManyHosts starts.FirstProcess ports.ControlPort ports.Stores)

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# The part of run.sh that runs in its namespaces: hello and a short training under each case.
+# Usage: inside.sh quick|full PATTERN
+set -euo pipefail
+: "${here:?}" "${hello:?}" "${seq2seq:?}"
+if (($$ != 1)) || [[ -n $(ip route show table all) ]]; then
+  echo "inside.sh must have fresh namespaces, with no route. Use run.sh." >&2
+  exit 1
+fi
+mount -t tmpfs tmpfs /run
+[[ "$here ${torch:?} ${toolkit:?}" == */tmp/* ]] || mount -t tmpfs tmpfs /tmp # The launchers leave files there.
+export scratch=/run/interop
+mkdir -p "$scratch/bin"
+ln -s "$(command -v mpirun.openmpi)" "$scratch/bin/mpirun" # Whichever the system prefers, the toolkit needs this one.
+export PATH=$here/bin:$scratch/bin:$PATH HOME=$scratch ACCEL_TIMEOUT=120 OMP_NUM_THREADS=1
+# shellcheck source=tests/system/interop/hosts.sh
+source "$here/hosts.sh"
+# shellcheck source=tests/system/interop/cases.sh
+source "$here/cases.sh"
+
+# Each rank must print its line once. Launchers put their own tags in front.
+try_hello() {
+  "$1" "$hello" >"$scratch/out" 2>&1 || return
+  [[ $(grep -oE 'rank [0-9]+ of [0-9]+: sum [0-9]+' "$scratch/out" | sort) == \
+    "$(seq -f "rank %g of $2: sum $(($2 * ($2 + 1) / 2))" 0 $(($2 - 1)))" ]]
+}
+
+try_training() {
+  rm -rf "$scratch/run"
+  "$1" "$seq2seq" --data "$scratch/pairs.tsv" --out "$scratch/run" --max-steps 2 --global-batch 8 >"$scratch/out" 2>&1 ||
+    return
+  grep -qE "\"world_size\": *$2\b" "$scratch/run/metrics.json" && grep -qE '"steps": *2\b' "$scratch/run/metrics.json"
+}
+
+printf '%s\n' {a..e}{f..j}{k..o} | while read -r word; do printf '%s\t%s\n' "$word" "${word:1}"; done >"$scratch/pairs.tsv"
+make_hosts
+failures=0 tried=0
+for row in "${cases[@]}"; do
+  read -r launcher ranks quick <<<"$row"
+  [[ $launcher =~ $2 ]] || continue
+  for program in hello training; do
+    [[ $1 == full || $quick == all || $quick == "$program" ]] || continue
+    began=$SECONDS status=0
+    "try_$program" "$launcher" "$ranks" </dev/null || status=$?
+    reset_names
+    case $status in
+      0) verdict=ok ;;
+      77) verdict=SKIPPED ;;
+      *) verdict=FAILED failures=$((failures + 1)) && tail -n 40 "$scratch/out" ;;
+    esac
+    printf '%-8s %-38s %-9s %d ranks %4d s\n' "$verdict" "$launcher" "$program" "$ranks" $((SECONDS - began))
+    tried=$((tried + 1))
+  done
+done
+echo "interop: $failures of $tried failed"
+((failures == 0 && tried > 0))
