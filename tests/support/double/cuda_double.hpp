@@ -44,8 +44,8 @@ struct Counters {
   std::int64_t kernels = 0;
   std::int64_t blocks = 0;  ///< Of those kernels.
   std::int64_t gemms = 0;
-  std::int64_t copies = 0;  ///< Memsets too.
-  std::int64_t collectives = 0;
+  std::int64_t copies = 0;       ///< Memsets too.
+  std::int64_t collectives = 0;  ///< A group's sends and receives count as one, here and for the faults.
   std::int64_t stream_waits = 0;
   /// How many kernels, copies and collectives must run one after another, from the work that was on the communication
   /// stream at the reset to the newest on a compute stream.

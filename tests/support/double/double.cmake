@@ -22,7 +22,7 @@ function(accel_host_kernels target)
   endforeach()
 endfunction()
 
-set(parts machine device stream graph memory kernel wire nccl)
+set(parts machine device stream graph memory kernel wire point_to_point nccl)
 list(TRANSFORM parts REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cpp")
 add_library(cuda_double STATIC ${parts})
 set_target_properties(cuda_double PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

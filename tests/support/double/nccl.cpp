@@ -4,7 +4,6 @@
 #include <nccl.h>
 
 #include <cstdlib>
-#include <optional>
 #include <set>
 #include <utility>
 
@@ -15,9 +14,16 @@ namespace cuda_double {
 namespace {
 
 struct Pending {
-  ncclComm_t handle;
   Transfer transfer;
   std::shared_ptr<Stream> stream;
+};
+
+/// The calls of one group.
+struct Batch {
+  ncclComm_t handle = nullptr;  ///< Null while there are none.
+  std::vector<Pending> collectives;
+  std::vector<Message> messages;
+  std::shared_ptr<Stream> stream;  ///< Of the messages.
 };
 
 struct Communicator {
@@ -30,7 +36,7 @@ struct Communicator {
   int polls_left = 0;
   ncclResult_t state = ncclInProgress;
   std::shared_ptr<Wire> wire{};
-  std::vector<Pending> unlaunched{};
+  Batch unlaunched{};
 };
 
 struct Library {
@@ -51,8 +57,7 @@ struct Library {
 struct Group {
   int depth = 0;
   ncclResult_t error = ncclSuccess;
-  std::vector<Pending> calls;
-  std::optional<Transfer> unreceived;
+  Batch calls;
 
   static Group& get() {
     thread_local Group group;
@@ -79,24 +84,33 @@ Transfer cut_short(const Lock& lock, Transfer transfer) {
   return transfer;
 }
 
+/// Puts a Transfer, or a group's messages, on the stream as one piece of work.
+template <class Load>
+void launch_one(Call& call, const Communicator& comm, ncclComm_t handle, const std::shared_ptr<Stream>& stream,
+                const Load& load) {
+  const bool broken = call.strikes("network", comm.device);
+  const bool stalled = call.strikes("stall", comm.device) || broken;
+  ++call.gpu(comm.device).counters.collectives;
+  auto& last = call->last_collectives[handle];  // A communicator's work runs in order, whatever its streams.
+  const auto run = [wire = comm.wire, load, handle, broken, stalled] {
+    if (broken) {
+      const Lock lock;
+      const auto found = Library::get().communicators.find(handle);
+      if (found == Library::get().communicators.end()) return;
+      found->second.state = Library::get().fail(ncclRemoteError, "injected: the connection was closed by a peer");
+    }
+    stalled ? wire->stall("an injected fault") : wire->run(load);
+  };
+  last = enqueue(call, stream, run, last);
+}
+
+/// As in NCCL, a group's collectives go before its sends and receives.
 void launch_all(Call& call, Communicator& comm) {
-  for (const auto& [handle, asked, stream] : std::exchange(comm.unlaunched, {})) {
-    const Transfer transfer = comm.size == 1 ? cut_short(call, asked) : asked;
-    const bool broken = call.strikes("network", comm.device);
-    const bool stalled = call.strikes("stall", comm.device) || broken;
-    ++call.gpu(comm.device).counters.collectives;
-    auto& last = call->last_collectives[handle];  // A communicator's work runs in order, whatever its streams.
-    const auto run = [wire = comm.wire, transfer, handle, broken, stalled] {
-      if (broken) {
-        const Lock lock;
-        const auto found = Library::get().communicators.find(handle);
-        if (found == Library::get().communicators.end()) return;
-        found->second.state = Library::get().fail(ncclRemoteError, "injected: the connection was closed by a peer");
-      }
-      stalled ? wire->stall("an injected fault") : wire->run(transfer);
-    };
-    last = enqueue(call, stream, run, last);
+  const Batch batch = std::exchange(comm.unlaunched, {});
+  for (const auto& [transfer, stream] : batch.collectives) {
+    launch_one(call, comm, batch.handle, stream, comm.size == 1 ? cut_short(call, transfer) : transfer);
   }
+  if (!batch.messages.empty()) launch_one(call, comm, batch.handle, batch.stream, batch.messages);
 }
 
 ncclResult_t poll(Call& call, Communicator& comm) {
@@ -107,8 +121,11 @@ ncclResult_t poll(Call& call, Communicator& comm) {
     comm.joined = comm.state == ncclSuccess;
     return reason.empty() ? comm.state : Library::get().fail(comm.state, reason);
   }
-  for (const Pending& pending : comm.unlaunched) {  // The first use of each collective waits for the peers.
+  for (const Pending& pending : comm.unlaunched.collectives) {  // The first use of each collective waits for the peers.
     if (!comm.wire->connect(pending.transfer.signature.collective)) return ncclInProgress;
+  }
+  for (const Message& message : comm.unlaunched.messages) {
+    if (!comm.wire->is_connected(message)) return ncclInProgress;
   }
   launch_all(call, comm);
   return comm.state = ncclSuccess;
@@ -124,23 +141,54 @@ void block_until(Call& call, const Predicate& ready) {
 }
 
 /// Begins the communicator's next operation, and gives the caller's answer.
-ncclResult_t start(Call& call, Communicator& comm) {
-  comm.state = ncclInProgress;
-  comm.polls_left = comm.blocking ? 0 : 1;
-  if (!comm.blocking) return comm.rank % 2 == 0 ? ncclSuccess : ncclInProgress;
-  block_until(call, [&] { return poll(call, comm) != ncclInProgress; });
-  return comm.state;
+ncclResult_t start(Call& call, ncclComm_t handle) {
+  Communicator* comm = find(call, handle);
+  comm->state = ncclInProgress;
+  comm->polls_left = comm->blocking ? 0 : 1;
+  if (!comm->blocking) return comm->rank % 2 == 0 ? ncclSuccess : ncclInProgress;
+  block_until(call, [&] {
+    comm = find(call, handle);  // Another thread may have aborted it, which NCCL does not promise to survive.
+    return comm == nullptr || poll(call, *comm) != ncclInProgress;
+  });
+  return comm != nullptr ? comm->state : ncclInvalidArgument;
+}
+
+/// The rules for a group's messages as a whole. They run at once, so nothing else may use a receive's buffer.
+ncclResult_t check_messages(const Call& call, const std::vector<Message>& messages, int rank) {
+  std::vector<const Message*> to_self;
+  std::vector<const Message*> from_self;
+  for (const Message& message : messages) {
+    if (message.peer == rank) (message.direction == Direction::send ? to_self : from_self).push_back(&message);
+  }
+  if (to_self.size() != from_self.size()) {
+    return call.refuse(ncclInvalidUsage, "a send to oneself and its receive must be in the same group");
+  }
+  std::set<const Message*> in_place;  // NCCL skips these.
+  for (std::size_t i = 0; i < to_self.size(); ++i) {
+    if (to_self[i]->buffer == from_self[i]->buffer) in_place.insert({to_self[i], from_self[i]});
+  }
+  for (const Message& written : messages) {
+    if (written.direction != Direction::receive || in_place.contains(&written)) continue;
+    for (const Message& other : messages) {
+      if (&other == &written || in_place.contains(&other)) continue;
+      if (!overlap(written.buffer, written.bytes(), other.buffer, other.bytes())) continue;
+      return call.refuse(ncclInvalidArgument, "a receive's buffer overlaps another of its group");
+    }
+  }
+  return ncclSuccess;
 }
 
 ncclResult_t end_group(Call& call) {
   Group& group = Group::get();
-  const auto calls = std::exchange(group.calls, {});
-  if (std::exchange(group.unreceived, {})) return call.refuse(ncclInvalidUsage, "a send has no receive in its group");
-  if (group.error != ncclSuccess || calls.empty()) return std::exchange(group.error, ncclSuccess);
-  Communicator* comm = find(call, calls.front().handle);
+  const Batch batch = std::exchange(group.calls, {});
+  if (group.error != ncclSuccess || batch.handle == nullptr) return std::exchange(group.error, ncclSuccess);
+  Communicator* comm = find(call, batch.handle);
   if (comm == nullptr) return ncclInvalidArgument;
-  comm->unlaunched = calls;
-  return start(call, *comm);
+  if (const auto error = check_messages(call, batch.messages, comm->rank)) return error;
+  // All at once, because a peer may ask for them in any order.
+  for (const Message& message : batch.messages) comm->wire->connect(message);
+  comm->unlaunched = batch;
+  return start(call, batch.handle);
 }
 
 /// Whether the buffers are apart, or lie in the one way that NCCL calls in place.
@@ -156,8 +204,8 @@ bool placed_legally(const Transfer& t, int rank) {
   return send == receive;
 }
 
-ncclResult_t add(Call& call, const Signature& s, const void* send, void* receive, ncclComm_t handle, cudaStream_t on) {
-  Communicator* comm = find(call, handle);
+/// Why the communicator, which may be null, cannot take this call.
+ncclResult_t admit(const Call& call, Communicator* comm, ncclComm_t handle) {
   if (comm == nullptr) return ncclInvalidArgument;
   if (comm->state == ncclInProgress) {
     return comm->state = call.refuse(ncclInvalidArgument, "the communicator's last call is still in progress");
@@ -168,11 +216,23 @@ ncclResult_t add(Call& call, const Signature& s, const void* send, void* receive
     return comm->state = Library::get().fail(ncclUnhandledCudaError, cudaGetErrorString(call.gpu(comm->device).ruin));
   }
   if (call.strikes(call.name(), comm->device)) return comm->state = Library::get().fail(ncclSystemError, "injected");
+  if (Group::get().calls.handle != nullptr && Group::get().calls.handle != handle) {
+    return call.refuse(ncclInvalidUsage, "the double takes one communicator in a group");
+  }
+  return ncclSuccess;
+}
+
+bool usable(const Call& call, const void* data, std::size_t bytes, ncclDataType_t type, int device, const char* role) {
+  if (bytes == 0) return true;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(data) % size_of(type) == 0;
+  return aligned ? call.on_device(data, bytes, device, role) : call.refuse(false, "a buffer is misaligned");
+}
+
+ncclResult_t add(Call& call, const Signature& s, const void* send, void* receive, ncclComm_t handle, cudaStream_t on) {
+  Communicator* comm = find(call, handle);
+  if (const auto error = admit(call, comm, handle)) return error;
   if (comm->size == 1 && call.device() != comm->device) {
     return call.refuse(ncclInvalidUsage, "a lone rank's work goes to the current device, which is another");
-  }
-  if (!Group::get().calls.empty() && Group::get().calls.front().handle != handle) {
-    return call.refuse(ncclInvalidUsage, "the double takes one communicator in a group");
   }
   if (size_of(s.type) == 0 || s.op >= ncclNumOps || s.root < 0 || s.root >= comm->size) {
     return call.refuse(ncclInvalidArgument, "no such type, operation or root");
@@ -188,23 +248,45 @@ ncclResult_t add(Call& call, const Signature& s, const void* send, void* receive
   if (s.collective == Collective::all_gather) transfer.receive_bytes = whole;
   if (s.collective == Collective::broadcast && comm->rank != s.root) transfer.send_bytes = 0;
   if (s.collective == Collective::reduce && comm->rank != s.root) transfer.receive_bytes = 0;
-  const auto usable = [&](const void* data, std::size_t bytes, const char* role) {
-    if (bytes == 0) return true;
-    const bool aligned = reinterpret_cast<std::uintptr_t>(data) % size_of(s.type) == 0;
-    return aligned ? call.on_device(data, bytes, comm->device, role) : call.refuse(false, "a buffer is misaligned");
-  };
-  if (!usable(send, transfer.send_bytes, "the input") || !usable(receive, transfer.receive_bytes, "the output")) {
+  if (!usable(call, send, transfer.send_bytes, s.type, comm->device, "the input") ||
+      !usable(call, receive, transfer.receive_bytes, s.type, comm->device, "the output")) {
     return ncclInvalidArgument;
   }
   if (!placed_legally(transfer, comm->rank)) return call.refuse(ncclInvalidArgument, "input and output overlap");
-  Group::get().calls.push_back({handle, transfer, stream});
+  Group::get().calls.handle = handle;
+  Group::get().calls.collectives.push_back({transfer, stream});
   return ncclSuccess;
 }
 
-ncclResult_t issue(const char* name, const Signature& signature, const void* send, void* receive, ncclComm_t handle,
-                   cudaStream_t stream) {
+ncclResult_t add(Call& call, const Message& message, ncclComm_t handle, cudaStream_t on) {
+  Communicator* comm = find(call, handle);
+  if (const auto error = admit(call, comm, handle)) return error;
+  if (size_of(message.envelope.type) == 0 || message.peer < 0 || message.peer >= comm->size) {
+    return call.refuse(ncclInvalidArgument, "no such type or peer");
+  }
+  const auto stream = call.stream(on, comm->device);
+  if (!stream) return ncclInvalidArgument;
+  if (message.envelope.count == 0) return ncclSuccess;
+
+  const char* role = message.direction == Direction::send ? "the input" : "the output";
+  if (!usable(call, message.buffer, message.bytes(), message.envelope.type, comm->device, role)) {
+    return ncclInvalidArgument;
+  }
+  Batch& batch = Group::get().calls;
+  if (batch.stream && batch.stream != stream) {
+    return call.refuse(ncclInvalidUsage, "the double takes one stream for a group's sends and receives");
+  }
+  batch.handle = handle;
+  batch.stream = stream;
+  batch.messages.push_back(message);
+  return ncclSuccess;
+}
+
+/// A call outside a group is a group of one.
+template <class What, class... Arguments>
+ncclResult_t issue(const char* name, const What& what, Arguments... arguments) {
   Call call(name);
-  const ncclResult_t result = add(call, signature, send, receive, handle, stream);
+  const ncclResult_t result = add(call, what, arguments...);
   if (result != ncclSuccess) Group::get().error = result;
   return Group::get().depth > 0 ? result : end_group(call);
 }
@@ -281,7 +363,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
   Communicator& comm = Library::get().communicators[*handle];
   comm = {.rank = rank, .size = size, .device = call.device(), .blocking = config == nullptr || config->blocking != 0};
   comm.wire = std::make_shared<Wire>(id, rank, size, host, call.gpu(comm.device).physical, call->settings.hang_seconds);
-  return start(call, comm);
+  return start(call, *handle);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int rank) {
@@ -304,7 +386,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
     return call.refuse(ncclInvalidArgument, "the communicator is busy, failed or already finalized");
   }
   comm->wire->disconnect();
-  return start(call, *comm);
+  return start(call, handle);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) { return cuda_double::close(__func__, handle, false); }
@@ -331,45 +413,35 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, cudaStream_t stream) {
-  return issue(__func__, {Collective::all_reduce, count, type, op, 0}, send, receive, comm, stream);
+  return issue(__func__, Signature{Collective::all_reduce, count, type, op, 0}, send, receive, comm, stream);
 }
 
 ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
                         ncclComm_t comm, cudaStream_t stream) {
-  return issue(__func__, {Collective::reduce, count, type, op, root}, send, receive, comm, stream);
+  return issue(__func__, Signature{Collective::reduce, count, type, op, root}, send, receive, comm, stream);
 }
 
 ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
-  return issue(__func__, {Collective::broadcast, count, type, ncclSum, root}, send, receive, comm, stream);
-}
-
-/// Only from a lone rank to itself, which makes the pair a broadcast.
-ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t handle,
-                      cudaStream_t /*stream*/) {
-  const Call call(__func__);
-  const Communicator* comm = find(call, handle);
-  if (comm == nullptr || comm->size != 1 || Group::get().depth == 0 || Group::get().unreceived) {
-    return call.refuse(ncclInvalidUsage, "the double takes only a lone rank's send and then receive, in a group");
-  }
-  Group::get().unreceived = Transfer{{Collective::broadcast, count, type, ncclSum, peer}, send};
-  return ncclSuccess;
-}
-
-ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
-                      cudaStream_t stream) {
-  const Signature signature{Collective::broadcast, count, type, ncclSum, peer};
-  const auto sent = std::exchange(Group::get().unreceived, {});
-  if (!sent || sent->signature != signature) return Call(__func__).refuse(ncclInvalidUsage, "no send matches it");
-  return issue(__func__, signature, sent->send, receive, comm, stream);
+  return issue(__func__, Signature{Collective::broadcast, count, type, ncclSum, root}, send, receive, comm, stream);
 }
 
 ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
-  return issue(__func__, {Collective::all_gather, count, type, ncclSum, 0}, send, receive, comm, stream);
+  return issue(__func__, Signature{Collective::all_gather, count, type, ncclSum, 0}, send, receive, comm, stream);
 }
 
 ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op,
                                ncclComm_t comm, cudaStream_t stream) {
-  return issue(__func__, {Collective::reduce_scatter, count, type, op, 0}, send, receive, comm, stream);
+  return issue(__func__, Signature{Collective::reduce_scatter, count, type, op, 0}, send, receive, comm, stream);
+}
+
+ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return issue(__func__, Message{Direction::send, peer, {count, type}, const_cast<void*>(send)}, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return issue(__func__, Message{Direction::receive, peer, {count, type}, receive}, comm, stream);
 }

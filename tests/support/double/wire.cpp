@@ -11,11 +11,11 @@
 #include <cstring>
 
 #include "machine.hpp"
+#include "segment.hpp"
 
 namespace cuda_double {
 namespace {
 
-constexpr std::size_t chunk_bytes = std::size_t{128} << 10U;
 constexpr int naps_per_second = 10;
 
 struct Id {
@@ -104,25 +104,6 @@ std::size_t size_of(ncclDataType_t type) {
   return type == ncclInt64 || type == ncclFloat64 ? 8 : 0;
 }
 
-/// Chunks alternate between two sides, so each takes one meeting: nobody can be more than one chunk ahead.
-struct Wire::Segment {
-  struct Seat {
-    std::atomic<int> taken;
-    int size;
-    std::uint64_t host;
-    int gpu;
-    pid_t process;
-    std::atomic<unsigned> connections;  ///< A bit for each collective.
-    std::atomic<bool> disconnected;
-    std::array<Signature, 2> calls;
-  };
-  std::atomic<int> present;
-  std::atomic<int> arrived;
-  std::atomic<std::uint32_t> round;
-  std::array<Seat, max_ranks> seats;
-  std::array<std::array<std::array<std::byte, chunk_bytes>, 2>, max_ranks> data;
-};
-
 bool Wire::create(ncclUniqueId& id) {
   Id made{.segment = shmget(IPC_PRIVATE, sizeof(Segment), IPC_CREAT | SHM_NORESERVE | 0600), .creator = getpid()};
   if (made.segment < 0) return false;
@@ -192,12 +173,19 @@ bool Wire::host_is_connected() const {
   });
 }
 
-void Wire::sleep_unless_changed(std::uint32_t round, int& naps, const std::string& why) {
+void Wire::sleep_unless_changed(const std::atomic<std::uint32_t>& word, std::uint32_t seen, int& naps,
+                                const std::string& why) const {
   const timespec nap{.tv_sec = 0, .tv_nsec = 1'000'000'000 / naps_per_second};
-  if (syscall(SYS_futex, &segment_->round, FUTEX_WAIT, round, &nap, nullptr, 0) == 0 || errno != ETIMEDOUT) return;
+  if (syscall(SYS_futex, &word, FUTEX_WAIT, seen, &nap, nullptr, 0) == 0 || errno != ETIMEDOUT) return;
   if (++naps < hang_seconds_ * naps_per_second) return;
-  die("rank " + std::to_string(rank_) + " has spun for " + std::to_string(hang_seconds_) + " s in a collective (" +
+  die("rank " + std::to_string(rank_) + " has spun for " + std::to_string(hang_seconds_) + " s in an NCCL kernel (" +
       why + ") and nobody has aborted it. On real hardware it would hang for ever.");
+}
+
+void Wire::ring(int rank) {
+  auto& doorbell = segment_->seats[static_cast<std::size_t>(rank)].doorbell;
+  ++doorbell;
+  syscall(SYS_futex, &doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
 bool Wire::meet() {
@@ -207,17 +195,21 @@ bool Wire::meet() {
     ++segment_->round;
     syscall(SYS_futex, &segment_->round, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
   }
-  for (int naps = 0; segment_->round == round && !aborted_;) sleep_unless_changed(round, naps, "a peer is missing");
+  for (int naps = 0; segment_->round == round && !aborted_;) {
+    sleep_unless_changed(segment_->round, round, naps, "a peer is missing");
+  }
   return segment_->round != round;
 }
 
 void Wire::stall(const std::string& why) {
-  for (int naps = 0; !aborted_;) sleep_unless_changed(segment_->round, naps, why);
+  for (int naps = 0; !aborted_;) sleep_unless_changed(segment_->round, segment_->round, naps, why);
 }
 
 void Wire::abort() {
   aborted_ = true;
-  if (segment_ != nullptr) syscall(SYS_futex, &segment_->round, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  if (segment_ == nullptr) return;
+  syscall(SYS_futex, &segment_->round, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  ring(rank_);
 }
 
 /// Makes this rank's output from the bytes at `offset` of every rank's input.
@@ -249,9 +241,9 @@ void Wire::run(const Transfer& transfer) {
   sanitizer::reads(transfer.send, transfer.send_bytes);
   sanitizer::writes(transfer.receive, transfer.receive_bytes);
 
-  for (std::size_t offset = 0; offset < total && !aborted_; offset += chunk_bytes) {
+  for (std::size_t offset = 0; offset < total && !aborted_; offset += Segment::chunk_bytes) {
     const std::size_t side = chunks_++ % 2;
-    const std::size_t bytes = std::min(chunk_bytes, total - offset);
+    const std::size_t bytes = std::min(Segment::chunk_bytes, total - offset);
     segment_->seats[rank].calls[side] = call;
     if (transfer.send_bytes != 0) {
       std::memcpy(segment_->data[rank][side].data(), static_cast<const std::byte*>(transfer.send) + offset, bytes);

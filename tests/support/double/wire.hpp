@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace cuda_double {
 
@@ -36,6 +37,25 @@ struct Transfer {
 /// 0 for a type that the double lacks.
 [[nodiscard]] std::size_t size_of(ncclDataType_t type);
 
+enum class Direction : int { send, receive };
+
+/// What a send and its receive must agree on.
+struct Envelope {
+  std::size_t count = 0;
+  ncclDataType_t type = ncclUint8;
+  bool operator==(const Envelope&) const = default;
+};
+
+/// One ncclSend or ncclRecv.
+struct Message {
+  Direction direction = Direction::send;
+  int peer = 0;
+  Envelope envelope;
+  void* buffer = nullptr;
+
+  [[nodiscard]] std::size_t bytes() const { return envelope.count * size_of(envelope.type); }
+};
+
 class Wire {
  public:
   static constexpr int max_ranks = 64;
@@ -54,6 +74,10 @@ class Wire {
 
   /// Says that this rank needs a collective's connections, and whether all ranks have said so.
   [[nodiscard]] bool connect(Collective collective);
+  /// Says that this rank needs the message's connection, which is one direction of one pair.
+  void connect(const Message& message);
+  /// Whether the peer has said so too.
+  [[nodiscard]] bool is_connected(const Message& message) const;
 
   /// Says that this rank has done with its connections.
   void disconnect();
@@ -62,16 +86,23 @@ class Wire {
 
   /// Returns when the transfer is done or this rank is aborted.
   void run(const Transfer& transfer);
+  /// Returns when all of a group's messages are done or this rank is aborted.
+  void run(const std::vector<Message>& messages);
   /// Returns only when this rank is aborted.
   void stall(const std::string& why);
   void abort();
 
  private:
   struct Segment;
+  struct Queue;
 
   bool meet();
-  void sleep_unless_changed(std::uint32_t round, int& naps, const std::string& why);
+  void sleep_unless_changed(const std::atomic<std::uint32_t>& word, std::uint32_t seen, int& naps,
+                            const std::string& why) const;
+  void ring(int rank);
   void take(const Transfer& transfer, std::size_t offset, std::size_t bytes, std::size_t side) const;
+  [[nodiscard]] std::size_t link_of(const Message& message) const;
+  bool advance(Queue& queue);
 
   Segment* segment_ = nullptr;
   int id_ = 0;
