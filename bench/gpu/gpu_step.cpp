@@ -83,7 +83,7 @@ void measure_kernels(Group& group, Timer& timer, const Options& options) {
   constexpr std::size_t tile = BucketPlan::segment_size;
   std::vector<Segment> table;
   for (std::size_t at = 0; at < data.count; at += tile) {
-    table.push_back({.gradient = data.array(0) + at, .offset = at, .wire = at, .state = at, .slot = 0, .size = tile});
+    table.push_back({.gradient = data.array(0) + at, .offset = at, .wire = at, .state = at, .tensor = 0, .size = tile});
   }
   const auto on_device = upload(group, table);
   const auto targets =

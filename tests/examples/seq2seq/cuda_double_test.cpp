@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "cuda/operations.hpp"
+#include "backends/nccl/operations.hpp"
 #include "cuda_double.hpp"
 #include "error_of.hpp"
 #include "program.hpp"

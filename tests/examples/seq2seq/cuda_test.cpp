@@ -2,8 +2,8 @@
 
 #include <doctest/doctest.h>
 
-#include "cuda/operations.hpp"
-#include "cuda/runner.hpp"
+#include "backends/nccl/operations.hpp"
+#include "backends/nccl/runner.hpp"
 #include "lone_model.hpp"
 #include "short_run.hpp"
 
