@@ -1,5 +1,9 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+add_library(bench_common STATIC common/internals.cpp)
+target_link_libraries(bench_common PUBLIC accel_development)
+target_compile_options(bench_common PRIVATE -O0)
+
 # Only a loop of virtual calls in it is timed, so it is not worth a slow compile.
 add_library(bench_sweep STATIC sweep/options.cpp sweep/sweep.cpp)
 target_link_libraries(bench_sweep PUBLIC accel_development)
@@ -10,7 +14,7 @@ set_target_properties(bench_sweep PROPERTIES UNITY_BUILD ON)
 # accel_add_benchmark(name sources...): a program whose objects, NAME_objects, the tests link again with other GPUs.
 function(accel_add_benchmark name)
   add_library(${name}_objects OBJECT ${ARGN})
-  target_link_libraries(${name}_objects PUBLIC accel_development
+  target_link_libraries(${name}_objects PUBLIC bench_common
     $<TARGET_NAME_IF_EXISTS:accel::nccl> $<TARGET_NAME_IF_EXISTS:accel::gloo>)
   target_compile_options(${name}_objects PRIVATE -O2)
   add_executable(${name})

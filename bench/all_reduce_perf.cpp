@@ -1,5 +1,6 @@
 // nccl-tests' all_reduce_perf on any of accel's backends, under any launcher or none. Try: -b 8 -e 1G -f 2
 #include "common/flags.hpp"
+#include "common/internals.hpp"
 #include "common/ranks.hpp"
 #include "sweep/accel_engine.hpp"
 #include "sweep/sweep.hpp"
@@ -26,7 +27,7 @@ std::size_t sweep_on(accel::ProcessGroup<accel::Nccl>& group, const SweepOptions
   const cudaDeviceProp gpu = group.device().properties();
   std::array<char, 32> bus{};
   (void)std::snprintf(bus.data(), bus.size(), "%04x:%02x:%02x", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID);
-  const std::string version = accel::detail::nccl_version_text(accel::detail::loaded_nccl_version());
+  const std::string version = nccl_version_text(loaded_nccl_version());
   AccelEngine engine(group, cat("accel, backend nccl ", version),
                      {.device = group.device().index(), .bus = bus.data(), .name = gpu.name});
   std::optional<RawNccl> raw;

@@ -25,3 +25,6 @@ add_library(accel::gloo ALIAS accel_gloo)
 target_compile_definitions(accel_gloo INTERFACE ACCEL_WITH_GLOO)
 target_include_directories(accel_gloo SYSTEM INTERFACE "$<BUILD_INTERFACE:${GLOO_INCLUDE_DIR}>")
 target_link_libraries(accel_gloo INTERFACE accel::accel "${GLOO_LIBRARY}")
+
+accel_add_compiled_backend(gloo "${GLOO_INCLUDE_DIR}")
+accel_offer_compiled_backend(accel_gloo gloo)

@@ -1,16 +1,17 @@
-# The package is headers and CMake files, the same on every machine. accel::nccl and accel::gloo are made by
-# find_package in the user's own build, for that build's toolkit and GPUs, by the files that make them here.
+# The package holds no binary, and is the same on every machine. accel::compiled, accel::nccl and accel::gloo are made by
+# find_package in the user's own build, for that build's compiler, toolkit and GPUs, by the files that make them here.
 
 include(CMakePackageConfigHelpers)
 
 install(DIRECTORY include/accel DESTINATION include)
+install(DIRECTORY src DESTINATION share/accel)
 install(TARGETS accel EXPORT accelTargets INCLUDES DESTINATION include)
 install(EXPORT accelTargets NAMESPACE accel:: DESTINATION share/cmake/accel)
 
 # A program written for one release works with every later one.
 write_basic_package_version_file(accelConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/accelConfig.cmake ${PROJECT_BINARY_DIR}/accelConfigVersion.cmake cmake/Nccl.cmake
-              cmake/CudaLibrary.cmake cmake/nccl_kernels.cu cmake/Gloo.cmake DESTINATION share/cmake/accel)
+              cmake/CudaLibrary.cmake cmake/Compiled.cmake cmake/Gloo.cmake DESTINATION share/cmake/accel)
 
 configure_file(cmake/accel.pc.in accel.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/accel.pc DESTINATION share/pkgconfig)

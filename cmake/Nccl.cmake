@@ -57,10 +57,13 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has C++20.
   list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
 endif()
 
-add_library(accel_nccl STATIC EXCLUDE_FROM_ALL "${CMAKE_CURRENT_LIST_DIR}/nccl_kernels.cu")
+add_library(accel_nccl STATIC EXCLUDE_FROM_ALL "${accel_sources}/nccl_kernels.cu")
 add_library(accel::nccl ALIAS accel_nccl)
 set_target_properties(accel_nccl PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_STANDARD 20
                                             CUDA_RUNTIME_LIBRARY Static)
 target_compile_definitions(accel_nccl PUBLIC ACCEL_WITH_NCCL)
 target_include_directories(accel_nccl SYSTEM PUBLIC "$<BUILD_INTERFACE:${NCCL_INCLUDE_DIR}>")
 target_link_libraries(accel_nccl PUBLIC accel::accel CUDA::cudart_static "${NCCL_LIBRARY}")
+
+accel_add_compiled_backend(nccl ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+accel_offer_compiled_backend(accel_nccl nccl)

@@ -1,9 +1,14 @@
-# find_package(accel) gives accel::accel. The components nccl and gloo add accel::nccl and accel::gloo.
+# find_package(accel) gives accel::accel and accel::compiled. The components nccl and gloo add accel::nccl and accel::gloo.
 cmake_policy(VERSION 3.22)
 
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 include("${CMAKE_CURRENT_LIST_DIR}/accelTargets.cmake")
+
+get_filename_component(accel_sources "${CMAKE_CURRENT_LIST_DIR}/../../accel/src" ABSOLUTE)
+if(NOT TARGET accel::compiled)
+  include("${CMAKE_CURRENT_LIST_DIR}/Compiled.cmake")
+endif()
 
 foreach(accel_component IN LISTS accel_FIND_COMPONENTS)
   if(accel_component STREQUAL "nccl" AND NOT TARGET accel::nccl)
@@ -17,6 +22,6 @@ foreach(accel_component IN LISTS accel_FIND_COMPONENTS)
   elseif(accel_FIND_REQUIRED_${accel_component})
     set(accel_FOUND FALSE)
     set(accel_NOT_FOUND_MESSAGE
-        "accel's component '${accel_component}' cannot be had. Its components are accel, nccl and gloo, and a line above says what one of those lacks.")
+        "accel's component '${accel_component}' cannot be had. Its components are accel, compiled, nccl and gloo, and a line above says what one of those lacks.")
   endif()
 endforeach()

@@ -7,13 +7,15 @@ include(support/double/double.cmake)
 add_library(test_main STATIC support/main.cpp)
 target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS ACCEL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(test_main PUBLIC accel_development doctest::doctest nlohmann_json::nlohmann_json)
+target_link_libraries(test_main PUBLIC accel_header_only doctest::doctest nlohmann_json::nlohmann_json)
 target_compile_options(test_main PRIVATE -O0)
 
-# accel_add_test(name sources...): a doctest program, compiled as one unoptimised unit to keep the build short.
+# accel_add_test(name [HEADER_ONLY] sources...): a doctest program. Its own code is one unoptimised unit, to keep the
+# build short, and it runs the optimised accel::compiled.
 function(accel_add_test name)
-  add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE test_main)
+  cmake_parse_arguments(PARSE_ARGV 1 arg HEADER_ONLY "" "")
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE test_main $<$<NOT:$<BOOL:${arg_HEADER_ONLY}>>:accel_development>)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_test(NAME ${name} COMMAND ${name})

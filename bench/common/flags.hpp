@@ -2,8 +2,9 @@
 /// A table of flags over getopt_long, so that the benchmarks build on a bare GPU image.
 #pragma once
 
+#include "internals.hpp"
+
 #include <accel/core/error.hpp>
-#include <accel/detail/base/environment.hpp>
 
 #include <getopt.h>
 #include <algorithm>
@@ -15,10 +16,6 @@
 
 namespace bench {
 
-using accel::detail::cat;
-using accel::detail::quote;
-using accel::detail::require;
-
 struct Flag {
   char letter;  ///< 0 for none.
   const char* name;
@@ -29,7 +26,7 @@ struct Flag {
 
 template <class Number>
 Number number(std::string_view text, Number least, Number most) {
-  const auto value = accel::detail::parse_number<Number>(text);
+  const auto value = parse_number<Number>(text);
   require(value && *value >= least && *value <= most, "Give a number from ", least, " to ", most, '.');
   return *value;
 }
@@ -48,7 +45,7 @@ inline std::size_t byte_size(std::string_view text) {
   const auto suffix = text.empty() ? std::string_view::npos : std::string_view("kKmMgG").find(text.back());
   const bool bare = suffix == std::string_view::npos;
   const double unit = bare ? 1 : static_cast<double>(std::size_t{1024} << (suffix / 2 * 10));
-  const double bytes = accel::detail::parse_number<double>(text.substr(0, text.size() - (bare ? 0 : 1))).value_or(-1);
+  const double bytes = parse_number<double>(text.substr(0, text.size() - (bare ? 0 : 1))).value_or(-1);
   require(bytes >= 0 && bytes * unit <= 0x1p40, "Give bytes, such as 8, 64K, 25M or 1G, up to 1024G.");
   return static_cast<std::size_t>(bytes * unit);
 }
@@ -89,7 +86,7 @@ inline bool parse_flags(int argc, char** argv, std::string_view summary, std::ve
     }
   }
   require(optind == argc, quote(argv[std::min(optind, argc - 1)]), " is not a flag. Try --help.");
-  if (help) print_help(accel::detail::base_name(argv[0]), summary, flags);
+  if (help) print_help(base_name(argv[0]), summary, flags);
   return !help;
 }
 

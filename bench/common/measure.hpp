@@ -2,6 +2,8 @@
 /// Times, medians and peak memory.
 #pragma once
 
+#include "internals.hpp"
+
 #include <accel/comm/process_group.hpp>
 
 #include <sys/resource.h>
@@ -14,10 +16,10 @@ namespace bench {
 template <class B, class Work>
 double seconds_for(accel::ProcessGroup<B>& group, const Work& work) {
   group.barrier();
-  const double start = accel::detail::now();
+  const double start = now();
   work();
   group.synchronize();
-  return accel::detail::now() - start;
+  return now() - start;
 }
 
 inline double median(std::vector<double> values) {

@@ -1,9 +1,9 @@
 // What a launch through NCCL costs: blocking, non-blocking as accel has it, and replayed from a CUDA graph. On one GPU
 // only a send to oneself takes NCCL's whole path, since a lone rank's collectives are plain copies.
 #include "../common/flags.hpp"
+#include "../common/internals.hpp"
 #include "../common/measure.hpp"
 
-#include <accel/detail/comm/nccl/communicator.hpp>
 #include <accel/device/buffer.hpp>
 #include <accel/device/cuda/cuda.hpp>
 
@@ -15,8 +15,6 @@
 
 namespace bench {
 namespace {
-
-using namespace accel::detail;
 
 constexpr std::size_t bytes = 1024;
 

@@ -1,6 +1,7 @@
 // On one GPU: the bandwidth of each of the step's kernels against a device-to-device copy, and the time of a whole
 // gradient step (unscale, overflow check, clip, AdamW), which gpu_step_torch.py measures for PyTorch.
 #include "../common/flags.hpp"
+#include "../common/internals.hpp"
 #include "kernels.hpp"
 #include "timer.hpp"
 
@@ -16,7 +17,7 @@
 namespace bench {
 namespace {
 
-using namespace accel::detail;
+using namespace bench::kernels;
 using accel::DataType;
 using Group = accel::ProcessGroup<accel::Nccl>;
 
@@ -37,8 +38,8 @@ struct Options {
 class Operands {
  public:
   Operands(Group& group, std::size_t bytes)
-      : tiles(std::max<std::size_t>(1, bytes / sizeof(float) / BucketPlan::segment_size)),
-        count(tiles * BucketPlan::segment_size),
+      : tiles(std::max<std::size_t>(1, bytes / sizeof(float) / segment_size)),
+        count(tiles * segment_size),
         floats(group.device(), 4 * count),
         narrow(group.device(), count),
         squares(group.device(), tiles),
@@ -80,7 +81,7 @@ class Operands {
 
 void measure_kernels(Group& group, Timer& timer, const Options& options) {
   Operands data(group, options.bytes);
-  constexpr std::size_t tile = BucketPlan::segment_size;
+  constexpr std::size_t tile = segment_size;
   std::vector<Segment> table;
   for (std::size_t at = 0; at < data.count; at += tile) {
     table.push_back({.gradient = data.array(0) + at, .offset = at, .wire = at, .state = at, .tensor = 0, .size = tile});
@@ -91,8 +92,8 @@ void measure_kernels(Group& group, Timer& timer, const Options& options) {
   const auto state = upload(group, std::vector<StepState>{{accel::LossScaler::off(), 1, 1, 1, 1, true}});
   const auto rates = upload(group, std::vector<Rates>{{1e-4F, 1e-4F, 1}});
   const Segments segments{on_device.data(), DataType::f32};
-  const UpdateInput with_copy{segments, data.tiles, targets.data(), state.data()};
-  const UpdateInput alone{segments, data.tiles, targets.data() + 1, state.data()};
+  const UpdateContext with_copy{segments, data.tiles, targets.data(), state.data()};
+  const UpdateContext alone{segments, data.tiles, targets.data() + 1, state.data()};
   auto& stream = group.stream();
 
   const auto gigabytes_a_second = [&](int bytes_moved, const std::function<void()>& launch) {

@@ -1,15 +1,15 @@
 #include "kernels.hpp"
 
+#include "../common/internals.hpp"
+
 #include <accel/core/random.hpp>
-#include <accel/detail/kernels/optimizers.hpp>
-#include <accel/detail/kernels/timestamp.hpp>
 #include <accel/device/cuda/kernels.cuh>
 
 #include <type_traits>
 
 namespace bench {
 
-using namespace accel::detail;
+using namespace bench::kernels;
 using accel::AnyPointer;
 
 struct Randomize {

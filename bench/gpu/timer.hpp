@@ -2,6 +2,7 @@
 /// The host's time and the GPU's time for some work, apart.
 #pragma once
 
+#include "../common/internals.hpp"
 #include "../common/measure.hpp"
 #include "kernels.hpp"
 
@@ -31,9 +32,9 @@ class Timer {
       if (run >= 0) delay(stream_, head_start);
       prepare();
       check(cudaEventRecord(start_.get(), stream_.get()));
-      const double begun = accel::detail::now();
+      const double begun = now();
       work();
-      const double issued = accel::detail::now();
+      const double issued = now();
       check(cudaEventRecord(end_.get(), stream_.get()));
       check(cudaEventSynchronize(end_.get()));
       float milliseconds = 0;
@@ -43,13 +44,13 @@ class Timer {
       device.push_back(static_cast<double>(milliseconds) * 1e-3);
     }
     if (repeats_ == 0) return {};
-    accel::detail::require(median(host) < head_start, "the host took ", median(host),
-                           " s to issue the work, so the GPU's time would include waiting for it.");
+    require(median(host) < head_start, "the host took ", median(host),
+            " s to issue the work, so the GPU's time would include waiting for it.");
     return {median(host), median(device)};
   }
 
  private:
-  using Event = std::unique_ptr<CUevent_st, accel::detail::CudaRelease<cudaEvent_t, cudaEventDestroy>>;
+  using Event = std::unique_ptr<CUevent_st, CudaRelease<cudaEvent_t, cudaEventDestroy>>;
 
   static constexpr int warm_ups = 3;
   static constexpr double head_start = 0.01;

@@ -1,5 +1,6 @@
 // Google Benchmark suites for the collectives, the step's kernels, the sampler and the gather, on any backend.
 // ACCEL_NPROC=1 leaves the step's kernels without their communication.
+#include "../common/internals.hpp"
 #include "../common/measure.hpp"
 #include "together.hpp"
 
@@ -20,7 +21,7 @@ void add_collective(accel::ProcessGroup<B>& group, const std::string& name, Call
   add(group, name,
       [call](auto& ranks, State& state) {
         const auto size = static_cast<std::size_t>(ranks.size());
-        const std::size_t part = accel::detail::divide_up(size_in(state) / sizeof(T), size);
+        const std::size_t part = divide_up(size_in(state) / sizeof(T), size);
         accel::Buffer<T, typename B::Device> buffer(ranks.device(), part * size);
         const auto own = buffer.device_span().subspan(static_cast<std::size_t>(ranks.rank()) * part, part);
         ranks.stream().zero(buffer.data(), buffer.size() * sizeof(T));  // Untouched pages would all be the same page.

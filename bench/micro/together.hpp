@@ -3,6 +3,7 @@
 /// slowest rank's time as its own, and then all pick alike.
 #pragma once
 
+#include "../common/internals.hpp"
 #include "../common/measure.hpp"
 
 #include <accel/ddp.hpp>
@@ -49,15 +50,14 @@ int run_together(accel::ProcessGroup<B>& group, const std::vector<char*>& comman
   std::vector<char*> words;
   for (char* word : command) {
     const std::string_view flag = word;
-    accel::detail::require(!flag.starts_with("--benchmark_enable_random_interleaving"), "each rank would shuffle ",
-                           "the benchmarks in its own way. Leave out ", accel::detail::quote(flag), '.');
+    require(!flag.starts_with("--benchmark_enable_random_interleaving"), "each rank would shuffle ",
+            "the benchmarks in its own way. Leave out ", quote(flag), '.');
     if (group.is_main() || !flag.starts_with("--benchmark_out")) words.push_back(word);
   }
   int count = static_cast<int>(words.size());
   benchmark::Initialize(&count, words.data());
   if (benchmark::ReportUnrecognizedArguments(count, words.data())) return 1;
-  benchmark::AddCustomContext(
-      "accel", accel::detail::cat(accel::detail::counted(group.size(), "rank"), ", backend ", group.backend_name()));
+  benchmark::AddCustomContext("accel", cat(counted(group.size(), "rank"), ", backend ", group.backend_name()));
   Silent silent;
   std::ostream nowhere(nullptr);
   silent.SetOutputStream(&nowhere);

@@ -1,6 +1,7 @@
 // What accel adds to forward and backward: a whole step (reduce, unscale, overflow check, clip, AdamW) minus zeroing,
 // forward and backward alone. With no flags it is the work of peers/step_torch.py.
 #include "../common/flags.hpp"
+#include "../common/internals.hpp"
 #include "../common/measure.hpp"
 #include "../common/ranks.hpp"
 #include "model.hpp"
@@ -13,9 +14,6 @@
 
 namespace bench {
 namespace {
-
-using accel::detail::element_count;
-using accel::detail::now;
 
 constexpr int warm_ups = 3;
 
@@ -146,7 +144,7 @@ class Benchmark {
     std::uint64_t hash = 0;
     for (const auto& parameter : ddp_.parameters()) {
       const accel::DeviceSpan bits(static_cast<const std::uint32_t*>(parameter.data.address), element_count(parameter));
-      for (const std::uint32_t word : group_.to_host(bits)) hash = hash * accel::detail::golden_ratio + word;
+      for (const std::uint32_t word : group_.to_host(bits)) hash = hash * golden_ratio + word;
     }
     return hash;
   }

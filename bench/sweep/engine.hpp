@@ -3,7 +3,8 @@
 /// memory, timing loop and check.
 #pragma once
 
-#include <accel/detail/control/call.hpp>
+#include "../common/internals.hpp"
+
 #include <accel/device/buffer.hpp>
 #include <accel/device/cpu/cpu.hpp>
 
@@ -17,7 +18,6 @@ namespace bench {
 
 using accel::DataType;
 using accel::ReduceOp;
-using accel::detail::Operation;
 
 struct Request {
   Operation operation;

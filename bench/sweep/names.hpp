@@ -2,7 +2,7 @@
 /// What nccl-tests calls the types and reductions, in the order of accel's enumerations.
 #pragma once
 
-#include <accel/detail/control/call.hpp>
+#include "../common/internals.hpp"
 
 #include <array>
 

@@ -1,4 +1,5 @@
 #include "../common/flags.hpp"
+#include "../common/internals.hpp"
 #include "names.hpp"
 #include "sweep.hpp"
 
@@ -95,7 +96,7 @@ std::vector<Flag> flags_of(SweepOptions& o) {
 
 std::optional<SweepOptions> parse_sweep_options(int argc, char** argv) {
   SweepOptions o;
-  o.program = accel::detail::base_name(argv[0]);
+  o.program = base_name(argv[0]);
   for (const Operation operation : operations) {
     if (o.program.starts_with(name_of(operation))) o.operation = operation;
   }
@@ -110,7 +111,7 @@ std::optional<SweepOptions> parse_sweep_options(int argc, char** argv) {
     o.max_bytes = std::ranges::max(o.sizes);
   }
   if (o.operation == Operation::all_gather || o.operation == Operation::broadcast) o.ops = {ReduceOp::sum};
-  require(o.ops != std::vector{ReduceOp::mean} || !accel::detail::is_integer(o.types[0]),
+  require(o.ops != std::vector{ReduceOp::mean} || !is_integer(o.types[0]),
           "accel has no avg of integers, which would be rounded. Choose another -o or -d.");
   return o;
 }

@@ -3,6 +3,7 @@
 /// that a check can compare bits. They repeat with a prime period, so checking gigabytes is copying and comparing.
 #pragma once
 
+#include "../common/internals.hpp"
 #include "engine.hpp"
 
 #include <algorithm>
@@ -39,8 +40,8 @@ class Pattern {
 
   /// Every partial result is a whole number below 255, which all types hold exactly.
   [[nodiscard]] double value(std::uint64_t rank, std::size_t i) const noexcept {
-    const std::uint64_t element = accel::detail::mix(seed_, i);
-    const std::uint64_t random = accel::detail::mix(element, rank);
+    const std::uint64_t element = mix(seed_, i);
+    const std::uint64_t random = mix(element, rank);
     const bool contributes = (element % ranks_ + rank) % ranks_ < contributors();
     switch (op_) {
       case ReduceOp::sum: return contributes ? static_cast<double>(1 + random % (254 / contributors())) : 0;

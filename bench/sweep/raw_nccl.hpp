@@ -2,6 +2,7 @@
 /// NCCL as nccl-tests calls it: a blocking communicator of its own, with none of accel's ordering, checks or watchdog.
 #pragma once
 
+#include "../common/internals.hpp"
 #include "engine.hpp"
 
 #include <accel/comm/nccl/nccl.hpp>
@@ -65,7 +66,7 @@ class RawNccl final : public Caller {
 
   void check(ncclResult_t result) {
     if (result == ncclSuccess) return;
-    const std::string why = accel::detail::describe(result, communicator_);
+    const std::string why = describe(result, communicator_);
     abort();
     throw accel::DeviceError("NCCL, called without accel, failed: " + why);
   }

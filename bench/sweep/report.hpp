@@ -7,7 +7,7 @@
 #include "names.hpp"
 #include "sweep.hpp"
 
-#include <accel/detail/base/json.hpp>
+#include "../common/internals.hpp"
 
 #include <array>
 #include <cstdio>
@@ -17,8 +17,6 @@
 #include <vector>
 
 namespace bench {
-
-using accel::detail::json_string;
 
 struct Timing {
   double seconds;
@@ -48,7 +46,7 @@ class Report {
   Report(const SweepOptions& options, Site site) : options_(options), site_(std::move(site)) {
     if (!options.json.empty()) {
       json_.reset(std::fopen(options.json.c_str(), "we"));
-      if (!json_) accel::detail::throw_errno(cat("opening ", quote(options.json)));
+      if (!json_) throw_errno(cat("opening ", quote(options.json)));
     }
     print_header();
   }
@@ -75,7 +73,7 @@ class Report {
     }
     std::printf("# Collective test concluded: %s\n", options_.program.c_str());
     if (json_ && (std::fputs(json(wrong, line).c_str(), json_.get()) < 0 || std::fflush(json_.get()) != 0)) {
-      accel::detail::throw_errno(cat("writing ", quote(options_.json)));
+      throw_errno(cat("writing ", quote(options_.json)));
     }
   }
 
@@ -108,7 +106,7 @@ class Report {
 
   static const char* type_name(const Row& row) { return type_names[static_cast<std::size_t>(row.request.type)]; }
   static const char* op_name(const Row& row) {
-    const bool reduces = accel::detail::Call{.operation = row.request.operation}.reduces();
+    const bool reduces = Call{.operation = row.request.operation}.reduces();
     return reduces ? op_names[static_cast<std::size_t>(row.request.op)] : "none";
   }
   static int root_of(const Row& row) { return row.request.operation == Operation::broadcast ? row.request.root : -1; }

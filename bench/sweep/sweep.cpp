@@ -3,12 +3,10 @@
 #include "pattern.hpp"
 #include "report.hpp"
 
-#include <accel/detail/base/clock.hpp>
+#include "../common/internals.hpp"
 
 namespace bench {
 namespace {
-
-using accel::detail::now;
 
 /// Every rank makes the same calls: whatever depends on a clock is combined before it decides anything.
 class Sweep {
@@ -102,7 +100,7 @@ class Sweep {
 
   /// One untimed call on fresh inputs. What is to be received starts as all ones, which no input is.
   std::size_t check(Caller& caller, const Request& request) {
-    const bool reduces = accel::detail::Call{.operation = request.operation}.reduces();
+    const bool reduces = Call{.operation = request.operation}.reduces();
     const Pattern pattern(request.type, reduces ? request.op : ReduceOp::max, site_.ranks, ++seed_);
     const std::size_t bytes = part_bytes(request);
     const std::size_t parts_in = scatters_ ? parts_ : 1;
@@ -146,7 +144,7 @@ std::size_t run_sweep(const SweepOptions& options, Engine& engine, Caller* raw) 
   Sweep sweep(options, engine, site);
   for (const DataType type : options.types) {
     for (const ReduceOp op : options.ops) {
-      if (op == ReduceOp::mean && accel::detail::is_integer(type)) continue;
+      if (op == ReduceOp::mean && is_integer(type)) continue;
       sweep.prepare(type, op);
       for (const std::size_t size : options.sizes) {
         const Row row = sweep.measure(type, op, size, raw);

@@ -298,3 +298,32 @@ TEST_CASE("training and checkpoints") {
     static_assert(accel::Verdict::overflow != accel::Verdict::update && accel::LossKind::sum != accel::LossKind::mean);
   });
 }
+
+TEST_CASE("sub-groups and messages") {
+  accel::launch_threads(2, [](Group& world) {
+    Group host = world.split_by_host();
+    Group alone = world.split(world.rank());
+    Group group = world.split(0, -world.rank());
+    CHECK((host.size() == 2 && alone.size() == 1 && group.rank() == 1 - world.rank()));
+
+    const int other = 1 - group.rank();
+    const std::vector<std::size_t> counts{1, 1};
+    const Floats two{1, 2};
+    Floats pair(2);
+    Floats one(1);
+    group.scatter(two, one);
+    group.scatter(two, one, 1, group.stream());
+    group.all_to_all(two, pair);
+    group.all_to_all(two, pair, group.stream());
+    group.all_to_all(two, counts, pair, counts);
+    group.all_to_all(two, counts, pair, counts, group.stream());
+    CHECK(pair == Floats(2, one[0]));
+
+    const std::vector batch{accel::Transfer::send(two, other), accel::Transfer::receive(pair, other)};
+    group.send_receive(batch);
+    group.send_receive(batch, group.stream());
+    group.is_main() ? group.send(one, 1) : group.receive(one, 0);
+    group.is_main() ? group.send(one, 1, group.stream()) : group.receive(one, 0, group.stream());
+    CHECK((pair == two && one[0] == 1));
+  });
+}

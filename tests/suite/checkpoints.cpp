@@ -3,6 +3,8 @@
 
 #include <support/scratch.hpp>
 
+#include <accel/detail/comm/executor.hpp>
+
 #include <map>
 #include <mutex>
 

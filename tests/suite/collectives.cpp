@@ -1,5 +1,7 @@
 #include "suite.hpp"
 
+#include <accel/detail/base/clock.hpp>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>

@@ -1,5 +1,7 @@
 #include "suite.hpp"
 
+#include <accel/detail/base/clock.hpp>
+
 #include <atomic>
 #include <functional>
 #include <stdexcept>
@@ -11,13 +13,7 @@ using Action = std::function<void(Group&)>;
 
 /// Rank 1 of 3 does `odd` and the others `usual`. Each of the three must get the error.
 void check_mismatch(const Action& usual, const Action& odd, std::initializer_list<std::string_view> parts) {
-  std::atomic<int> told = 0;
-  const auto body = [&](Group& group) {
-    check_throws<accel::MismatchError>([&] { (group.rank() == 1 ? odd : usual)(group); }, parts);
-    ++told;
-  };
-  CHECK_THROWS_AS(run_ranks(3, body), accel::MismatchError);
-  CHECK(told == 3);
+  check_all_are_told<accel::MismatchError>([&](Group& group) { (group.rank() == 1 ? odd : usual)(group); }, parts);
 }
 
 TEST_CASE("ranks that disagree about a collective are all shown both calls") {
@@ -33,6 +29,34 @@ TEST_CASE("ranks that disagree about a collective are all shown both calls") {
   check_mismatch(usual, [](Group& group) { group.barrier(); }, {"barrier #"});
   check_mismatch([](Group& group) { group.broadcast(std::vector<int>(1), 0); },
                  [](Group& group) { group.broadcast(std::vector<int>(1), 1); }, {"root 0", "root 1"});
+}
+
+TEST_CASE("a line that has matched many times is still checked, on the host, on the device and on a stream") {
+  for (const int way : {0, 1, 2}) {
+    check_all_are_told<accel::MismatchError>(
+        [way](Group& group) {
+          std::vector<float> on_host(8);
+          DeviceBuffer<float> on_device(group.device(), 8);
+          for (int call = 0; call < 40; ++call) {
+            const auto op = call == 30 && group.rank() == 2 ? accel::ReduceOp::max : accel::ReduceOp::sum;
+            if (way == 0) group.all_reduce(on_host, op);
+            if (way == 1) group.all_reduce(on_device, op);
+            if (way == 2) group.all_reduce(on_device, op, group.stream());
+          }
+          group.barrier();
+        },
+        {"rank 0: all_reduce #", "f32, sum", "rank 2: all_reduce #", "f32, max"});
+  }
+}
+
+TEST_CASE("one rank may wait for a collective that the others put on their streams") {
+  run_ranks(3, [](Group& group) {
+    auto values = to_device(group, std::vector<int>{1});
+    for (int call = 0; call < 2; ++call) {
+      group.rank() == 1 ? group.all_reduce(values) : group.all_reduce(values, accel::ReduceOp::sum, group.stream());
+    }
+    CHECK(group.to_host(values)[0] == 9);
+  });
 }
 
 TEST_CASE("the first exception is rethrown, and the other ranks are told whose it was") {

@@ -17,6 +17,7 @@
 #include <doctest/doctest.h>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <vector>
@@ -44,6 +45,18 @@ inline void on_every_rank_count(const std::function<void(Group&)>& body) {
       body(group);
     });
   }
+}
+
+/// Each of three ranks must get the error from `body`.
+template <class Expected>
+void check_all_are_told(const std::function<void(Group&)>& body, std::initializer_list<std::string_view> parts) {
+  std::atomic<int> told = 0;
+  const auto check = [&](Group& group) {
+    check_throws<Expected>([&] { body(group); }, parts);
+    ++told;
+  };
+  CHECK_THROWS_AS(run_ranks(3, check), Expected);
+  CHECK(told == 3);
 }
 
 }  // namespace test

@@ -4,6 +4,8 @@
 
 #include "training.hpp"
 
+#include <accel/detail/base/fd.hpp>
+
 #include <sys/mman.h>
 #include <unistd.h>
 #include <algorithm>

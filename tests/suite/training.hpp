@@ -6,6 +6,8 @@
 
 #include <support/captured_log.hpp>
 
+#include <accel/detail/comm/executor.hpp>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -67,7 +69,7 @@ inline void write(Group& group, float* memory, const Floats& values) {
 }
 
 /// How many collectives this rank has begun.
-inline std::uint64_t calls_made(Group& group) { return group.executor().job().newest_call().sequence; }
+inline std::uint64_t calls_made(Group& group) { return group.executor().context().position().calls; }
 
 /// Vectors of weights in device memory, named "p0", "p1" and so on. Edit `parameters` before handing them over.
 class Model {

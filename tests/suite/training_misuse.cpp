@@ -194,4 +194,17 @@ TEST_CASE("a veto on one rank alone is an error, not a silent drift") {
   check_throws<accel::MismatchError>([&] { run_ranks(2, body); }, {"a veto", "a gradient bucket"});
 }
 
+TEST_CASE("an update that threw may be tried again, and finds the same gradients") {
+  run_ranks(2, [](Group& group) {
+    auto weight = to_device(group, Floats{0});
+    Ddp ddp(group, {{"weight", {1}, weight.data()}}, {.scaler = accel::LossScaler::fixed(32)});
+    const Pass pass = ddp.backward_pass();
+    write(group, pass.grad(0), read(group, pass.loss_scale(), 1));
+    pass.ready(0);
+    ddp.finish();
+    CHECK_THROWS_AS(ddp.apply([] { throw std::bad_alloc(); }), std::bad_alloc);
+    ddp.apply([&] { CHECK(read(group, ddp.grad(0), 1) == Floats{1}); });
+  });
+}
+
 }  // namespace test::training_misuse

@@ -1,4 +1,5 @@
 #include <accel/detail/base/cores.hpp>
+#include <accel/detail/base/environment.hpp>
 
 #include <doctest/doctest.h>
 

@@ -1,21 +1,17 @@
 /// @file
-/// What accel asks of a backend: untyped, stream-ordered collectives. Typing, checks, barrier, variable-length gather
-/// and the staging of host values are written once, in ProcessGroup.
+/// What accel asks of a backend: untyped, stream-ordered collectives and batches of messages. Typing, checks, the
+/// collectives that are made of messages, and the staging of host values are written once, above it.
 #pragma once
 
-#include <accel/detail/control/call.hpp>
-#include <accel/detail/control/job.hpp>
+#include <accel/detail/comm/collective.hpp>
 #include <accel/detail/device/inventory.hpp>
 #include <accel/device/cpu/cpu.hpp>
 #include <accel/device/device.hpp>
 
 #include <concepts>
-#include <cstddef>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
-#include <vector>
 
 namespace accel {
 
@@ -32,6 +28,8 @@ struct GroupOptions {
 
 namespace detail {
 
+class GroupContext;
+
 template <class B>
 inline constexpr std::string_view backend_name = B::name;
 template <>
@@ -40,22 +38,6 @@ template <>
 inline constexpr std::string_view backend_name<Nccl> = "nccl";
 template <>
 inline constexpr std::string_view backend_name<Gloo> = "gloo";
-
-struct Range {
-  void* data;
-  std::size_t count;
-};
-
-/// The memory of each rank's part of a whole. Ranks agree on the parts' sizes, but may cut them into other ranges.
-using Parts = std::vector<std::vector<Range>>;
-
-struct Collective {
-  Call call;
-  const void* send = nullptr;
-  void* receive = nullptr;
-  std::span<const Range> ranges = {};  ///< If not empty, an all_reduce in place of each, and of nothing else.
-  const Parts* parts = nullptr;        ///< If given, a reduce_scatter or all_gather of these, in place.
-};
 
 /// Only such a backend is given `parts`. The others get them packed into equal ones.
 template <class B>
@@ -68,21 +50,27 @@ concept TakesParts = B::takes_parts;
 /// and reduce_scatter, the small buffer is this rank's part of the large one. Other ranks than a reduce's root have no
 /// `receive`. A barrier or a count of 0 moves nothing. All ranks end with the same bits.
 ///
+/// - `exchange(transfers, stream)` runs messages side by side. Those from one rank to another match in order, and only
+///   those two take part. None is empty, or to the rank itself. A scatter or all_to_all is such a batch, and is given
+///   to `run` with a count of 0 before it and, on a GPU, after it.
 /// - `inventory()` must leave the process able to fork, and throws if there are devices that cannot be used.
-/// - With `checks_calls` the backend notices mismatched calls itself, and every collective waits for all ranks.
-///   Without it, ProcessGroup compares calls over the control channel.
-/// - Any wait for other ranks polls a `Job::Wait`. `check()` throws an error that arose in the background.
+/// - With `checks_calls` the backend notices mismatched collectives itself, and each waits for all ranks. It also pairs
+///   only messages with equal tags. Without it, the control channel finds a mismatch a few heartbeats later.
+/// - Any wait for other ranks polls a `Deadline`. `check()` throws an error that arose in the background.
 /// - `abort()` makes work in flight end soon. The backend is not used afterwards.
 template <class B>
-concept Backend = Device<typename B::Device> && std::constructible_from<B, detail::Job&, const GroupOptions&> &&
-                  requires(B& backend, const detail::Collective& collective, typename B::Device::Stream& stream) {
-                    { B::checks_calls } -> std::convertible_to<bool>;
-                    { B::spans_hosts } -> std::convertible_to<bool>;
-                    { B::inventory() } -> std::same_as<detail::DeviceInventory>;
-                    { backend.device() } -> std::convertible_to<const typename B::Device&>;
-                    backend.run(collective, stream);
-                    backend.check();
-                    { backend.abort() } noexcept;
-                  };
+concept Backend =
+    Device<typename B::Device> && std::constructible_from<B, detail::GroupContext&, const GroupOptions&> &&
+    requires(B& backend, const detail::Collective& collective, std::span<const detail::PeerTransfer> transfers,
+             typename B::Device::Stream& stream) {
+      { B::checks_calls } -> std::convertible_to<bool>;
+      { B::spans_hosts } -> std::convertible_to<bool>;
+      { B::inventory() } -> std::same_as<detail::DeviceInventory>;
+      { backend.device() } -> std::convertible_to<const typename B::Device&>;
+      backend.run(collective, stream);
+      backend.exchange(transfers, stream);
+      backend.check();
+      { backend.abort() } noexcept;
+    };
 
 }  // namespace accel

@@ -1,23 +1,28 @@
 /// @file
-/// A job's ranks, and the collectives among them.
+/// Some or all of a job's ranks, and the calls among them.
 ///
-/// All ranks make the same calls in the same order, from one thread at a time; if they do not, each gets a
+/// All ranks make the same collectives in the same order, from one thread at a time; if they do not, each gets a
 /// MismatchError that shows both calls. All ranks end with the same bits. A call without a stream runs after the work
 /// on `stream()`, takes host or device memory, and returns with the result. A call with a stream takes device memory,
 /// may return at once, and owns that memory until the stream has passed it.
 #pragma once
 
 #include <accel/comm/backend.hpp>
+#include <accel/comm/transfer.hpp>
 #include <accel/core/view.hpp>
-#include <accel/detail/comm/executor.hpp>
+#include <accel/device/buffer.hpp>
+#include <accel/job/exit_status.hpp>
 #include <accel/job/world.hpp>
 
 #include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -25,39 +30,59 @@
 
 namespace accel {
 
+namespace detail {
+
+class Job;
+template <Backend B>
+class CollectiveExecutor;
+
+}  // namespace detail
+
 template <Backend B>
 class ProcessGroup {
-  using Where = detail::Where;
+  using Caller = detail::Caller;
+  using Counts = std::span<const std::size_t>;
+  using Operand = detail::Operand;
   using Operation = detail::Operation;
+  using Where = detail::Where;
 
  public:
   using Device = typename B::Device;
   using Stream = typename Device::Stream;
   using Event = typename Device::Event;
 
-  /// `launch`, `launch_threads` and `join` make groups.
-  template <class... BackendArguments>
-  ProcessGroup(std::shared_ptr<detail::Job> job, const GroupOptions& options, BackendArguments&&... arguments)
-      : executor_(std::move(job), options, std::forward<BackendArguments>(arguments)...) {}
+  /// `launch`, `launch_threads`, `join` and `split` make groups.
+  ProcessGroup(std::shared_ptr<detail::Job> job, const GroupOptions& options);
+  explicit ProcessGroup(std::shared_ptr<detail::CollectiveExecutor<B>> executor);
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+  ~ProcessGroup() = default;
 
-  [[nodiscard]] const World& world() const noexcept { return executor_.job().world(); }
-  [[nodiscard]] int rank() const noexcept { return world().rank; }
-  [[nodiscard]] int size() const noexcept { return world().size; }
+  [[nodiscard]] const World& world() const noexcept { return world_; }
+  [[nodiscard]] int rank() const noexcept { return world_.rank; }
+  [[nodiscard]] int size() const noexcept { return world_.size; }
   [[nodiscard]] bool is_main() const noexcept { return rank() == 0; }
   [[nodiscard]] static constexpr std::string_view backend_name() noexcept { return detail::backend_name<B>; }
-  [[nodiscard]] B& backend() noexcept { return executor_.backend(); }
-  [[nodiscard]] const Device& device() const noexcept { return executor_.device(); }
+  [[nodiscard]] B& backend() noexcept;
+  [[nodiscard]] const Device& device() const noexcept;
 
-  /// The stream that this rank computes on.
-  [[nodiscard]] Stream& stream() noexcept { return executor_.compute(); }
+  /// The stream that this rank computes on, in all of its groups.
+  [[nodiscard]] Stream& stream() noexcept;
 
   /// Computes on another stream from now on, such as one that the program already has.
-  void set_stream(Stream stream) { executor_.set_compute(std::move(stream)); }
+  void set_stream(Stream stream);
 
   /// These wait on the host, and throw if the job fails or a rank does not come in time.
-  void wait(const Event& event) { executor_.wait(event); }
-  void synchronize(Stream& stream) { executor_.synchronize(stream); }
-  void synchronize() { executor_.synchronize(); }
+  void wait(const Event& event);
+  void synchronize(Stream& stream);
+  void synchronize();
+
+  /// A collective call, which waits for the streams. The ranks that pass one `colour` form a group, in the order of
+  /// `key` and then of their ranks here. They should destroy it at about the same time.
+  [[nodiscard]] ProcessGroup split(int colour, int key = 0, Caller caller = Where::current());
+
+  /// The same for the ranks of each host.
+  [[nodiscard]] ProcessGroup split_by_host(Caller caller = Where::current());
 
   /// Copies after the work on `stream()`, and waits.
   template <View V>
@@ -71,142 +96,197 @@ class ProcessGroup {
   template <View From, WritableView To>
     requires std::same_as<const detail::ItemOf<From>, const detail::ItemOf<To>>
   void copy(From&& from, To&& to) {
-    const Operand source = operand(from);
-    const Operand target = operand(to);
-    detail::require(source.count == target.count, "copy was given ", detail::span_of(from).size(),
-                    " items and room for ", detail::span_of(to).size(), ". The sizes must be equal.");
-    const std::size_t bytes = source.count * size_of(source.type);
-    if (source.on_host && target.on_host) {
-      synchronize(stream());
-      if (bytes != 0) std::memmove(target.data, source.data, bytes);
-    } else if (source.on_host || target.on_host) {
-      executor_.transfer(target.data, source.data, bytes, target.on_host);
-    } else {
-      stream().copy(target.data, source.data, bytes);
-      synchronize(stream());
-    }
+    detail::require(detail::span_of(from).size() == detail::span_of(to).size(), "copy was given ",
+                    detail::span_of(from).size(), " items and room for ", detail::span_of(to).size(),
+                    ". The sizes must be equal.");
+    copy_memory(detail::operand(from), detail::operand(to));
   }
 
   /// Every rank gets the reduction of all ranks' `data`, in place.
   template <WritableView V>
-  void all_reduce(V&& data, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
-    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, data, data);
+  void all_reduce(V&& data, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, data, data);
   }
   template <WritableView V>
-  void all_reduce(V&& data, ReduceOp op, Stream& on, Where where = Where::current()) {
-    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, data, data, on);
+  void all_reduce(V&& data, ReduceOp op, Stream& on, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, data, data, on);
   }
 
   /// The same from `send` into `receive`.
   template <View S, WritableView R>
-  void all_reduce(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
-    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, send, receive);
+  void all_reduce(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, send, receive);
   }
   template <View S, WritableView R>
-  void all_reduce(S&& send, R&& receive, ReduceOp op, Stream& on, Where where = Where::current()) {
-    run_reduction({.operation = Operation::all_reduce, .op = op, .where = where}, send, receive, on);
+  void all_reduce(S&& send, R&& receive, ReduceOp op, Stream& on, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, send, receive, on);
   }
 
   /// The same for one value.
   template <class T>
     requires Element<T> || std::is_arithmetic_v<T>
-  [[nodiscard]] T all_reduce(T value, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
-    all_reduce(std::span(&value, 1), op, where);
+  [[nodiscard]] T all_reduce(T value, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
+    all_reduce(std::span(&value, 1), op, caller);
     return value;
   }
 
   /// Whether `condition` holds on any rank. `while (group.any(loader.has_next()))` evens out uneven loaders.
-  [[nodiscard]] bool any(bool condition, Where where = Where::current()) {
-    return all_reduce(static_cast<std::uint8_t>(condition), ReduceOp::max, where) != 0;
+  [[nodiscard]] bool any(bool condition, Caller caller = Where::current()) {
+    return all_reduce(static_cast<std::uint8_t>(condition), ReduceOp::max, caller) != 0;
   }
 
   /// Only `root` gets the reduction. The other ranks' `data` stays as it is.
   template <WritableView V>
-  void reduce(V&& data, ReduceOp op, int root, Where where = Where::current()) {
-    run_reduction({.operation = Operation::reduce, .op = op, .root = root, .where = where}, data, data);
+  void reduce(V&& data, ReduceOp op, int root, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::reduce, .op = op, .root = root, .caller = caller}, data, data);
   }
   template <WritableView V>
-  void reduce(V&& data, ReduceOp op, int root, Stream& on, Where where = Where::current()) {
-    run_reduction({.operation = Operation::reduce, .op = op, .root = root, .where = where}, data, data, on);
+  void reduce(V&& data, ReduceOp op, int root, Stream& on, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::reduce, .op = op, .root = root, .caller = caller}, data, data, on);
   }
 
   /// `send` has `size()` equal parts, and rank r receives the reduction of part r, which may be `receive` itself.
   template <View S, WritableView R>
-  void reduce_scatter(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Where where = Where::current()) {
-    run_reduction({.operation = Operation::reduce_scatter, .op = op, .where = where}, send, receive);
+  void reduce_scatter(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::reduce_scatter, .op = op, .caller = caller}, send, receive);
   }
   template <View S, WritableView R>
-  void reduce_scatter(S&& send, R&& receive, ReduceOp op, Stream& on, Where where = Where::current()) {
-    run_reduction({.operation = Operation::reduce_scatter, .op = op, .where = where}, send, receive, on);
+  void reduce_scatter(S&& send, R&& receive, ReduceOp op, Stream& on, Caller caller = Where::current()) {
+    run_reduction({.operation = Operation::reduce_scatter, .op = op, .caller = caller}, send, receive, on);
   }
 
   template <WritableView V>
-  void broadcast(V&& data, int root = 0, Where where = Where::current()) {
-    run({.operation = Operation::broadcast, .root = root, .where = where}, data, data);
+  void broadcast(V&& data, int root = 0, Caller caller = Where::current()) {
+    run({.operation = Operation::broadcast, .root = root, .caller = caller}, data, data);
   }
   template <WritableView V>
-  void broadcast(V&& data, int root, Stream& on, Where where = Where::current()) {
-    run({.operation = Operation::broadcast, .root = root, .where = where}, data, data, on);
+  void broadcast(V&& data, int root, Stream& on, Caller caller = Where::current()) {
+    run({.operation = Operation::broadcast, .root = root, .caller = caller}, data, data, on);
   }
 
   /// `receive` has `size()` equal parts, and part r gets rank r's `send`, which may be that part itself.
   template <View S, WritableView R>
-  void all_gather(S&& send, R&& receive, Where where = Where::current()) {
-    run({.operation = Operation::all_gather, .where = where}, send, receive);
+  void all_gather(S&& send, R&& receive, Caller caller = Where::current()) {
+    run({.operation = Operation::all_gather, .caller = caller}, send, receive);
   }
   template <View S, WritableView R>
-  void all_gather(S&& send, R&& receive, Stream& on, Where where = Where::current()) {
-    run({.operation = Operation::all_gather, .where = where}, send, receive, on);
+  void all_gather(S&& send, R&& receive, Stream& on, Caller caller = Where::current()) {
+    run({.operation = Operation::all_gather, .caller = caller}, send, receive, on);
+  }
+
+  /// The root's `send` has `size()` equal parts, and rank r receives part r, which on the root may be `receive` itself.
+  /// The other ranks' `send` is not read, and may be empty.
+  template <View S, WritableView R>
+  void scatter(S&& send, R&& receive, int root = 0, Caller caller = Where::current()) {
+    check_views<S, R, false>();
+    exchange_equal_parts({.operation = Operation::scatter, .root = root, .caller = caller}, detail::operand(send),
+                         detail::operand(receive), nullptr);
+  }
+  template <View S, WritableView R>
+  void scatter(S&& send, R&& receive, int root, Stream& on, Caller caller = Where::current()) {
+    check_views<S, R, true>();
+    exchange_equal_parts({.operation = Operation::scatter, .root = root, .caller = caller}, detail::operand(send),
+                         detail::operand(receive), &on);
+  }
+
+  /// Both have `size()` equal parts. Part j of rank i's `send` becomes part i of rank j's `receive`.
+  template <View S, WritableView R>
+  void all_to_all(S&& send, R&& receive, Caller caller = Where::current()) {
+    check_views<S, R, false>();
+    exchange_equal_parts({.operation = Operation::all_to_all, .caller = caller}, detail::operand(send),
+                         detail::operand(receive), nullptr);
+  }
+  template <View S, WritableView R>
+  void all_to_all(S&& send, R&& receive, Stream& on, Caller caller = Where::current()) {
+    check_views<S, R, true>();
+    exchange_equal_parts({.operation = Operation::all_to_all, .caller = caller}, detail::operand(send),
+                         detail::operand(receive), &on);
+  }
+
+  /// The same with parts of these many items, by rank. An equal all_to_all of `send_counts` gives `receive_counts`.
+  template <View S, WritableView R>
+  void all_to_all(S&& send, Counts send_counts, R&& receive, Counts receive_counts, Caller caller = Where::current()) {
+    check_views<S, R, false>();
+    exchange_parts(parts(send, send_counts), parts(receive, receive_counts), nullptr, caller);
+  }
+  template <View S, WritableView R>
+  void all_to_all(S&& send, Counts send_counts, R&& receive, Counts receive_counts, Stream& on,
+                  Caller caller = Where::current()) {
+    check_views<S, R, true>();
+    exchange_parts(parts(send, send_counts), parts(receive, receive_counts), &on, caller);
+  }
+
+  /// Runs sends and receives side by side, so that ranks can swap data. Only their peers take part. The messages from
+  /// one rank to another match in order, and need equal counts and types. A send may wait for its receive, and a batch
+  /// for each of its peers to reach its first message.
+  void send_receive(const std::vector<Transfer>& batch, Caller caller = Where::current()) {
+    exchange(batch, nullptr, caller);
+  }
+  void send_receive(const std::vector<Transfer>& batch, Stream& on, Caller caller = Where::current()) {
+    exchange(batch, &on, caller);
+  }
+
+  /// A batch of one.
+  template <View V>
+  void send(V&& data, int to, Caller caller = Where::current()) {
+    exchange(std::array{Transfer::send(data, to)}, nullptr, caller);
+  }
+  template <View V>
+  void send(V&& data, int to, Stream& on, Caller caller = Where::current()) {
+    check_views<V, V, true>();
+    exchange(std::array{Transfer::send(data, to)}, &on, caller);
+  }
+  template <WritableView V>
+  void receive(V&& data, int from, Caller caller = Where::current()) {
+    exchange(std::array{Transfer::receive(data, from)}, nullptr, caller);
+  }
+  template <WritableView V>
+  void receive(V&& data, int from, Stream& on, Caller caller = Where::current()) {
+    check_views<V, V, true>();
+    exchange(std::array{Transfer::receive(data, from)}, &on, caller);
   }
 
   /// Every rank's items, however many each has, by rank and in host memory. With a `root`, the others get nothing.
   template <View V>
-  [[nodiscard]] auto gather(const V& mine, std::optional<int> root = {}, Where where = Where::current()) {
+  [[nodiscard]] auto gather(const V& mine, std::optional<int> root = {}, Caller caller = Where::current()) {
     if constexpr (detail::DeviceView<const V>) {
-      return gather(to_host(mine), root, where);
+      return gather(to_host(mine), root, caller);
     } else {
-      return gather_host(std::span<const detail::ItemOf<const V>>(mine), root, where);
+      return gather_host(std::span<const detail::ItemOf<const V>>(mine), root, caller);
     }
   }
 
   /// Returns when every rank has come here and has finished the work on its `stream()`.
-  void barrier(Where where = Where::current()) {
-    executor_.complete({{.operation = Operation::barrier, .where = where}}, true);
+  void barrier(Caller caller = Where::current()) {
+    run_untyped({.operation = Operation::barrier, .caller = caller}, {}, {});
   }
 
   /// Runs `work` on rank 0 and then on the others, say to download a data set once. It may take longer than the
   /// timeout, and must make no collective call.
   template <std::invocable Work>
-  void main_first(Work&& work, Where where = Where::current()) {
+  void main_first(Work&& work, Caller caller = Where::current()) {
     for (const bool turn : {is_main(), !is_main()}) {
       if (turn) work();
-      executor_.complete({{.operation = Operation::barrier, .patient = true, .purpose = "main_first", .where = where}},
-                         true);
+      run_untyped({.operation = Operation::barrier, .patient = true, .purpose = "main_first", .caller = caller}, {},
+                  {});
     }
   }
 
   /// For the rest of accel. Like everything that names `detail`, it is not public.
-  [[nodiscard]] detail::CollectiveExecutor<B>& executor() noexcept { return executor_; }
+  [[nodiscard]] detail::CollectiveExecutor<B>& executor() const noexcept { return *executor_; }
+  [[nodiscard]] const std::string& who() const noexcept;
 
  private:
-  struct Operand {
-    void* data;
-    std::size_t count;
-    DataType type;
-    bool on_host;
+  /// A view that is cut into a part for each rank.
+  struct UnevenParts {
+    Operand whole;
+    Counts counts;
+    std::size_t item_bytes;
   };
 
-  /// Items that are not Elements travel as bytes.
   template <class V>
-  static Operand operand(V& view) noexcept {
-    using Item = std::remove_const_t<detail::ItemOf<V>>;
-    const auto span = detail::span_of(view);
-    void* data = const_cast<Item*>(span.data());
-    if constexpr (Element<Item>) {
-      return {data, span.size(), data_type<Item>, !detail::DeviceView<V>};
-    } else {
-      return {data, span.size() * sizeof(Item), DataType::u8, !detail::DeviceView<V>};
-    }
+  static UnevenParts parts(V& view, Counts counts) noexcept {
+    return {detail::operand(view), counts, sizeof(detail::ItemOf<V>)};
   }
 
   /// An assertion, because a constraint would bury the cause among the overloads that do not fit.
@@ -219,65 +299,37 @@ class ProcessGroup {
     run(call, send, receive, stream...);
   }
 
-  template <class S, class R, class... On>
-  void run(const detail::Call& call, S& send, R& receive, On&... stream) {
+  template <class Send, class Receive, bool OnStream>
+  static constexpr void check_views() noexcept {
+    using S = std::remove_reference_t<Send>;
+    using R = std::remove_reference_t<Receive>;
     static_assert(std::same_as<const detail::ItemOf<S>, const detail::ItemOf<R>>, "send and receive differ in type");
     static_assert(Device::host_memory || detail::DeviceView<S> == detail::DeviceView<R>,
                   "send and receive must both be host memory or both be device memory");
-    static_assert(Device::host_memory || detail::DeviceView<S> || sizeof...(On) == 0,
+    static_assert(Device::host_memory || detail::DeviceView<S> || !OnStream,
                   "a collective on a stream needs device memory: pass a DeviceSpan or a Buffer");
-    if constexpr (sizeof...(On) == 0) {
-      executor_.complete(validate(call, operand(send), operand(receive)), !detail::DeviceView<S>);
-    } else {
-      executor_.enqueue(validate(call, operand(send), operand(receive)), stream...);
-    }
   }
 
-  [[nodiscard]] detail::Collective validate(const detail::Call& given, const Operand& send,
-                                            const Operand& receive) const {
-    detail::Collective collective{given, send.data, receive.data};
-    detail::Call& call = collective.call;
-    const bool gathers = call.operation == Operation::all_gather;
-    const bool scatters = call.operation == Operation::reduce_scatter;
-    const Operand& part = scatters ? receive : send;
-    const Operand& whole = scatters ? send : receive;
-    const std::size_t parts = gathers || scatters ? static_cast<std::size_t>(size()) : 1;
-    call.type = send.type;
-    call.count = part.count;
-    if (whole.count != parts * part.count) {
-      refuse(call, "sends ", send.count, " elements and has room to receive ", receive.count, ". Make ",
-             scatters ? "send" : "receive", " hold ", parts * part.count, '.');
-    }
-    if (call.root < 0 || call.root >= size()) refuse(call, "has root ", call.root, ". Pass 0 to ", size() - 1, '.');
-    if (call.op == ReduceOp::mean && detail::is_integer(call.type)) {
-      refuse(call, "asks for the mean of ", name_of(call.type), ", which would be rounded. Sum, and divide in double.");
-    }
-    if (part.count != 0 && (send.data == nullptr || receive.data == nullptr)) {
-      refuse(call, "was given a null pointer for ", part.count, " elements.");
-    }
-    const std::size_t bytes = part.count * size_of(call.type);
-    const std::uintptr_t offset =
-        reinterpret_cast<std::uintptr_t>(part.data) - reinterpret_cast<std::uintptr_t>(whole.data);
-    const bool in_place = offset == (parts == 1 ? 0 : static_cast<std::size_t>(rank()) * bytes);
-    if (!in_place && (offset < parts * bytes || 0 - offset < bytes)) {
-      refuse(call, "has send and receive overlapping. Keep them apart, or pass this rank's own part to work in place.");
-    }
-    if (call.operation == Operation::reduce && call.root != rank()) collective.receive = nullptr;
-    return collective;
+  template <class S, class R, class... On>
+  void run(const detail::Call& call, S& send, R& receive, On&... stream) {
+    check_views<S, R, sizeof...(On) != 0>();
+    run_untyped(call, detail::operand(send), detail::operand(receive), &stream...);
   }
 
-  template <class... Parts>
-  [[noreturn]] void refuse(const detail::Call& call, const Parts&... parts) const {
-    throw UsageError(
-        detail::cat(detail::who(world()), ": ", name_of(call.operation), " at ", call.where, ' ', parts...));
-  }
+  // These block if they are given no stream.
+  void run_untyped(const detail::Call& call, const Operand& send, const Operand& receive, Stream* on = nullptr);
+  void exchange_equal_parts(const detail::Call& call, const Operand& send, const Operand& receive, Stream* on);
+  void exchange_parts(const UnevenParts& send, const UnevenParts& receive, Stream* on, const Caller& caller);
+  void exchange(std::span<const Transfer> batch, Stream* on, const Caller& caller);
+
+  void copy_memory(const Operand& from, const Operand& to);
 
   /// Goes in bounded pieces, so that one long list costs no rank `size()` times its length in memory.
   template <class T>
-  std::vector<std::vector<T>> gather_host(std::span<const T> mine, std::optional<int> root, Where where) {
+  std::vector<std::vector<T>> gather_host(std::span<const T> mine, std::optional<int> root, Caller caller) {
     // The root is part of the call, so that ranks must agree on it.
     const detail::Call call{
-        .operation = Operation::all_gather, .root = root.value_or(0), .purpose = "gather", .where = where};
+        .operation = Operation::all_gather, .root = root.value_or(0), .purpose = "gather", .caller = caller};
     const auto ranks = static_cast<std::size_t>(size());
     const std::array count{mine.size()};
     std::vector<std::size_t> counts(ranks);
@@ -300,7 +352,12 @@ class ProcessGroup {
     return all;
   }
 
-  detail::CollectiveExecutor<B> executor_;
+  std::shared_ptr<detail::CollectiveExecutor<B>> executor_;  // Sub-groups share it, so any may go first.
+  World world_;
 };
 
 }  // namespace accel
+
+#ifndef ACCEL_COMPILED
+#include <accel/detail/comm/process_group-inl.hpp>
+#endif

@@ -56,6 +56,10 @@ struct AnyPointer {
 
 namespace detail {
 
+/// What a pointer such as a cudaStream_t points at, which must not pass for the address of a gradient.
+template <class T>
+concept Handle = std::is_class_v<T> && !requires { sizeof(T); };
+
 template <class V>
 concept DeviceView = requires(const V& view) {
   view.device_span();

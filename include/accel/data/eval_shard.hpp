@@ -1,6 +1,6 @@
 /// @file
 /// A rank's share of an evaluation set. The set is cut into the same batches on any rank count, so rounding inside a
-/// batch cannot make a score depend on it. Batches are dealt in turn, and nothing is padded or repeated.
+/// batch cannot make a score depend on it. Batches go to the ranks round-robin, and nothing is padded or repeated.
 #pragma once
 
 #include <accel/core/error.hpp>
@@ -34,7 +34,7 @@ class EvalShard {
   /// This rank's samples, ascending.
   [[nodiscard]] std::vector<std::size_t> indices() const { return indices_of(rank_); }
 
-  /// A shard for each turn of the deal, holding one batch of this rank or none. All ranks get the same number, so each
+  /// A shard for each round, holding one batch of this rank or none. All ranks get the same number of rounds, so each
   /// can be gathered by itself, and the results follow one another in data-set order.
   [[nodiscard]] Batches batches() const noexcept;
 

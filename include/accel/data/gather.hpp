@@ -93,8 +93,8 @@ template <class B, class Outputs>
 auto gather_outputs(ProcessGroup<B>& group, std::size_t samples, const Outputs& outputs, const GatherOptions& options,
                     Where where) {
   const auto& mine = on_host(group, outputs);
-  require(std::size(mine) == samples, who(group.world()), ": gather_for_eval at ", where, " was given ",
-          std::size(mine), " outputs for ", samples, " samples. Pass one output for each index, in the same order.");
+  require(std::size(mine) == samples, group.who(), ": gather_for_eval at ", where, " was given ", std::size(mine),
+          " outputs for ", samples, " samples. Pass one output for each index, in the same order.");
   using Output = std::remove_cvref_t<decltype(*std::begin(mine))>;
   if constexpr (std::is_trivially_copyable_v<Output>) {
     // The bytes of a view or a pointer would mean nothing on another rank.
@@ -132,7 +132,7 @@ template <class B, class Outputs>
                                    const GatherOptions& options = {}, detail::Where where = detail::Where::current()) {
   const detail::EvalPartition partition{shard};
   detail::require_same(group, "the evaluation shard", partition.describe(), where);
-  detail::require(partition.is_for(group.rank(), group.size()), detail::who(group.world()),
+  detail::require(partition.is_for(group.rank(), group.size()), group.who(),
                   ": gather_for_eval was given another rank's shard. Make it with eval_shard(group, size).");
   auto by_rank = detail::gather_outputs(group, shard.indices().size(), outputs, options, where);
   typename decltype(by_rank)::value_type all(by_rank.empty() ? 0 : shard.last() - shard.first());

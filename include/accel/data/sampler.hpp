@@ -1,6 +1,7 @@
 /// @file
-/// Deals out a data set. Step k holds the same samples on any rank count, all ranks make the same number of steps, and
-/// no sample is repeated or dropped. The position is an argument, so the sampler has no state and allocates nothing.
+/// Divides a data set among the ranks. Step k holds the same samples on any rank count, all ranks make the same number
+/// of steps, and no sample is repeated or dropped. The position is an argument, so the sampler has no state and
+/// allocates nothing.
 #pragma once
 
 #include <accel/detail/base/indexed.hpp>
@@ -23,7 +24,7 @@ struct SamplerOptions {
   std::uint64_t seed = 0;
   bool shuffle = true;
   bool drop_last = false;  ///< Leave out an epoch's last step if it is short.
-  /// Cut each step into micro-batches first and deal them whole, so that they too are the same on any rank count.
+  /// Cut each step into micro-batches first and give ranks whole ones, so that they too are the same on any rank count.
   bool fixed_micro_batches = false;
 };
 
@@ -182,7 +183,7 @@ class DistributedSampler::Step : public detail::Indexed<Step> {
   bool ends_epoch_;
   std::size_t global_size_;
   detail::Permutation order_;
-  std::size_t unit_;   // Ranks are dealt whole units: samples, or fixed micro-batches.
+  std::size_t unit_;   // Ranks get whole units: samples, or fixed micro-batches.
   std::size_t units_;  // This rank's.
   std::size_t first_;  // Where they begin, and where the whole step ends, in the epoch's order.
   std::size_t end_;

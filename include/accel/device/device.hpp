@@ -34,7 +34,7 @@ struct ReadDoubles {
 /// - `for_each(n, f)` calls `f(i)` for each i below n, in any order.
 /// - `reduce(n, f, out)` stores the sum of `f(i)` in the device double `*out`, in an order that depends on n alone.
 /// - `for_each_tile(n, f)` takes `tile = f(t)` for each t below n and calls `tile(lanes, i)` for every eighth i below
-///   `tile.size` (see lanes.hpp). `reduce_tiles(n, f, sums)` also stores the sum of the results in `sums[t]`, in an
+///   `tile.size` (see simd.hpp). `reduce_tiles(n, f, sums)` also stores the sum of the results in `sums[t]`, in an
 ///   order that depends on `tile.size` alone.
 template <class S, class Event>
 concept StreamOf = std::movable<S> && requires(S& stream, Event& event, void* memory, std::size_t n, double* out) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <accel/core/element.hpp>
-#include <accel/detail/launchers/accelerate.hpp>
 
 #include <optional>
 
@@ -11,8 +10,10 @@ namespace accel {
 
 /// The precision that `accelerate launch --mixed_precision` or the file in ACCEL_CONFIG asks for: f32 (for "no"), f16
 /// or bf16, or nothing if neither speaks. accel only passes it on: the program chooses its own types.
-inline std::optional<DataType> offered_precision() {
-  return detail::offered_precision({detail::Environment::current()});
-}
+std::optional<DataType> offered_precision();
 
 }  // namespace accel
+
+#ifndef ACCEL_COMPILED
+#include <accel/detail/launchers/precision-inl.hpp>
+#endif

@@ -3,10 +3,12 @@
 /// It reads the same in a bare container, under the training toolkit and under ModelTrainer.
 #pragma once
 
-#include <accel/detail/base/json.hpp>
-#include <accel/detail/launchers/sagemaker_files.hpp>
+#include <accel/core/error.hpp>
+#include <accel/detail/base/bits.hpp>
+#include <accel/detail/base/parse.hpp>
 
 #include <concepts>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +17,9 @@
 
 namespace accel {
 namespace detail {
+
+struct LaunchInputs;
+class SageMakerSettings;
 
 /// "10000.0" and "1e4" as "10000": a tuning job or a Python float writes whole numbers so.
 inline std::string whole_digits(const std::string& text) {
@@ -30,15 +35,11 @@ inline std::string whole_digits(const std::string& text) {
 class SageMaker {
  public:
   /// The job that this process is in, or nothing outside SageMaker.
-  static std::optional<SageMaker> detect() { return detect({detail::Environment::current()}); }
-
-  static std::optional<SageMaker> detect(detail::LaunchInputs inputs) {
-    detail::SageMakerFiles files(std::move(inputs));
-    return files.present() ? std::optional(SageMaker(std::move(files))) : std::nullopt;
-  }
+  static std::optional<SageMaker> detect();
+  static std::optional<SageMaker> detect(const detail::LaunchInputs& inputs);
 
   /// The names of the hyperparameters, sorted, without SageMaker's own.
-  [[nodiscard]] std::vector<std::string> hyperparameters() const { return keys(hyperparameters_); }
+  [[nodiscard]] std::vector<std::string> hyperparameters() const;
 
   /// A hyperparameter as a bool, a number or a std::string, however the SDK encoded it, or nothing if it is absent or
   /// None. In the name, '-' and '_' are alike. A value that is not a T is a UsageError.
@@ -66,89 +67,37 @@ class SageMaker {
   }
 
   /// The names of the data channels, sorted.
-  [[nodiscard]] std::vector<std::string> channels() const { return keys(channels_); }
+  [[nodiscard]] std::vector<std::string> channels() const;
 
   /// The folder of a channel. One that is missing, or in Pipe mode, is a UsageError.
-  [[nodiscard]] std::string channel(std::string_view name) const {
-    std::string variable = detail::cat("SM_CHANNEL_", name);
-    for (char& c : variable) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-    detail::require(channels_.find(name) != nullptr || files_.env().has(variable), "the job has no channel ",
-                    detail::quote(name), ", but ", detail::listed(channels()), ". Pass it to the estimator's fit().");
-    detail::require(channel_field(name, "TrainingInputMode") != "Pipe", "the channel ", detail::quote(name),
-                    " is in Pipe mode, which several ranks cannot share. Use File or FastFile.");
-    return files_.env().text(variable).value_or(detail::cat(files_.folder("SM_INPUT_DIR", "input"), "/data/", name));
-  }
+  [[nodiscard]] std::string channel(std::string_view name) const;
 
   /// Whether each host has its own part of the channel. A DistributedSampler needs all of it on every host.
-  [[nodiscard]] bool is_sharded(std::string_view channel) const {
-    return channel_field(channel, "S3DistributionType") == "ShardedByS3Key";
-  }
+  [[nodiscard]] bool is_sharded(std::string_view channel) const;
 
   /// Uploaded as model.tar.gz. The hosts' files are merged, so write from the main rank alone.
-  [[nodiscard]] std::string model_dir() const { return files_.folder("SM_MODEL_DIR", "model"); }
+  [[nodiscard]] std::string model_dir() const;
 
   /// Uploaded as output.tar.gz.
-  [[nodiscard]] std::string output_dir() const { return files_.folder("SM_OUTPUT_DATA_DIR", "output/data"); }
+  [[nodiscard]] std::string output_dir() const;
 
   /// Kept in step with the estimator's `checkpoint_s3_uri`, and restored after a spot interruption.
-  [[nodiscard]] std::string checkpoint_dir() const { return files_.folder("", "checkpoints"); }
+  [[nodiscard]] std::string checkpoint_dir() const;
 
   /// Makes `reason` the job's FailureReason, unless this host has given one already. `launch` does so for its errors.
-  void report_failure(std::string_view reason) const { files_.report_failure(reason); }
+  void report_failure(std::string_view reason) const;
 
  private:
-  explicit SageMaker(detail::SageMakerFiles files)
-      : files_(std::move(files)),
-        hyperparameters_(files_.file("hyperparameters.json")),
-        channels_(files_.file("inputdataconfig.json")) {
-    for (detail::Json& value : hyperparameters_.items) decode(value);
-    if (hyperparameters_.kind == detail::Json::Kind::null) hyperparameters_ = files_.variable("SM_HPS");
-    if (channels_.kind == detail::Json::Kind::null) channels_ = files_.variable("SM_INPUT_DATA_CONFIG");
-    std::erase_if(hyperparameters_.items, [](const detail::Json& value) {
-      return value.key.starts_with("sagemaker_") || value.key == "_tuning_objective_metric";
-    });
-  }
+  explicit SageMaker(std::shared_ptr<const detail::SageMakerSettings> settings) noexcept
+      : settings_(std::move(settings)) {}
 
-  /// Every value in the file is a string, which holds JSON or Python's text, depending on the estimator.
-  static void decode(detail::Json& value) {
-    using Kind = detail::Json::Kind;
-    if (value.kind != Kind::string) return;
-    if (value.text == "null" || value.text == "None") value.kind = Kind::null;
-    if (!value.text.starts_with('"')) return;
-    try {
-      value.text = detail::parse_json(value.text, value.key).text;
-    } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): text that merely starts with a quote stays as it is.
-    }
-  }
+  [[nodiscard]] std::optional<std::string> hyperparameter_text(std::string_view name) const;
 
-  static std::vector<std::string> keys(const detail::Json& object) {
-    std::vector<std::string> names;
-    names.reserve(object.items.size());
-    for (const detail::Json& item : object.items) names.push_back(item.key);
-    return names;
-  }
-
-  [[nodiscard]] std::optional<std::string> hyperparameter_text(std::string_view name) const {
-    const auto alike = [](char a, char b) { return (a == '-' ? '_' : a) == (b == '-' ? '_' : b); };
-    const detail::Json* found = nullptr;
-    for (const detail::Json& value : hyperparameters_.items) {
-      if (!std::equal(name.begin(), name.end(), value.key.begin(), value.key.end(), alike)) continue;
-      detail::require(found == nullptr, "the hyperparameter ", detail::quote(name), " is given with both '-' and '_'.");
-      found = &value;
-    }
-    if (found == nullptr || found->kind == detail::Json::Kind::null) return std::nullopt;
-    return found->kind == detail::Json::Kind::string ? found->text : detail::to_json(*found);
-  }
-
-  [[nodiscard]] std::string channel_field(std::string_view name, std::string_view field) const {
-    const detail::Json* entry = channels_.find(name);
-    const detail::Json* value = entry != nullptr ? entry->find(field) : nullptr;
-    return value != nullptr ? value->text : "";
-  }
-
-  detail::SageMakerFiles files_;
-  detail::Json hyperparameters_;
-  detail::Json channels_;
+  std::shared_ptr<const detail::SageMakerSettings> settings_;
 };
 
 }  // namespace accel
+
+#ifndef ACCEL_COMPILED
+#include <accel/detail/launchers/sagemaker-inl.hpp>
+#endif

@@ -3,8 +3,7 @@
 #pragma once
 
 #include <accel/detail/kernels/step.hpp>
-#include <accel/detail/step/gradient_reducer.hpp>
-#include <accel/detail/step/loss_accumulator.hpp>
+#include <accel/train/buckets.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -17,9 +16,12 @@ enum class LossKind : std::uint8_t { sum, mean };
 
 namespace detail {
 
-/// The types in which a loss or a count may lie in device memory.
+/// The types that a loss or a count may have in device memory.
 template <class T>
 concept ScalarElement = Element<T> && sizeof(T) >= 4;
+
+template <Backend B>
+class LossAccumulator;
 
 }  // namespace detail
 
@@ -29,22 +31,22 @@ class BackwardPass {
  public:
   using Stream = typename B::Device::Stream;
 
-  BackwardPass(detail::GradientReducer<B>& reducer, detail::LossAccumulator<B>& losses, std::uint64_t number) noexcept
-      : reducer_(&reducer), losses_(&losses), number_(number) {}
+  BackwardPass(detail::StepEngine<B>& engine, detail::LossAccumulator<B>& losses, std::uint64_t number) noexcept
+      : engine_(&engine), losses_(&losses), number_(number) {}
 
   /// What to multiply the loss by, in device memory, good in the order of the group's stream.
-  [[nodiscard]] const float* loss_scale() const { return losses().seed(); }
+  [[nodiscard]] const float* loss_scale() const;
 
   /// The gradient to add into, in device memory. The address never changes.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
-    return static_cast<T*>(reducer().readiness().gradient(parameter, data_type<T>).address);
+    return static_cast<T*>(gradient(parameter, data_type<T>));
   }
 
   /// As GradientBuckets::ready.
-  void ready(std::size_t parameter) const { reducer().ready(parameter, nullptr, {}); }
-  void ready(std::size_t parameter, const void* address) const { reducer().ready(parameter, nullptr, address); }
-  void ready(std::size_t parameter, Stream& stream) const { reducer().ready(parameter, &stream, {}); }
+  void ready(std::size_t parameter) const { mark(parameter, nullptr, {}); }
+  void ready(std::size_t parameter, const void* address) const { mark(parameter, nullptr, address); }
+  void ready(std::size_t parameter, Stream& stream) const { mark(parameter, &stream, {}); }
   template <detail::Handle T>
   void ready(std::size_t parameter, T* native_stream) const = delete;  ///< Pass a Stream: see `Cuda::adopt`.
 
@@ -53,33 +55,34 @@ class BackwardPass {
   template <class Number>
     requires std::is_arithmetic_v<Number>
   void count(Number items) const {
-    losses().count({static_cast<double>(items)});
+    set_count({static_cast<double>(items)});
   }
   template <detail::ScalarElement T>
   void count(const T* items) const {
-    losses().count({0, items, data_type<T>});
+    set_count({0, items, data_type<T>});
   }
 
   /// The unscaled loss, for StepStatus alone.
-  void loss(double value) const { losses().loss({value}); }
+  void loss(double value) const { set_loss({value}); }
   template <detail::ScalarElement T>
   void loss(const T* value) const {
-    losses().loss({0, value, data_type<T>});
+    set_loss({0, value, data_type<T>});
   }
 
  private:
-  [[nodiscard]] detail::LossAccumulator<B>& losses() const {
-    losses_->require_open(number_);
-    return *losses_;
-  }
-  [[nodiscard]] detail::GradientReducer<B>& reducer() const {
-    losses_->require_open(number_);
-    return *reducer_;
-  }
+  [[nodiscard]] void* gradient(std::size_t parameter, DataType type) const;
+  void mark(std::size_t parameter, Stream* stream, std::optional<const void*> address) const;
+  void set_count(const detail::Scalar& items) const;
+  void set_loss(const detail::Scalar& value) const;
+  void require_open() const;
 
-  detail::GradientReducer<B>* reducer_;
+  detail::StepEngine<B>* engine_;
   detail::LossAccumulator<B>* losses_;
   std::uint64_t number_;
 };
 
 }  // namespace accel
+
+#ifndef ACCEL_COMPILED
+#include <accel/detail/step/pass-inl.hpp>
+#endif

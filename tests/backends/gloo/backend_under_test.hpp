@@ -3,6 +3,7 @@
 #pragma once
 
 #include <accel/ddp.hpp>
+#include <accel/detail/launch/threads.hpp>
 
 #include <array>
 #include <functional>

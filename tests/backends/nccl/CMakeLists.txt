@@ -13,7 +13,7 @@ endif()
 # Host code, compiled once by the host's compiler, for linking with the double or with the real libraries.
 function(add_host_objects name)
   add_library(${name} OBJECT ${ARGN})
-  target_link_libraries(${name} PRIVATE test_main)
+  target_link_libraries(${name} PRIVATE test_main accel_development)
   target_compile_definitions(${name} PRIVATE ACCEL_WITH_NCCL)
   target_compile_options(${name} PRIVATE -O0)
   target_include_directories(${name} PRIVATE .)
@@ -23,7 +23,7 @@ endfunction()
 
 function(add_gpu_test name)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE nccl_suite_objects gpu_runner test_main)
+  target_link_libraries(${name} PRIVATE nccl_suite_objects gpu_runner test_main accel_development)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77)
@@ -51,7 +51,8 @@ add_executable(train_on_double $<TARGET_OBJECTS:train_by_host>)
 accel_use_double(train_on_double)
 add_test(NAME cuda_plain_start COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/plain_start.py $<TARGET_FILE:train_on_double>)
 
-# The linker keeps the first copy of each inline function, so the two compilers' copies must mean the same.
+# nvcc's object is header-only, and the host's uses accel::compiled. The linker keeps one copy of each function, so the
+# copies of both compilers and both modes must mean the same.
 add_library(train_by_nvcc OBJECT train.cu)
 target_link_libraries(train_by_nvcc PRIVATE accel::nccl)
 add_executable(train_host_first $<TARGET_OBJECTS:train_by_host> $<TARGET_OBJECTS:train_by_nvcc>)

@@ -2,6 +2,9 @@
 #include <doctest/doctest.h>
 #include <support/errors.hpp>
 
+#include <accel/detail/base/clock.hpp>
+#include <accel/detail/comm/nccl/result.hpp>
+
 #include <atomic>
 #include <cstdlib>
 #include <functional>

@@ -3,6 +3,8 @@
 #include <support/captured_log.hpp>
 #include <support/errors.hpp>
 
+#include <accel/detail/base/clock.hpp>
+
 #include <functional>
 #include <vector>
 

@@ -3,6 +3,10 @@
 #include <support/captured_log.hpp>
 #include <support/errors.hpp>
 
+#include <accel/detail/base/clock.hpp>
+#include <accel/detail/comm/executor.hpp>
+#include <accel/detail/launch/threads.hpp>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -99,7 +103,7 @@ TEST_CASE("a rank whose end NCCL sees a second before the control channel does i
 
 TEST_CASE("a collective that never ends, though every rank made the call, times out on all ranks") {
   for (const auto& error : errors_of("stall:15@1", train, 3)) {
-    check_mentions(error, {"gave up on all_reduce", "a device or the network"});
+    check_mentions(error, {"gave up on all_", "a device or the network"});
   }
 }
 
@@ -120,7 +124,6 @@ TEST_CASE("a host that is stuck inside CUDA, behind a collective that never ends
     const auto body = [frees](Group& group) {
       Values values(group.device(), 8);
       std::optional<Values> other(std::in_place, group.device(), 8);
-      group.barrier();
       group.all_reduce(values, accel::ReduceOp::sum, group.stream());
       frees ? other.reset() : (void)cudaStreamSynchronize(group.stream().get());
       group.synchronize();
@@ -149,7 +152,8 @@ TEST_CASE("an old NCCL gets one warning that names its risk, and trains") {
 TEST_CASE("a job across hosts says once which network NCCL uses, and a job on one host does not") {
   const auto log_of = [](std::array<int, 3> hosts) {
     const auto be_rank = [](const auto& job) {
-      return accel::detail::run_rank<Backend>(job, {.gpu = job->world().rank}, train);
+      const auto meet = [](Group& group) { group.barrier(); };
+      return accel::detail::run_rank<Backend>(job, {.gpu = job->world().rank}, meet);
     };
     return captured_log([&] { accel::detail::run_threads(3, 60, be_rank, hosts); });
   };

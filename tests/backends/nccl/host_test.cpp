@@ -3,6 +3,8 @@
 #include <support/errors.hpp>
 #include <support/scratch.hpp>
 
+#include <accel/detail/comm/nccl/network.hpp>
+
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>

@@ -3,6 +3,9 @@
 #include <doctest/doctest.h>
 #include <support/errors.hpp>
 
+#include <accel/detail/base/clock.hpp>
+#include <accel/detail/comm/executor.hpp>
+
 #include <sys/wait.h>
 #include <array>
 #include <csignal>

@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
 
+#include <accel/detail/net/socket.hpp>
+
 #include <sys/wait.h>
 #include <cstdio>
 #include <cstdlib>

@@ -98,7 +98,7 @@ TEST_CASE("three small operations stand between the last bucket and the update")
     accel::AdamW optimizer(trainer.ddp);
     trainer.step(optimizer);
     trainer.step(optimizer, [] { cuda_double::reset_counters(); });
-    // The norm, the tally's collective and the verdict; then the update, and the count of updates.
+    // The norm, the record's collective and the verdict; then the update, and the count of updates.
     CHECK(cuda_double::counters().critical_path == 3 + 2);
   });
 }

@@ -66,7 +66,7 @@ TEST_CASE("a collective needs both waits on a stream, and its one wait when it b
   });
 }
 
-TEST_CASE("a step needs each wait: one for each bucket, one for the tally and one for the update") {
+TEST_CASE("a step needs each wait: one for each bucket, one for the record and one for the update") {
   check_all_needed(2 * 4, [](Group& group, const Start& start) {
     Trainer trainer(group, 4, 64, two_buckets());
     accel::AdamW optimizer(trainer.ddp);

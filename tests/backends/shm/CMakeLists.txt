@@ -1,1 +1,1 @@
-accel_add_suite(shm_suite ${CMAKE_CURRENT_SOURCE_DIR} checkpoint_files.cpp scattered.cpp)
+accel_add_suite(shm_suite ${CMAKE_CURRENT_SOURCE_DIR} checkpoint_files.cpp scattered.cpp stop_request.cpp)

@@ -2,6 +2,9 @@
 #include <suite/toy_run.hpp>
 #include <support/scratch.hpp>
 
+#include <accel/detail/base/fd.hpp>
+#include <accel/detail/checkpoint/folder.hpp>
+
 #include <sys/resource.h>
 #include <csignal>
 

@@ -1,6 +1,9 @@
 // What only Shm does: parts that lie anywhere, and two ranks that trade their staging slots.
 #include <suite/suite.hpp>
 
+#include <accel/detail/comm/executor.hpp>
+#include <accel/detail/comm/shm/rounds.hpp>
+
 #include <cstdint>
 #include <vector>
 

@@ -10,7 +10,7 @@ function(accel_test_benchmark name)
   set_tests_properties(bench_${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "PROGRAM=$<TARGET_FILE:${name}>;ACCEL_BACKEND=shm")
   if(TARGET accel_nccl_double)
     add_executable(${name}_on_double $<TARGET_OBJECTS:${name}_objects>)
-    target_link_libraries(${name}_on_double PRIVATE ${ARGN} accel_nccl_double $<TARGET_NAME_IF_EXISTS:accel::gloo>)
+    target_link_libraries(${name}_on_double PRIVATE ${ARGN} bench_common accel_nccl_double $<TARGET_NAME_IF_EXISTS:accel::gloo>)
     add_test(NAME bench_${name}_on_double COMMAND Python3::Interpreter -B ${script})
     set_tests_properties(bench_${name}_on_double PROPERTIES TIMEOUT 600
       ENVIRONMENT "PROGRAM=$<TARGET_FILE:${name}_on_double>;ACCEL_BACKEND=nccl;CUDA_DOUBLE_LAG_MS=0")

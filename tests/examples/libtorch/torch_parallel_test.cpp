@@ -1,3 +1,5 @@
+#include <accel/detail/comm/executor.hpp>
+
 #include <torch_parallel.hpp>
 
 #include <torch/optim/sgd.h>
@@ -58,7 +60,7 @@ TEST_CASE("buckets leave during the backward pass, even with a tensor that has t
     Model model;
     model.register_parameter("alias", model.first);
     TorchParallel ddp(group, model, {.buckets = {.bytes = 256}});
-    const auto calls = [&] { return group.executor().job().newest_call().sequence; };
+    const auto calls = [&] { return group.executor().context().position().calls; };
     const auto before = calls();
     ddp.backward(model.loss(group.rank()), 1);
     CHECK(calls() - before == 2);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "backends/nccl/cublas_api.hpp"
+#include "cuda/cublas_api.hpp"
 #include "data/files.hpp"
 
 namespace seq2seq::test {

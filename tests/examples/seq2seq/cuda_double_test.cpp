@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "backends/nccl/operations.hpp"
+#include "cuda/operations.hpp"
 #include "cuda_double.hpp"
 #include "error_of.hpp"
 #include "program.hpp"

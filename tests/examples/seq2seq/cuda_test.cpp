@@ -2,10 +2,12 @@
 
 #include <doctest/doctest.h>
 
-#include "backends/nccl/operations.hpp"
 #include "backends/nccl/runner.hpp"
+#include "cuda/operations.hpp"
 #include "lone_model.hpp"
 #include "short_run.hpp"
+
+#include <accel/detail/step/upload.hpp>
 
 namespace seq2seq::test {
 namespace {

@@ -38,10 +38,12 @@ endif()
 target_link_options(cuda_double INTERFACE LINKER:--wrap=opendir)
 
 add_library(accel_nccl_double STATIC)
-accel_host_kernels(accel_nccl_double "${PROJECT_SOURCE_DIR}/cmake/nccl_kernels.cu")
+accel_host_kernels(accel_nccl_double "${PROJECT_SOURCE_DIR}/src/nccl_kernels.cu")
 target_compile_definitions(accel_nccl_double PUBLIC ACCEL_WITH_NCCL)
 target_compile_options(accel_nccl_double PRIVATE -O1)
 target_link_libraries(accel_nccl_double PUBLIC accel_development cuda_double)
+
+accel_offer_compiled_backend(accel_nccl_double nccl)
 
 function(accel_use_double target)
   accel_host_kernels(${target} ${ARGN})

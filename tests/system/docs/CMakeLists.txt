@@ -1,6 +1,10 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME docs_pages COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_pages.py)
 
+add_test(NAME groups_example COMMAND groups)
+set_tests_properties(groups_example PROPERTIES ENVIRONMENT "ACCEL_BACKEND=shm;ACCEL_NPROC=3"
+                     PASS_REGULAR_EXPRESSION "rank 1: 3 on its host, 1 across, was passed 0, owns 1 to 7")
+
 if(TARGET accel_nccl_double)
   accel_add_double_program(cuda_lesson_on_double ${PROJECT_SOURCE_DIR}/examples/tutorial/7_streams.cu)
   target_compile_options(cuda_lesson_on_double PRIVATE -O0)

@@ -1,4 +1,6 @@
 // Every rank prints a line of JSON about its place. PROBE chooses another way to start, or to end.
+#include <accel/detail/base/environment.hpp>
+#include <accel/detail/base/fd.hpp>
 #include <accel/launch.hpp>
 #ifdef ACCEL_WITH_NCCL
 #include <accel/comm/nccl/nccl.hpp>

@@ -3,6 +3,7 @@
 #include "script.hpp"
 
 #include <accel/ddp.hpp>
+#include <accel/detail/base/environment.hpp>
 
 #include <algorithm>
 #include <cstdio>
@@ -27,6 +28,25 @@ int reduce(Group& group, const Script& script, std::size_t steps) {
     if (script.has(step, "misuse")) group.broadcast(values, 9);
     group.all_reduce(values);  // The tests look for this line: reduce.
     if (values.front() != static_cast<float>(group.size()) || values.back() != values.front()) std::abort();
+  }
+  return 0;
+}
+
+/// Ranks 0 and 1 reduce in their group, while 2 and 3 swap values in theirs. Neither pair needs the other.
+template <class Group>
+int halves(Group& world, const Script& script, std::size_t steps) {
+  Group half = world.split(world.rank() / 2);
+  const int other = 1 - half.rank();
+  for (std::size_t step = 0; step < steps; ++step) {
+    script.play(step);
+    const std::vector<int> mine(1000, half.rank());
+    std::vector<int> theirs(mine.size());
+    if (world.rank() < 2) {
+      theirs.back() = half.all_reduce(half.rank()) - half.rank();
+    } else {
+      half.send_receive({accel::Transfer::send(mine, other), accel::Transfer::receive(theirs, other)});
+    }
+    if (theirs.back() != other) std::abort();
   }
   return 0;
 }
@@ -101,6 +121,7 @@ int main(int argc, char** argv) {
     const Script script(group.rank(), argv + 3, argv + argc);
     std::printf("rank %d is process %d\n", group.rank(), ::getpid());
     const int status = work == "reduce"    ? reduce(group, script, steps)
+                       : work == "halves"  ? halves(group, script, steps)
                        : work == "train"   ? train(group, script, steps, env)
                        : work == "chatter" ? chatter(group.rank(), script, steps)
                                            : echo(group.rank());

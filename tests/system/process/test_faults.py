@@ -33,6 +33,16 @@ class Shm(JobTest):
                 self.assert_ends(job, statuses(culprit, -SIGKILL))
                 self.assert_reports(job, rf"^rank {culprit} of 4 on {HOST} died.*all_reduce #.*{place_of(work)}")
 
+    def test_a_rank_killed_in_one_sub_group_is_named_in_all(self):
+        self.assert_ends(self.start_by_hand(4, "halves", 20), [0] * 4)
+        for culprit in [1, 3]:
+            with self.subTest(culprit=culprit):
+                job = self.start_by_hand(4, "halves", FOR_EVER, "all:5:say")
+                job.expect(r"(?s)(is at 5.*){4}")
+                os.kill(job.pid(culprit), SIGKILL)
+                self.assert_ends(job, statuses(culprit, -SIGKILL))
+                self.assert_reports(job, rf"^rank {culprit} of 4 on {HOST} died")
+
     def test_the_right_rank_is_named_wherever_the_kill_finds_the_others(self):
         seconds = []
         for culprit in [0, 2] * 10:

@@ -1,17 +1,19 @@
 /// @file
-/// The built-in backend: CPU ranks of one host, over 256 KiB of shared memory a rank.
+/// The built-in backend: CPU ranks of one host, over 320 KiB of shared memory a rank.
 #pragma once
 
 #include <accel/comm/backend.hpp>
-#include <accel/detail/base/cores.hpp>
-#include <accel/detail/comm/shm/engine.hpp>
-#include <accel/detail/comm/shm/region.hpp>
 #include <accel/device/cpu/cpu.hpp>
+#include <accel/job/world.hpp>
 
-#include <algorithm>
-#include <cstddef>
+#include <memory>
+#include <span>
 
 namespace accel {
+
+namespace detail {
+class ShmEngine;
+}  // namespace detail
 
 class Shm {
  public:
@@ -20,40 +22,31 @@ class Shm {
   static constexpr bool spans_hosts = false;
   static constexpr bool takes_parts = true;
 
-  static detail::DeviceInventory inventory() {
-    const int cores = detail::usable_cores();
-    return {.devices = cores, .default_ranks = std::min(cores, 8), .summary = detail::counted(cores, "CPU core")};
-  }
+  static detail::DeviceInventory inventory();
 
-  Shm(detail::Job& job, const GroupOptions& options)
-      : device_(options.cpu), region_(job, region_bytes(job.world())), engine_(job, region_.data(), device_.simd()) {}
+  Shm(detail::GroupContext& group, const GroupOptions& options);
+  Shm(const Shm&) = delete;
+  Shm& operator=(const Shm&) = delete;
+  ~Shm();
 
   [[nodiscard]] const Cpu& device() const noexcept { return device_; }
 
-  void run(const detail::Collective& collective, Cpu::Stream& stream) {
-    if (stream.is_inline()) return engine_.run(collective);
-    stream.run([this, collective] { engine_.run(collective); });
-  }
+  void run(const detail::Collective& collective, Cpu::Stream& stream);
+  void exchange(std::span<const detail::PeerTransfer> transfers, Cpu::Stream& stream);
 
   // The engine's waits watch the job's first failure, so there is nothing more to check or to stop.
   void check() const noexcept {}
   void abort() const noexcept {}
 
  private:
-  static std::size_t region_bytes(const World& world) {
-    detail::require(world.local_size == world.size, detail::who(world),
-                    ": the shm backend needs all ranks on one host, ", "but this one has ", world.local_size,
-                    ". Use Nccl or Gloo across hosts.");
-    detail::require(world.size <= detail::ShmEngine::max_ranks, "the shm backend takes at most ",
-                    detail::ShmEngine::max_ranks, " ranks, not ", world.size, '.');
-    return detail::Rounds::region_bytes(static_cast<std::size_t>(world.size));
-  }
-
   Cpu device_;
-  detail::SharedRegion region_;
-  detail::ShmEngine engine_;
+  std::unique_ptr<detail::ShmEngine> engine_;
 };
 
 static_assert(Backend<Shm>);
 
 }  // namespace accel
+
+#ifndef ACCEL_COMPILED
+#include <accel/detail/comm/shm/shm-inl.hpp>
+#endif

@@ -1,11 +1,11 @@
 /// @file
 /// Moves a checkpoint between the ranks and one host's folder, in bounded chunks. Rank 0 writes, and whichever host has
-/// the newest good file reads, so hosts need no shared file system. One rank's trouble is thrown on all of them.
+/// the newest good file reads, so hosts need no shared file system. One rank's error is thrown on all of them.
 #pragma once
 
-#include <accel/comm/process_group.hpp>
 #include <accel/detail/checkpoint/contents.hpp>
 #include <accel/detail/checkpoint/folder.hpp>
+#include <accel/detail/comm/executor.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -29,10 +29,12 @@ class Archive {
     std::vector<std::uint64_t> damaged;  ///< Newer ones on this host.
   };
 
-  Archive(ProcessGroup<B>& group, std::string directory, Where where)
-      : group_(group), folder_(std::move(directory)), where_(where) {}
+  Archive(ProcessGroup<B>& group, std::string directory, const Caller& caller)
+      : group_(group), folder_(std::move(directory)), caller_(caller) {}
 
   [[nodiscard]] const CheckpointFolder& folder() const noexcept { return folder_; }
+
+  void set_caller(const Caller& caller) noexcept { caller_ = caller; }
 
   void claim() {
     attempt(group_.is_main(), [this] { folder_.claim(); });
@@ -85,7 +87,7 @@ class Archive {
 
   void save(Header header, const Contents& contents, std::size_t keep) {
     std::vector<std::string> computed;
-    for (const Entry& entry : contents.entries()) {
+    for (const StateTensor& entry : contents.entries()) {
       computed.push_back(entry.save ? entry.save() : "");
       header.tensors.push_back(entry.header);
       if (entry.any_size()) header.tensors.back().shape = {computed.back().size()};
@@ -95,7 +97,7 @@ class Archive {
     attempt(writes, [&] { writer.emplace(folder_.claim(), folder_.path_of(header.steps), header); });
     std::string chunk;
     for (std::size_t t = 0; t < computed.size(); ++t) {
-      const Entry& entry = contents.entries()[t];
+      const StateTensor& entry = contents.entries()[t];
       attempt(writes, [&] { writer->write(computed[t]); });
       const std::size_t bytes = !entry.save && (writes || entry.sharded) ? entry.header.bytes() : 0;
       for (std::size_t at = 0; at < bytes; at += checkpoint_chunk) {
@@ -117,9 +119,9 @@ class Archive {
   /// optimizer state, and differs among them.
   void refuse_shards(const Contents& contents, std::size_t state_size) {
     std::string chunk;
-    for (const Entry& entry : contents.entries()) {
+    for (const StateTensor& entry : contents.entries()) {
       if (entry.sharded || entry.save || !entry.header.name.starts_with("user/")) continue;
-      if (group_.any(element_count(entry.header) != state_size, where_)) continue;
+      if (group_.any(element_count(entry.header) != state_size, caller_)) continue;
       Crc32 crc;
       for (std::size_t at = 0; at < entry.header.bytes(); at += checkpoint_chunk) {
         chunk.resize(std::min(checkpoint_chunk, entry.header.bytes() - at));
@@ -127,7 +129,7 @@ class Archive {
         crc.add(chunk);
       }
       const std::string mine = hex32(crc.value());
-      require(!group_.any(share(mine, 0) != mine, where_), entry.header.describe(),
+      require(!group_.any(share(mine, 0) != mine, caller_), entry.header.describe(),
               " is the size of a shard and differs ",
               "among ranks, but only rank 0's would be saved. Add it with add_sharded.");
     }
@@ -141,7 +143,7 @@ class Archive {
     try {
       work();
     } catch (const SystemError& error) {
-      error_ = cat('S', error.message(), " (on ", group_.executor().job().host(group_.rank()).name, ").");
+      error_ = cat('S', error.message(), " (on ", group_.executor().context().host(group_.rank()).name, ").");
     } catch (const UsageError& error) {
       error_ = cat('U', error.message());
     }
@@ -150,7 +152,7 @@ class Archive {
   void agree() {
     std::string nothing;
     run(Operation::barrier, 0, nothing);
-    for (const auto& text : group_.gather(std::exchange(error_, {}), {}, where_)) {
+    for (const auto& text : group_.gather(std::exchange(error_, {}), {}, caller_)) {
       if (text.empty()) continue;
       const std::string message(text.begin() + 1, text.end());
       text[0] == 'S' ? throw SystemError(message) : throw UsageError(message);
@@ -164,14 +166,14 @@ class Archive {
                     .root = root,
                     .count = bytes.size(),
                     .purpose = "a checkpoint",
-                    .where = where_};
+                    .caller = caller_};
     const bool receives = operation != Operation::reduce || group_.rank() == root;
     group_.executor().complete({call, bytes.data(), receives ? bytes.data() : nullptr}, true);
   }
 
   std::string share(std::string text, int root) {
     std::array size{text.size()};
-    group_.broadcast(size, root, where_);
+    group_.broadcast(size, root, caller_);
     text.resize(size[0]);
     run(Operation::broadcast, root, text);
     return text;
@@ -180,7 +182,7 @@ class Archive {
   std::optional<int> holder_of_newest(const std::vector<std::uint64_t>& mine) {
     std::vector<std::array<std::uint64_t, 2>> newest(static_cast<std::size_t>(group_.size()));
     const std::array<std::uint64_t, 2> offer{mine.empty() ? 0U : 1U, mine.empty() ? 0 : mine.back()};
-    group_.all_gather(std::span(&offer, 1), newest, where_);
+    group_.all_gather(std::span(&offer, 1), newest, caller_);
     const auto best = std::max_element(newest.begin(), newest.end());
     return (*best)[0] == 0 ? std::nullopt : std::optional(static_cast<int>(best - newest.begin()));
   }
@@ -203,7 +205,7 @@ class Archive {
   }
 
   /// Between `chunk`, which is a tensor's bytes from `at` on, and this rank's pieces of it.
-  void copy(const Entry& entry, std::size_t at, std::string& chunk, bool to_chunk) {
+  void copy(const StateTensor& entry, std::size_t at, std::string& chunk, bool to_chunk) {
     for (const Piece& piece : entry.pieces) {
       const std::size_t begin = std::max(at, piece.at);
       const std::size_t end = std::min(at + chunk.size(), piece.at + piece.bytes);
@@ -212,13 +214,13 @@ class Archive {
       void* to = chunk.data() + (begin - at);
       if (!to_chunk) std::swap(from, to);
       entry.on_host ? (void)std::memcpy(to, from, end - begin)
-                    : group_.executor().transfer(to, from, end - begin, to_chunk);
+                    : group_.executor().streams().transfer(to, from, end - begin, to_chunk);
     }
   }
 
   ProcessGroup<B>& group_;
   CheckpointFolder folder_;
-  Where where_;
+  Caller caller_;
   std::string error_;  // A letter for the kind of error, then its message.
 };
 

@@ -7,7 +7,7 @@
 #include <accel/core/element.hpp>
 #include <accel/detail/base/crc32.hpp>
 #include <accel/detail/base/json.hpp>
-#include <accel/train/parameter.hpp>
+#include <accel/detail/step/state.hpp>
 
 #include <algorithm>
 #include <array>
@@ -29,15 +29,6 @@ inline constexpr std::array<std::string_view, 7> stored_type_names{"F32", "F64",
 class DamagedFile : public UsageError {
  public:
   using UsageError::UsageError;
-};
-
-struct TensorHeader {
-  std::string name;
-  std::vector<std::size_t> shape;
-  DataType type = DataType::u8;
-
-  [[nodiscard]] std::size_t bytes() const { return element_count(*this) * size_of(type); }
-  [[nodiscard]] std::string describe() const { return cat(describe_tensor(*this), ' ', accel::name_of(type)); }
 };
 
 struct Header {

@@ -1,20 +1,23 @@
 /// @file
-/// The untyped half of ProcessGroup: it numbers and checks collectives, orders them on one communication stream,
-/// stages host values through device memory, and does all the waiting. It allocates nothing after construction.
+/// The untyped half of a ProcessGroup: it numbers and checks calls, puts them on the communication stream, and stages
+/// host values through device memory. A collective allocates nothing once its source line has been seen.
 #pragma once
 
 #include <accel/comm/backend.hpp>
-#include <accel/detail/base/clock.hpp>
-#include <accel/detail/control/job.hpp>
-#include <accel/device/buffer.hpp>
+#include <accel/detail/comm/stream_guard.hpp>
+#include <accel/detail/comm/streams.hpp>
+#include <accel/detail/control/group_context.hpp>
 
-#include <sched.h>
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <set>
 #include <utility>
+#include <vector>
 
 namespace accel::detail {
 
@@ -23,210 +26,145 @@ class CollectiveExecutor {
  public:
   using Device = typename B::Device;
   using Stream = typename Device::Stream;
-  using Event = typename Device::Event;
 
+  /// For the group of all ranks.
   template <class... BackendArguments>
   CollectiveExecutor(std::shared_ptr<Job> job, const GroupOptions& options, BackendArguments&&... arguments)
-      : job_(std::move(job)),
-        backend_(*job_, options, std::forward<BackendArguments>(arguments)...),
-        fence_(device().make_event()),
-        staged_on_host_(device(), staging_bytes),
-        staged_on_device_(device(), 2 * staging_bytes),
-        compute_(device().make_stream(StreamUse::compute)),
-        communication_(device().make_stream(StreamUse::communication)) {
-    if constexpr (has_scratch) {
-      compute_.reserve_scratch();
-      communication_.reserve_scratch();
-    }
+      : group_(std::move(job)),
+        backend_(group_, options, std::forward<BackendArguments>(arguments)...),
+        options_(options),
+        streams_(std::make_shared<Streams<B>>(group_.job(), backend_.device())) {
+    if constexpr (!Device::host_memory) options_.gpu = backend_.device().index();
+    streams_->attach(backend_);
+  }
+
+  /// For a sub-group of these ranks of the job.
+  CollectiveExecutor(std::shared_ptr<CollectiveExecutor> parent, std::uint64_t id, std::vector<int> ranks)
+      : parent_(std::move(parent)),
+        group_(parent_->group_.shared_job(), id, std::move(ranks)),
+        backend_(group_, parent_->options_),
+        options_(parent_->options_),
+        streams_(parent_->streams_) {
+    streams_->attach(backend_);
   }
 
   CollectiveExecutor(const CollectiveExecutor&) = delete;
   CollectiveExecutor& operator=(const CollectiveExecutor&) = delete;
 
   ~CollectiveExecutor() {
-    quiesce();
-    if (std::uncaught_exceptions() > exceptions_ || job_->failure() != nullptr) backend_.abort();
-    // `launch` shares the control channel, and knows better how the rank ended.
-    if (job_.use_count() > 1) return;
-    std::uncaught_exceptions() > exceptions_ ? job_->fail("an exception left its ProcessGroup's scope.")
-                                             : job_->leave();
+    const bool unwinding = std::uncaught_exceptions() > exceptions_;
+    streams_->quiesce();
+    streams_->detach(backend_);
+    if (unwinding || job().failure() != nullptr) backend_.abort();
+    // `launch` shares the job, and knows better how the rank ended.
+    if (group_.shared_job().use_count() > 1) return;
+    unwinding ? job().fail("an exception left its ProcessGroup's scope.") : job().leave();
   }
 
-  [[nodiscard]] Job& job() const noexcept { return *job_; }
+  [[nodiscard]] Job& job() const noexcept { return group_.job(); }
+  [[nodiscard]] GroupContext& context() noexcept { return group_; }
   [[nodiscard]] B& backend() noexcept { return backend_; }
-  [[nodiscard]] const Device& device() const noexcept { return backend_.device(); }
-  [[nodiscard]] Stream& compute() noexcept { return compute_; }
-  [[nodiscard]] Stream& communication() noexcept { return communication_; }
-
-  void set_compute(Stream stream) {
-    synchronize();
-    if constexpr (has_scratch) stream.take_scratch(compute_);
-    compute_ = std::move(stream);
-  }
-
-  /// A replay would skip what the host does for a call: numbering it, comparing it and keeping its deadline.
-  template <class... Parts>
-  void refuse_capture(const Stream& stream, const Parts&... what) const {
-    if (!is_capturing(stream)) return;
-    throw UsageError(cat(who(job_->world()), ": ", what..., " cannot be part of a CUDA graph, and its stream is ",
-                         "being captured. Capture only your own kernels, and call accel after cudaStreamEndCapture."));
-  }
-
-  /// Makes `later` wait for what `earlier` has been given so far.
-  void order(Stream& earlier, Stream& later) {
-    if (&earlier == &later) return;
-    if constexpr (Device::host_memory) {
-      if (earlier.is_inline()) return;
-    }
-    earlier.record(fence_);
-    later.wait(fence_);
-  }
+  [[nodiscard]] Streams<B>& streams() noexcept { return *streams_; }
 
   /// Runs `collective` as if on `stream`.
   void enqueue(Collective collective, Stream& stream) {
-    refuse_capture(stream, name_of(collective.call.operation), " at ", collective.call.where);
-    job_->begin(collective.call);
-    if constexpr (!B::checks_calls) job_->submit(collective.call);
-    order(stream, communication_);
-    backend_.run(collective, communication_);
-    order(communication_, stream);
+    refuse_capture(stream, collective.call);
+    group_.begin(collective.call);
+    streams_->order(stream, streams_->communication());
+    backend_.run(collective, streams_->communication());
+    streams_->order(streams_->communication(), stream);
   }
 
-  /// Runs `collective` after the work on both of the group's streams, and waits for it.
+  /// Runs `collective` after the work on both streams, and waits for it.
   void complete(Collective collective, bool on_host) {
     Call& call = collective.call;
-    refuse_capture(compute_, name_of(call.operation), " at ", call.where);
+    refuse_capture(streams_->compute(), call);
     call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;
-    if (Device::host_memory || call.operation == Operation::barrier) synchronize();
-    job_->begin(call);
-    if constexpr (!B::checks_calls) job_->confirm(call);
-    if (call.staged) synchronize(compute_);  // It may be copying into that very host memory.
+    if (Device::host_memory || call.operation == Operation::barrier) streams_->synchronize();
+    group_.begin(call);
     if constexpr (Device::host_memory) {
       Stream direct = Device::inline_stream();
       backend_.run(collective, direct);
-    } else if (call.staged) {
-      run_staged(collective);
-    } else if (call.count != 0) {
-      order(compute_, communication_);
-      backend_.run(collective, communication_);
-      synchronize(communication_);
-    }
-  }
-
-  /// Copies between host memory and device memory, after the compute stream's work, and waits.
-  void transfer(void* to, const void* from, std::size_t bytes, bool to_host) {
-    refuse_capture(compute_, "a wait for a copy");
-    if constexpr (Device::host_memory) {
-      compute_.copy(to, from, bytes);
-      synchronize(compute_);
     } else {
-      for (std::size_t at = 0; at < bytes; at += staging_bytes) {
-        const std::size_t piece = std::min(bytes - at, staging_bytes);
-        std::byte* const target = static_cast<std::byte*>(to) + at;
-        const std::byte* const source = static_cast<const std::byte*>(from) + at;
-        if (!to_host) std::memcpy(staged_on_host_.data(), source, piece);
-        compute_.copy(to_host ? staged_on_host_.data() : target, to_host ? source : staged_on_host_.data(), piece);
-        synchronize(compute_);
-        if (to_host) std::memcpy(target, staged_on_host_.data(), piece);
-      }
+      compare_before_running(call, is_first_use(call.caller.where));
+      if (call.staged) return run_staged(collective);
+      if (call.count == 0) return;
+      streams_->order(streams_->compute(), streams_->communication());
+      backend_.run(collective, streams_->communication());
+      streams_->synchronize(streams_->communication());
     }
   }
 
-  void wait(const Event& event) {
-    if constexpr (Device::host_memory) {
-      event.await();
+  /// An empty list to fill for `exchange`. It keeps its memory from call to call.
+  [[nodiscard]] std::vector<PeerTransfer>& new_batch() noexcept {
+    batch_.clear();
+    return batch_;
+  }
+
+  /// Runs the batch as if on `stream` or, without one, as `complete` does. `call` is the collective that the batch
+  /// makes up, or else a send. The n-th send of this rank to itself goes to its n-th receive from itself.
+  void exchange(Call call, Stream* stream) {
+    const bool is_collective = call.operation != Operation::send;
+    refuse_capture(stream != nullptr ? *stream : streams_->compute(), call);
+    if (Device::host_memory && stream == nullptr) streams_->synchronize();
+    is_collective ? group_.begin(call) : job().check();
+    if (is_collective) group_.separate_messages();
+    number_batch(call, !is_collective || call.uneven);
+    if (stream != nullptr) {
+      streams_->order(*stream, streams_->communication());
+      run_batch(call, streams_->communication());
+      streams_->order(streams_->communication(), *stream);
+    } else if constexpr (Device::host_memory) {
+      Stream direct = Device::inline_stream();
+      run_batch(call, direct);
     } else {
-      try {
-        if (!event.done()) poll(event);
-        backend_.check();  // An aborted collective completes its events too.
-      } catch (const Error& error) {
-        give_up(error);
-        throw;
-      }
-    }
-  }
-
-  void synchronize(Stream& stream) {
-    if constexpr (Device::host_memory) {
-      if (stream.is_inline()) return;
-    }
-    refuse_capture(stream, "a wait for a stream");
-    stream.record(fence_);
-    wait(fence_);
-  }
-
-  void synchronize() {
-    synchronize(compute_);
-    synchronize(communication_);
-  }
-
-  /// For destructors: returns when neither stream will touch memory again. While an exception unwinds, other ranks may
-  /// never join what is in flight, so after a moment the job is failed instead of waited for.
-  void quiesce() noexcept {
-    for (Stream* stream : {&communication_, &compute_}) {
-      try {
-        if (is_capturing(*stream)) continue;  // It cannot be polled, and freeing memory waits for its earlier work.
-        stream->record(fence_);
-        if (std::uncaught_exceptions() > exceptions_ && !done_within(0.5)) {
-          job_->fail("an exception was thrown while a collective was in flight.");
-        }
-        wait(fence_);
-      } catch (const std::exception& error) {
-        give_up(error);
-        (void)done_within(5);
-      }
+      const bool first_use = is_first_use(call.caller.where);
+      if (is_collective) compare_before_running(call, first_use);
+      complete_batch_on_device(call, first_use && (!is_collective || call.uneven));
     }
   }
 
  private:
-  static constexpr bool has_scratch = requires(Stream& stream) { stream.reserve_scratch(); };
-  static constexpr std::size_t staging_bytes = Device::host_memory ? 0 : std::size_t{1} << 20U;
-
-  static bool is_capturing([[maybe_unused]] const Stream& stream) {
-    if constexpr (requires { stream.is_capturing(); }) {
-      return stream.is_capturing();
-    } else {
-      return false;
-    }
+  void refuse_capture(const Stream& stream, const Call& call) const {
+    streams_->refuse_capture(stream, name_of(call.operation), " at ", call.caller.where);
   }
 
-  /// The others hear at once: their collectives now wait for ever, and freeing memory here can wait for those.
-  void give_up(const std::exception& error) noexcept {
-    const auto* own = dynamic_cast<const Error*>(&error);
-    job_->fail(own != nullptr ? own->message() : error.what());
-    backend_.abort();
+  /// Most mismatches show when a line first runs, and a program has only so many lines.
+  bool is_first_use(const Where& where) {
+    return seen_lines_.insert(mix(reinterpret_cast<std::uintptr_t>(where.file_name()), where.line())).second;
   }
 
-  void poll(const Event& event) {
-    Job::Wait deadline(*job_, job_->newest_call());
-    for (const double start = now(); !event.done();) {
-      backend_.check();
-      deadline.poll();
-      now() - start < 2e-3 ? (void)::sched_yield() : sleep_for(50e-6);
-    }
+  /// For a blocking collective on a backend that does not check calls. Only a line's first use goes through rank 0.
+  /// The ranks can then compare on the device, unless some might have given the same call a stream.
+  void compare_before_running(const Call& call, bool first_use) {
+    if (group_.world().size == 1) return;
+    if (first_use) group_.confirm(call);
+    if (!call.staged && call.operation != Operation::barrier) return;
+    // The maximum of x and of ~x are both this rank's own only if all ranks have the same x.
+    const std::array<std::uint64_t, 2> mine{call.hash, ~call.hash};
+    std::array<std::uint64_t, 2> all{};
+    Collective comparison{call, mine.data(), all.data()};
+    comparison.call.operation = Operation::all_reduce;
+    comparison.call.type = DataType::i64;
+    comparison.call.op = ReduceOp::max;
+    comparison.call.count = mine.size();
+    run_staged(comparison);
+    if (all != mine) group_.dispute(call);
   }
 
-  /// Work that has failed is done too.
-  bool done_within(double seconds) noexcept {
-    try {
-      for (const double end = now() + seconds; !fence_.done(); sleep_for(1e-3)) {
-        if (now() > end) return false;
-      }
-    } catch (...) {  // NOLINT(bugprone-empty-catch)
-    }
-    return true;
-  }
-
+  /// Goes in pieces, through the streams' staging memory.
   void run_staged(const Collective& whole) {
     const Call& call = whole.call;
-    const auto ranks = static_cast<std::size_t>(job_->world().size);
+    Stream& communication = streams_->communication();
+    streams_->synchronize(streams_->compute());  // It may be copying into that very host memory.
+    const auto ranks = static_cast<std::size_t>(group_.world().size);
     const std::size_t parts_in = call.operation == Operation::reduce_scatter ? ranks : 1;
     const std::size_t parts_out = call.operation == Operation::all_gather ? ranks : 1;
     const std::size_t bytes = call.count * size_of(call.type);
-    const std::size_t most = staging_bytes / std::max(parts_in, parts_out) / 16 * 16;
-    std::byte* const host = staged_on_host_.data();
-    std::byte* const in = staged_on_device_.data();
-    std::byte* const out = whole.receive == nullptr ? nullptr : in + staging_bytes;
+    const std::size_t most = Streams<B>::staging_bytes / std::max(parts_in, parts_out) / 16 * 16;
+    std::byte* const host = streams_->staged_on_host();
+    std::byte* const in = streams_->staged_on_device();
+    std::byte* const out = whole.receive == nullptr ? nullptr : in + Streams<B>::staging_bytes;
     for (std::size_t at = 0; at < bytes; at += most) {
       const std::size_t piece = std::min(bytes - at, most);
       for (std::size_t part = 0; part < parts_in; ++part) {
@@ -234,37 +172,84 @@ class CollectiveExecutor {
       }
       Collective staged{call, in, out};
       staged.call.count = piece / size_of(call.type);
-      communication_.copy(in, host, parts_in * piece);
-      backend_.run(staged, communication_);
-      if (out != nullptr) communication_.copy(host, out, parts_out * piece);
-      synchronize(communication_);
+      communication.copy(in, host, parts_in * piece);
+      backend_.run(staged, communication);
+      if (out != nullptr) communication.copy(host, out, parts_out * piece);
+      streams_->synchronize(communication);
       for (std::size_t part = 0; part < parts_out && out != nullptr; ++part) {
         std::memcpy(static_cast<std::byte*>(whole.receive) + part * bytes + at, host + part * piece, piece);
       }
     }
   }
 
-  std::shared_ptr<Job> job_;
+  /// Equal parts are checked with their collective. Other messages are calls of their own.
+  void number_batch(const Call& call, bool separately) {
+    const int me = group_.world().rank;
+    for (PeerTransfer& transfer : batch_) {
+      if (!separately) {
+        transfer.call = call;
+      } else if (transfer.peer != me) {
+        group_.begin(transfer.call, transfer.peer);
+      }
+      transfer.tag = mix(transfer.call.hash, static_cast<std::uint64_t>(transfer.receives ? me : transfer.peer));
+    }
+  }
+
+  void run_batch(const Call& call, Stream& stream) {
+    const bool is_collective = call.operation != Operation::send;
+    Collective meeting{call};
+    meeting.call.count = 0;
+    if (is_collective) backend_.run(meeting, stream);
+    const int me = group_.world().rank;
+    const auto is_own_receive = [me](const PeerTransfer& one) { return one.peer == me && one.receives; };
+    auto receive = batch_.begin();
+    to_peers_.clear();
+    for (const PeerTransfer& transfer : batch_) {
+      if (transfer.peer != me && transfer.bytes != 0) to_peers_.push_back(transfer);
+      if (transfer.peer != me || transfer.receives) continue;
+      receive = std::find_if(receive, batch_.end(), is_own_receive);
+      stream.copy((receive++)->data, transfer.data, transfer.bytes);
+    }
+    if (!to_peers_.empty()) backend_.exchange(to_peers_, stream);
+    if (is_collective && !Device::host_memory) backend_.run(meeting, stream);
+  }
+
+  /// Messages of any size must be under way together, so host values get device memory for the whole batch.
+  void complete_batch_on_device(const Call& call, bool confirms) {
+    const std::vector<PeerTransfer> given = batch_;
+    std::size_t bytes = 0;
+    for (const PeerTransfer& transfer : given) bytes += transfer.on_host ? round_up(transfer.bytes, 16) : 0;
+    const bool fits = bytes <= 2 * Streams<B>::staging_bytes;
+    if (!fits) streams_->synchronize();
+    Buffer<std::byte, Device> extra(backend_.device(), fits ? 0 : bytes);
+    std::byte* next = fits ? streams_->staged_on_device() : extra.data();
+    for (PeerTransfer& transfer : batch_) {
+      if (!transfer.on_host) continue;
+      if (!transfer.receives) streams_->transfer(next, transfer.data, transfer.bytes, false);
+      transfer.data = std::exchange(next, next + round_up(transfer.bytes, 16));
+    }
+    streams_->order(streams_->compute(), streams_->communication());
+    run_batch(call, streams_->communication());
+    streams_->synchronize(streams_->communication());
+
+    // Confirmed only now, because a peer may make its side of the batch in several calls.
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      const PeerTransfer& transfer = given[i];
+      if (confirms && transfer.peer != group_.world().rank && transfer.bytes != 0) group_.confirm(transfer.call);
+      if (transfer.on_host && transfer.receives)
+        streams_->transfer(transfer.data, batch_[i].data, transfer.bytes, true);
+    }
+  }
+
+  std::shared_ptr<CollectiveExecutor> parent_;
+  GroupContext group_;
   B backend_;
-  Event fence_;
-  PinnedBuffer<std::byte, Device> staged_on_host_;
-  Buffer<std::byte, Device> staged_on_device_;
-  Stream compute_;
-  Stream communication_;
+  GroupOptions options_;
+  std::shared_ptr<Streams<B>> streams_;
+  std::set<std::uint64_t> seen_lines_;
+  std::vector<PeerTransfer> batch_;
+  std::vector<PeerTransfer> to_peers_;
   int exceptions_ = std::uncaught_exceptions();
-};
-
-/// The last member of a class whose other members the streams use: it holds their destruction until that is safe.
-template <Backend B>
-class StreamGuard {
- public:
-  explicit StreamGuard(CollectiveExecutor<B>& executor) noexcept : executor_(executor) {}
-  StreamGuard(const StreamGuard&) = delete;
-  StreamGuard& operator=(const StreamGuard&) = delete;
-  ~StreamGuard() { executor_.quiesce(); }
-
- private:
-  CollectiveExecutor<B>& executor_;
 };
 
 }  // namespace accel::detail

@@ -1,21 +1,25 @@
 /// @file
-/// The centre of the control channel, on a thread of rank 0. It hears from every rank, rank 0 included, compares their
-/// calls, works out who is being waited for, and tells all of them the job's first failure. It never blocks on a rank.
+/// The centre of the control channel, on a thread of rank 0. It hears from every rank, rank 0 included, notices those
+/// that have died or frozen, works out who is being waited for, and tells all of them the job's first failure. It never
+/// blocks on a rank.
 #pragma once
 
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/log.hpp>
+#include <accel/detail/control/call_checker.hpp>
 #include <accel/detail/control/liveness.hpp>
 #include <accel/detail/net/connection.hpp>
 #include <accel/detail/net/failure.hpp>
 #include <accel/detail/rendezvous/roster.hpp>
 
+#include <sys/prctl.h>
 #include <algorithm>
-#include <cstdint>
+#include <cstddef>
 #include <functional>
-#include <limits>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24,17 +28,32 @@ namespace accel::detail {
 /// How long a wait may last before it is worth a notice.
 inline double notice_interval(double timeout) noexcept { return std::min(30.0, timeout / 2); }
 
+/// As `top -H` shows it.
+inline constexpr const char* coordinator_thread_name = "accel-control";
+
 class Coordinator {
  public:
   /// `main_call` describes rank 0's newest call, which may be much newer than a dead rank's last heartbeat.
   Coordinator(std::vector<Connection> connections, const std::vector<Host>& hosts, double timeout,
               std::function<std::string()> main_call)
-      : timeout_(timeout), main_call_(std::move(main_call)), process_(ProcessId::current(hosts[0].id)) {
-    for (Connection& connection : connections) members_.push_back({std::move(connection), hosts[members_.size()]});
+      : checker_(
+            static_cast<int>(hosts.size()),
+            [this](int rank, const Message& message) { member(rank).connection.queue(message); },
+            [this](const Failure& failure) { fail(failure); }),
+        timeout_(timeout),
+        main_call_(std::move(main_call)),
+        process_(ProcessId::current(hosts[0].id)) {
+    for (Connection& connection : connections) {
+      members_.push_back({static_cast<int>(members_.size()), std::move(connection), hosts[members_.size()]});
+    }
   }
+
+  Coordinator(const Coordinator&) = delete;
+  Coordinator& operator=(const Coordinator&) = delete;
 
   /// Serves until rank 0 hangs up.
   void run() noexcept {
+    ::prctl(PR_SET_NAME, coordinator_thread_name);
     std::vector<pollfd> entries(members_.size());
     for (double next_beat = 0; members_[0].connection.open();) {
       for (std::size_t rank = 0; rank < members_.size(); ++rank) entries[rank] = members_[rank].connection.interest();
@@ -42,195 +61,153 @@ class Coordinator {
       time_ = clock_.seconds();
       const bool beat_due = time_ >= next_beat;
       for (std::size_t rank = 0; rank < members_.size(); ++rank) {
-        const Member& member = members_[rank];
-        const bool ended = beat_due && !member.left && may_have_died(time_ - member.heard, timeout_) &&
-                           member.process.has_ended(process_);
-        if (ended || entries[rank].revents != 0) listen_to(rank, ended);
+        Member& one = members_[rank];
+        const bool ended = beat_due && !checker_.has_left(one.rank) && may_have_died(time_ - one.heard, timeout_) &&
+                           one.process.has_ended(process_);
+        if (ended || entries[rank].revents != 0) listen_to(one, ended);
       }
       if (beat_due) {
         next_beat = time_ + heartbeat_ms * 1e-3;
         beat();
       }
-      for (Member& member : members_) member.connection.flush();
+      release_main();
+      for (Member& one : members_) one.connection.flush();
     }
   }
 
  private:
   struct Member {
+    int rank;
     Connection connection;
     Host host;
     ProcessId process = {};
     double heard = 0;
-    std::uint64_t calls = 0;
     std::string last_call = "start-up";
-    std::optional<std::string> offer = {};
-    bool left = false;
   };
 
-  /// A call that some ranks have reported and others not yet.
-  struct OpenCall {
-    std::uint64_t sequence;
-    std::uint64_t signature;
-    std::string description;
-    std::size_t first_rank;
-    std::size_t reports = 0;
-  };
+  [[nodiscard]] Member& member(int rank) { return members_[static_cast<std::size_t>(rank)]; }
 
-  void listen_to(std::size_t rank, bool ended) {
-    Member& member = members_[rank];
+  void listen_to(Member& one, bool ended) {
     try {
-      while (auto message = member.connection.receive()) {
-        member.heard = time_;
-        handle(rank, *message);
+      while (auto message = one.connection.receive()) {
+        one.heard = time_;
+        handle(one, *message);
       }
     } catch (const JobError& error) {
-      fail({.text = cat(name(rank), " is not speaking accel's protocol: ", error.message())});
+      fail({.text = cat(name(one), " is not speaking accel's protocol: ", error.message())});
     }
-    if (member.left || failed_ || (member.connection.open() && !ended)) return;
+    if (checker_.has_left(one.rank) || failed_ || (one.connection.open() && !ended)) return;
     const std::string newest = main_call_();
-    fail({.text = cat(name(rank), " died or exited in mid-job. It was last seen in or after ", member.last_call,
-                      newest == member.last_call ? "" : cat(", and rank 0 had come as far as ", newest), '.')});
+    fail({.text = cat(name(one), " died or exited in mid-job. It was last seen in or after ", one.last_call,
+                      newest == one.last_call ? "" : cat(", and rank 0 had come as far as ", newest), '.')});
   }
 
-  void handle(std::size_t rank, Message& message) {
-    Member& member = members_[rank];
+  void handle(Member& one, Message& message) {
     switch (message.type()) {
-      case MessageType::beat:
-        member.process = ProcessId::read(message);
-        member.calls = message.number();
-        member.last_call = message.text();
+      case MessageType::heartbeat:
+        one.process = ProcessId::read(message);
+        one.last_call = message.text();
         return;
-      case MessageType::offer: member.offer = message.text(); return share_offers();
-      case MessageType::call: return compare(rank, message);
-      case MessageType::waiting: return diagnose(rank, message);
+      case MessageType::waiting: return diagnose(one, message);
       case MessageType::failed: return fail(Failure::read(message));
-      case MessageType::left: return see_off(rank);
-      default: throw JobError("a message of an unknown type");
+      case MessageType::finish: main_waits_for_all_ = message.number() != 0; return;
+      default: return checker_.handle(one.rank, message);
     }
   }
 
-  void share_offers() {
-    if (!std::all_of(members_.begin(), members_.end(), [](const Member& m) { return m.offer.has_value(); })) return;
-    Message offers(MessageType::offers);
-    for (Member& member : members_) offers.add(*std::exchange(member.offer, std::nullopt));
-    tell_all(offers);
+  /// Rank 0 takes the coordinator with it, so it stays for as long as others may go on without it.
+  void release_main() {
+    if (!main_waits_for_all_ || failed_) return;
+    if (!checker_.all_have_left() && (*main_waits_for_all_ || checker_.has_subsets())) return;
+    main_waits_for_all_.reset();
+    members_[0].connection.queue(Message(MessageType::finish));
   }
 
-  void compare(std::size_t rank, Message& message) {
-    OpenCall call{message.number(), message.number(), message.text(), rank};
-    auto open = std::partition_point(open_calls_.begin(), open_calls_.end(),
-                                     [&](const OpenCall& other) { return other.sequence < call.sequence; });
-    if (open == open_calls_.end() || open->sequence != call.sequence) open = open_calls_.insert(open, call);
-    if (open->signature != call.signature) {
-      const auto [low, high] = std::minmax(*open, call, [](auto& a, auto& b) { return a.first_rank < b.first_rank; });
-      return fail({Failure::Kind::mismatch,
-                   cat("ranks disagree about a collective.\n  rank ", low.first_rank, ": ", low.description,
-                       "\n  rank ", high.first_rank, ": ", high.description,
-                       "\nAll ranks must make the same calls in the same order, with equal counts and types.")});
-    }
-    if (++open->reports < members_.size()) return;
-    open_calls_.erase(open);
-    if (!failed_) tell_all(Message(MessageType::agreed, call.sequence));
-  }
-
-  void diagnose(std::size_t rank, Message& message) {
-    const std::uint64_t sequence = message.number();
+  void diagnose(const Member& one, Message& message) {
+    const SequenceId sequence = read_sequence(message);
     const std::string call = message.text();
     const double seconds = static_cast<double>(message.number()) / 10;
     const bool gave_up = message.number() != 0;
     if (gave_up) {
       fail({Failure::Kind::timeout,
-            cat(name(rank), " gave up on ", call, " after ", timeout_, " s waiting for ", laggards(sequence),
+            cat(name(one), " gave up on ", call, " after ", timeout_, " s waiting for ", awaited(one.rank, sequence),
                 ".\nAll ranks must make the same calls in the same order. If one is only slow, raise ACCEL_TIMEOUT.")});
     } else if (!failed_ && time_ >= next_notice_) {
       next_notice_ = time_ + notice_interval(timeout_) / 2;
-      notice(name(rank), " has waited ", seconds, " s in ", call, " for ", laggards(sequence), '.');
+      notice(name(one), " has waited ", seconds, " s in ", call, " for ", awaited(one.rank, sequence), '.');
     }
   }
 
-  /// A silent rank explains everything. Otherwise blame those furthest behind: the rest may be waiting for them too.
-  [[nodiscard]] std::string laggards(std::uint64_t sequence) const {
-    std::vector<int> ranks = select([this](const Member& member) { return silent(member); });
-    const bool frozen = !ranks.empty();
-    std::uint64_t fewest = sequence - 1;
-    for (const Member& member : members_) fewest = std::min(fewest, member.calls);
-    if (!frozen) ranks = select([fewest](const Member& member) { return member.calls == fewest; });
-    if (ranks.empty()) return "a device or the network: every rank has made the call";
-    const Member& first = members_[static_cast<std::size_t>(ranks[0])];
-    return cat(numbered("rank", ranks), " (on ", first.host.name, frozen ? ", not responding" : ", alive",
-               ", last seen in or after ", first.last_call, ')');
+  /// A silent rank explains everything. Otherwise blame those furthest behind, and whoever they wait for in turn.
+  [[nodiscard]] std::string awaited(int rank, const SequenceId& sequence) {
+    std::vector<int> ranks;
+    for (const Member& one : members_) {
+      if (silent(one)) ranks.push_back(one.rank);
+    }
+    if (!ranks.empty()) return whereabouts(ranks, "not responding");
+    constexpr std::size_t longest_chain = 8;
+    std::string text;
+    for (std::set<int> seen{rank}; seen.size() <= longest_chain; rank = ranks[0]) {
+      ranks = checker_.awaited_by(rank, sequence);
+      if (ranks.empty()) break;
+      if (!text.empty()) text += ", which waits for ";
+      if (!seen.insert(ranks[0]).second) return cat(text, "rank ", ranks[0], ": a deadlock");
+      text += whereabouts(ranks, "alive");
+    }
+    if (!text.empty()) return text;
+    return cat("a device or the network: every rank has made the call",
+               checker_.has_subsets() ? ", but perhaps not in the same order among its other groups and messages" : "");
   }
 
-  void see_off(std::size_t rank) {
-    Member& member = members_[rank];
-    member.left = true;
-    // The others need only the lowest count, and to know that the hub may soon go.
-    if (rank == 0 || member.calls < fewest_calls_) tell_all(Message(MessageType::left, rank, member.calls));
-    fewest_calls_ = std::min(fewest_calls_, member.calls);
-    if (!select([](const Member& other) { return !other.left; }).empty()) return;
-    const auto ahead = select([this](const Member& other) { return other.calls > fewest_calls_; });
-    if (ahead.empty()) return members_[0].connection.queue(Message(MessageType::finished));
-    const auto behind = select([this](const Member& other) { return other.calls == fewest_calls_; });
-    fail({Failure::Kind::mismatch, cat(numbered("rank", behind), " finished without making ",
-                                       members_[static_cast<std::size_t>(ahead[0])].last_call, ", which rank ",
-                                       ahead[0], " made. All ranks must make the same calls.")});
+  [[nodiscard]] std::string whereabouts(const std::vector<int>& ranks, std::string_view state) {
+    const Member& first = member(ranks[0]);
+    return cat(numbered("rank", ranks), " (on ", first.host.name, ", ", state, ", last seen in or after ",
+               first.last_call, ')');
   }
 
   void beat() {
-    tell_all(Message(MessageType::beat, process_.space, process_.pid));
-    for (std::size_t rank = 0; rank < members_.size(); ++rank) {
-      const Member& member = members_[rank];
-      if (!silent(member) || time_ - member.heard <= timeout_) continue;
-      fail({Failure::Kind::timeout, cat(name(rank), " has not responded for ", timeout_,
+    const Message heartbeat(MessageType::heartbeat, process_.space, process_.pid);
+    for (Member& one : members_) {
+      one.connection.queue(heartbeat);
+      if (!silent(one) || time_ - one.heard <= timeout_) continue;
+      fail({Failure::Kind::timeout, cat(name(one), " has not responded for ", timeout_,
                                         " s: it is frozen, or the network is cut. It was last seen in or after ",
-                                        member.last_call, ". If it is in a debugger, raise ACCEL_TIMEOUT.")});
+                                        one.last_call, ". If it is in a debugger, raise ACCEL_TIMEOUT.")});
     }
+    if (!failed_) checker_.compare_all();
   }
 
   /// One responsive rank on each host is asked to print the failure, so that every host's log has it once.
   void fail(const Failure& failure) {
     if (std::exchange(failed_, true)) return;
     std::vector<std::string> covered;
-    for (Member& member : members_) {
-      const bool prints = member.connection.open() && !silent(member) && (!member.left || &member == members_.data()) &&
-                          std::find(covered.begin(), covered.end(), member.host.id) == covered.end();
-      if (prints) covered.push_back(member.host.id);
+    for (Member& one : members_) {
+      const bool prints = one.connection.open() && !silent(one) && (!checker_.has_left(one.rank) || one.rank == 0) &&
+                          std::find(covered.begin(), covered.end(), one.host.id) == covered.end();
+      if (prints) covered.push_back(one.host.id);
       Message message = failure.message();
       message.add(prints);
-      member.connection.send(message);
+      one.connection.send(message);
     }
   }
 
-  void tell_all(const Message& message) {
-    for (Member& member : members_) member.connection.queue(message);
+  [[nodiscard]] bool silent(const Member& one) const {
+    return !checker_.has_left(one.rank) && time_ - one.heard > std::clamp(timeout_ / 2, missed_heartbeats, 3.0);
   }
 
-  [[nodiscard]] bool silent(const Member& member) const {
-    return !member.left && time_ - member.heard > std::clamp(timeout_ / 2, missed_heartbeats, 3.0);
-  }
-
-  template <class Predicate>
-  [[nodiscard]] std::vector<int> select(const Predicate& wanted) const {
-    std::vector<int> ranks;
-    for (std::size_t rank = 0; rank < members_.size(); ++rank) {
-      if (wanted(members_[rank])) ranks.push_back(static_cast<int>(rank));
-    }
-    return ranks;
-  }
-
-  [[nodiscard]] std::string name(std::size_t rank) const {
-    return cat("rank ", rank, " of ", members_.size(), " on ", members_[rank].host.name);
+  [[nodiscard]] std::string name(const Member& one) const {
+    return cat("rank ", one.rank, " of ", members_.size(), " on ", one.host.name);
   }
 
   std::vector<Member> members_;
-  std::vector<OpenCall> open_calls_;  // By sequence.
+  CallChecker checker_;
   double timeout_;
   std::function<std::string()> main_call_;
   ProcessId process_;
   Stopwatch clock_;
   double time_ = 0;
   double next_notice_ = 0;
-  std::uint64_t fewest_calls_ = std::numeric_limits<std::uint64_t>::max();
+  std::optional<bool> main_waits_for_all_;  // Set while rank 0 waits to finish.
   bool failed_ = false;
 };
 

@@ -1,25 +1,32 @@
 /// @file
-/// A rank's end of the control channel, the same for every backend. Its thread sends heartbeats to the hub and takes
-/// in the job's first failure, which every wait checks. On the hot path it costs a few plain stores a call.
+/// A rank's membership of its job, whatever its backend and groups: its end of the control channel, the job's first
+/// failure and the request to stop. A thread sends heartbeats to the coordinator and takes in that failure, which every
+/// wait checks.
 #pragma once
 
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/log.hpp>
-#include <accel/detail/control/call.hpp>
+#include <accel/detail/control/call_registry.hpp>
 #include <accel/detail/control/coordinator.hpp>
 #include <accel/detail/control/liveness.hpp>
+#include <accel/detail/control/stop_request.hpp>
 #include <accel/detail/rendezvous/rendezvous.hpp>
 #include <accel/job/world.hpp>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
-#include <limits>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -29,61 +36,38 @@ namespace accel::detail {
 /// Whether a failure is also printed, once on each host. `launch` wants that; a program that joins has exceptions.
 enum class Reporting { quiet, print };
 
+/// The place of `rank` among ranks that are on these hosts.
+inline World world_of(int rank, const std::vector<const Host*>& hosts) {
+  World world{rank, static_cast<int>(hosts.size()), 0, 0};
+  for (int other = 0; other < world.size; ++other) {
+    if (hosts[static_cast<std::size_t>(other)]->id != hosts[static_cast<std::size_t>(rank)]->id) continue;
+    ++world.local_size;
+    world.local_rank += other < rank ? 1 : 0;
+  }
+  return world;
+}
+
 class Job {
  public:
-  /// The deadline of one wait for other ranks. Call `poll` several times a second while waiting.
-  class Wait {
-   public:
-    Wait(Job& job, const Call& call) : job_(job), call_(call), next_notice_(notice_interval(job.timeout_)) {}
-
-    /// Throws if the wait cannot end well.
-    void poll() {
-      job_.check();
-      if (call_.sequence > job_.last_common_call_) job_.abandon(call_);
-      const double seconds = clock_.seconds();
-      const bool gave_up = !call_.patient && seconds > job_.timeout_;
-      if (!gave_up && seconds < next_notice_) return;
-      next_notice_ *= 2;
-      const auto tenths = static_cast<std::uint64_t>(seconds * 10);
-      const Message waiting(MessageType::waiting, call_.sequence, call_.describe(), tenths, gave_up);
-      if (!gave_up) return job_.send(waiting);
-      job_.settle(waiting, {Failure::Kind::timeout,
-                            cat(who(job_.world_), " gave up on ", call_.describe(), " after ", job_.timeout_,
-                                " s, and rank 0 is not responding. If it is only slow, raise ACCEL_TIMEOUT.")});
-      job_.check();
-    }
-
-   private:
-    Job& job_;
-    Call call_;
-    Stopwatch clock_;
-    double next_notice_;
-  };
-
   /// Returns when every rank has joined.
-  explicit Job(JoinRequest request, Reporting reporting = Reporting::quiet)
-      : Job(meet_ranks(request), request.timeout, reporting) {}
-
-  Job(Roster roster, double timeout, Reporting reporting)
-      : hosts_(std::move(roster.hosts)), timeout_(timeout), reporting_(reporting) {
-    world_ = {roster.rank, static_cast<int>(hosts_.size()), 0, 0};
-    for (int rank = 0; rank < world_.size; ++rank) {
-      world_.local_size += shares_host(rank) ? 1 : 0;
-      world_.local_rank += shares_host(rank) && rank < world_.rank ? 1 : 0;
-    }
+  explicit Job(JoinRequest request, Reporting reporting = Reporting::quiet,
+               std::shared_ptr<StopRequest> stop_request = std::make_shared<StopRequest>())
+      : timeout_(request.timeout), reporting_(reporting), stop_request_(std::move(stop_request)) {
+    Roster roster = meet_ranks(request);
+    hosts_ = std::move(roster.hosts);
+    std::vector<const Host*> hosts;
+    hosts.reserve(hosts_.size());
+    for (const Host& one : hosts_) hosts.push_back(&one);
+    world_ = world_of(roster.rank, hosts);
     process_ = ProcessId::current(host(world_.rank).id);
-    publish(Call{});
-    unsent_.reserve(batch);
     connection_ = std::move(roster.connections[0]);
-    if (world_.rank == 0) {
-      std::array<int, 2> ends{};
-      check_errno(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "opening the control channel");
-      connection_ = Connection(Fd(ends[0]));
-      roster.connections[0] = Connection(Fd(ends[1]));
-      Coordinator hub(std::move(roster.connections), hosts_, timeout_, [this] { return newest_call().describe(); });
-      hub_ = std::thread([hub = std::move(hub)]() mutable { hub.run(); });
+    try {
+      if (world_.rank == 0) start_coordinator(std::move(roster.connections));
+      listener_ = std::thread([this] { listen(); });
+    } catch (const std::system_error& error) {
+      hang_up();
+      throw_errno("starting a thread for the control channel", error.code().value());
     }
-    listener_ = std::thread([this] { listen(); });
   }
 
   Job(const Job&) = delete;
@@ -91,16 +75,21 @@ class Job {
 
   /// A rank that has not said `leave` counts as dead.
   ~Job() {
-    closing_ = true;
-    ::shutdown(connection_.fd(), SHUT_RDWR);
-    listener_.join();
-    if (hub_.joinable()) hub_.join();
+    if (world_.rank == 0 && !calls_.is_open(0)) release_coordinator(false);
+    hang_up();
   }
 
   [[nodiscard]] const World& world() const noexcept { return world_; }
   [[nodiscard]] double timeout() const noexcept { return timeout_; }
   [[nodiscard]] const Host& host(int rank) const { return hosts_[static_cast<std::size_t>(rank)]; }
-  [[nodiscard]] bool shares_host(int rank) const { return host(rank).id == host(world_.rank).id; }
+  [[nodiscard]] CallRegistry& calls() noexcept { return calls_; }
+  [[nodiscard]] Call newest_call() const noexcept { return calls_.log().newest(); }
+
+  [[nodiscard]] const std::shared_ptr<StopRequest>& stop_request() const noexcept { return stop_request_; }
+
+  /// Says that this rank ends on request with its work saved, so that `launch` returns `exit_stopped`.
+  void mark_stopped() noexcept { stopped_ = true; }
+  [[nodiscard]] bool stopped() const noexcept { return stopped_; }
 
   /// Null until the job has failed.
   [[nodiscard]] const Failure* failure() const noexcept { return failed_ ? &failure_ : nullptr; }
@@ -111,63 +100,23 @@ class Job {
     }
   }
 
-  /// Says that this rank ends on request with its work saved, so that `launch` returns `exit_stopped`.
-  void mark_stopped() noexcept { stopped_ = true; }
-  [[nodiscard]] bool stopped() const noexcept { return stopped_; }
-
-  /// Numbers a call and makes it the one that heartbeats tell of. One thread at a time.
-  void begin(Call& call) {
-    check();
-    call.sequence = ++calls_;
-    publish(call);
-  }
-
-  /// Between two calls another thread may see parts of both, which only a message would show.
-  [[nodiscard]] Call newest_call() const noexcept {
-    Words words{};
-    for (std::size_t i = 0; i < words.size(); ++i) words[i] = newest_[i].load(std::memory_order_relaxed);
-    return __builtin_bit_cast(Call, words);
-  }
-
-  /// Has the hub compare `call` with the other ranks', with the next heartbeat.
-  void submit(const Call& call) {
-    const std::lock_guard lock(mutex_);
-    unsent_.push_back(call);
-    if (unsent_.size() == batch) send_news();
-  }
-
-  /// Compares at once, and returns when every rank has made the same call.
-  void confirm(const Call& call) {
-    std::unique_lock lock(mutex_);
-    unsent_.push_back(call);
-    send_news();
-    await(lock, call, [&] { return agreed_ >= call.sequence; });
-  }
-
-  /// For a backend that has seen another rank make a different call. That rank says so too, and the hub then has the
-  /// same error thrown at all.
-  [[noreturn]] void dispute(const Call& call) {
-    confirm(call);
-    throw MismatchError(
-        cat(who(world_), ": ranks are out of step in ", call.describe(), ", though all made that call."));
-  }
-
-  /// Gives every rank's text to all, by rank. For set-up: ids and addresses.
-  std::vector<std::string> exchange(std::string_view mine, const char* purpose) {
-    Call call{.purpose = purpose};
-    begin(call);
-    std::unique_lock lock(mutex_);
-    connection_.send(Message(MessageType::offer, mine));
-    await(lock, call, [this] { return !offers_.empty(); });
-    return std::exchange(offers_, {});
-  }
-
   /// Ends the job for all ranks, unless it has failed already. Afterwards `failure()` is the first cause.
   void fail(std::string_view what) {
     const Call call = newest_call();
     const Failure failure{.text = cat(who(world_), " on ", host(world_.rank).name, " failed: ", without_rank(what),
-                                      call.sequence == 0 ? "" : cat(last_call_follows, call.describe(), '.'))};
-    settle(failure.message(), failure);
+                                      call.number == 0 ? "" : cat(last_call_follows, calls_.describe(call), '.'))};
+    report(failure.message(), failure);
+  }
+
+  /// Sends `message`, and waits for the job's first failure, so that all ranks give one cause. `fallback` stands if the
+  /// coordinator does not answer.
+  void report(const Message& message, const Failure& fallback) {
+    std::unique_lock lock(mutex_);
+    if (failed_) return;
+    send_status();
+    connection_.send(message);
+    await_failure(lock);
+    record(fallback, prints_without_coordinator());
   }
 
   /// Whether the job has failed with `what`, on this rank or another.
@@ -182,84 +131,110 @@ class Job {
     return what.substr(what.starts_with(prefix) ? prefix.size() : 0);
   }
 
-  /// Tells the others that this rank will make no more calls.
-  void leave() {
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(left_, true) || failed_) return;
-    send_news();
-    connection_.send(Message(MessageType::left));
+  /// Fails the job if this rank has made a call for which another rank has left too early.
+  void check_departures() {
+    const auto departure = calls_.missed_rank();
+    if (!departure) return;
+    const auto& [sequence, calls, hash] = departure->position;
+    if (const std::uint64_t mine = calls_.hash_after(departure->position); mine != unknown_hash && mine != hash) {
+      std::unique_lock lock(mutex_);  // The two disagreed about an earlier call. That is the cause, and is found soon.
+      send_status();
+      await_failure(lock);
+    }
+    const Call needed = calls_.log().find(sequence, calls + 1).value_or(newest_call());
+    const Failure failure{.text =
+                              cat("rank ", departure->rank, " of ", world_.size,
+                                  sequence.group == 0 ? " finished early, after " : " left its group early, after ",
+                                  counted(calls, sequence.is_pair() ? "message" : "call"), ", and rank ", world_.rank,
+                                  " needs it for ", calls_.describe(needed), ". All ranks must make the same calls.")};
+    report(failure.message(), failure);
+    check();
   }
 
-  /// Leaves. Rank 0, whose hub the others need, then waits for them for as long as they are alive.
+  /// Sends `message` after all that the coordinator has yet to hear of this rank's calls.
+  void send(const Message& message) {
+    const std::lock_guard lock(mutex_);
+    send_status();
+    connection_.send(message);
+  }
+
+  /// The coordinator's answer of this type, if it comes within a heartbeat's time. An exchange is answered by sequence.
+  [[nodiscard]] std::optional<Message> take_answer(MessageType type, const SequenceId& sequence = {}) {
+    std::unique_lock lock(mutex_);
+    const std::pair key{type, sequence};
+    changed_.wait_for(lock, std::chrono::milliseconds(heartbeat_ms),
+                      [&] { return failed_ || !connection_.open() || answers_.contains(key); });
+    auto answer = answers_.extract(key);
+    return answer ? std::optional(std::move(answer.mapped())) : std::nullopt;
+  }
+
+  /// False once rank 0 has gone.
+  [[nodiscard]] bool has_coordinator() {
+    const std::lock_guard lock(mutex_);
+    return connection_.open();
+  }
+
+  /// Tells the others that this rank will make no more calls in a group. Group 0 is the job.
+  void leave(std::uint64_t group = 0) {
+    constexpr std::size_t last_calls = 64;  // They let a mismatch be named after this process has gone.
+    const std::lock_guard lock(mutex_);
+    if (!failed_ && calls_.is_open(group)) {
+      send_status();
+      connection_.send(calls_.history(MessageType::close, group, last_calls));
+    }
+    calls_.close(group);
+  }
+
+  /// Leaves. Rank 0, whose coordinator the others need, then waits for them for as long as they are alive.
   void finish() {
     leave();
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return world_.rank != 0 || finished_ || failed_; });
+    if (world_.rank == 0) release_coordinator(true);
     check();
   }
 
  private:
-  using Words = std::array<std::uint64_t, sizeof(Call) / sizeof(std::uint64_t)>;
-  static constexpr std::size_t batch = 1024;
   static constexpr std::string_view last_call_follows = "\n  Its last collective was ";
 
-  /// Reads a word at a time: a wider read of fields that were just written would stall.
-  void publish(const Call& call) noexcept {
-    for (std::size_t i = 0; i < newest_.size(); ++i) {
-      std::uint64_t word = 0;
-      std::memcpy(&word, reinterpret_cast<const std::byte*>(&call) + i * sizeof word, sizeof word);
-      newest_[i].store(word, std::memory_order_relaxed);
-    }
+  /// Bounds a heartbeat, however many peers a rank sends to.
+  static constexpr std::size_t sequences_per_heartbeat = 16;
+
+  void start_coordinator(std::vector<Connection> connections) {
+    std::array<int, 2> ends{};
+    check_errno(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "opening the control channel");
+    connection_ = Connection(Fd(ends[0]));
+    connections[0] = Connection(Fd(ends[1]));
+    auto coordinator = std::make_unique<Coordinator>(std::move(connections), hosts_, timeout_,
+                                                     [this] { return calls_.describe(newest_call()); });
+    coordinator_ = std::thread([coordinator = std::move(coordinator)] { coordinator->run(); });
   }
 
-  void send(const Message& message) {
-    const std::lock_guard lock(mutex_);
-    connection_.send(message);
-  }
-
-  void send_news() {
-    for (const Call& call : unsent_) {
-      connection_.queue(Message(MessageType::call, call.sequence, call.signature(), call.describe()));
-    }
-    unsent_.clear();
-    const Call call = newest_call();
-    connection_.send(Message(MessageType::beat, process_.space, process_.pid, call.sequence, call.describe()));
-  }
-
-  template <class Predicate>
-  void await(std::unique_lock<std::mutex>& lock, const Call& call, const Predicate& arrived) {
-    Wait wait(*this, call);
-    for (;;) {
-      changed_.wait_for(lock, std::chrono::milliseconds(heartbeat_ms), [&] { return failed_ || arrived(); });
-      if (arrived()) return;
-      lock.unlock();
-      wait.poll();
-      lock.lock();
-    }
-  }
-
-  /// Asks the hub for the job's first failure, so that all ranks tell one story. `fallback` stands if it cannot say.
-  void settle(const Message& message, const Failure& fallback) {
+  void release_coordinator(bool waits_for_all) {
     std::unique_lock lock(mutex_);
-    if (failed_) return;
-    connection_.send(message);
+    const std::pair answer{MessageType::finish, SequenceId{}};
+    if (answers_.contains(answer)) return;
+    connection_.send(Message(MessageType::finish, waits_for_all));
+    changed_.wait(lock, [&] { return failed_ || answers_.contains(answer); });
+  }
+
+  void hang_up() noexcept {
+    closing_ = true;
+    ::shutdown(connection_.fd(), SHUT_RDWR);
+    if (listener_.joinable()) listener_.join();
+    if (coordinator_.joinable()) coordinator_.join();
+  }
+
+  void send_status(std::size_t most_sequences = SIZE_MAX) {
+    if (const Message progress = calls_.progress(most_sequences); !progress.at_end()) connection_.queue(progress);
+    connection_.send(Message(MessageType::heartbeat, process_.space, process_.pid, calls_.describe(newest_call())));
+  }
+
+  void await_failure(std::unique_lock<std::mutex>& lock) {
     changed_.wait_for(lock, std::chrono::seconds(2), [this] { return failed_ || !connection_.open(); });
-    record(fallback, stands_in_for_hub());
   }
 
-  void abandon(const Call& call) {
-    {  // If the ranks disagreed about an earlier call, that is the cause, and the hub must see it first.
-      const std::lock_guard lock(mutex_);
-      send_news();
-    }
-    const Failure failure{.text = cat("rank ", first_to_leave_.load(), " of ", world_.size, " finished early, after ",
-                                      counted(last_common_call_.load(), "call"), ", and rank ", world_.rank,
-                                      " needs it for ", call.describe(), ". All ranks must make the same calls.")};
-    settle(failure.message(), failure);
-    check();
+  [[nodiscard]] bool prints_without_coordinator() const {
+    return main_left_ || world_.local_rank <= (host(0).id == host(world_.rank).id ? 1 : 0);
   }
-
-  [[nodiscard]] bool stands_in_for_hub() const { return main_left_ || world_.local_rank <= (shares_host(0) ? 1 : 0); }
 
   void record(const Failure& failure, bool prints) {
     if (failed_) return;
@@ -280,7 +255,7 @@ class Job {
       (void)::poll(&entry, 1, heartbeat_ms);
       lock.lock();
       const double time = clock.seconds();
-      const bool hub_ended = may_have_died(time - heard, timeout_) && hub_process_.has_ended(process_);
+      const bool main_ended = may_have_died(time - heard, timeout_) && main_process_.has_ended(process_);
       try {
         while (auto message = connection_.receive()) {
           heard = time;
@@ -289,51 +264,44 @@ class Job {
       } catch (const JobError& error) {
         record({.text = std::string(error.message())}, true);
       }
-      if (hub_ended) break;
+      if (main_ended) break;
       if (time >= next_beat) {
         next_beat = time + heartbeat_ms * 1e-3;
-        send_news();
+        send_status(sequences_per_heartbeat);
       }
       connection_.flush();
-      if (time - heard > std::max(timeout_, 1.0)) lose_hub(Failure::Kind::timeout);
+      if (time - heard > std::max(timeout_, 1.0)) lose_coordinator(Failure::Kind::timeout);
       changed_.notify_all();
     }
-    lose_hub(Failure::Kind::job);
+    lose_coordinator(Failure::Kind::job);
   }
 
-  void lose_hub(Failure::Kind kind) {
+  void lose_coordinator(Failure::Kind kind) {
     if (closing_ || failed_ || (main_left_ && kind == Failure::Kind::job)) return;
     const std::string fate = kind == Failure::Kind::job
                                  ? " died or exited in mid-job"
                                  : cat(" has not responded for ", timeout_, " s: it is frozen, or the network is cut");
     record({kind, cat("rank 0 of ", world_.size, " on ", host(0).name, fate, ". Rank ", world_.rank,
-                      " had come as far as ", newest_call().describe(), '.')},
-           stands_in_for_hub());
+                      " had come as far as ", calls_.describe(newest_call()), '.')},
+           prints_without_coordinator());
   }
 
   void handle(Message& message) {
-    switch (message.type()) {
-      case MessageType::offers:
-        for (int rank = 0; rank < world_.size; ++rank) offers_.push_back(message.text());
-        break;
-      case MessageType::beat: hub_process_ = ProcessId::read(message); break;
-      case MessageType::agreed: agreed_ = message.number(); break;
-      case MessageType::failed: {
-        const Failure failure = Failure::read(message);
-        record(failure, message.number() != 0);
-        break;
-      }
-      case MessageType::left: {
-        const auto rank = static_cast<int>(message.number());
-        const std::uint64_t calls = message.number();
-        main_left_ = main_left_ || rank == 0;
-        if (calls >= last_common_call_) break;
-        first_to_leave_ = rank;
-        last_common_call_ = calls;
-        break;
-      }
-      case MessageType::finished: finished_ = true; break;
-      default: break;
+    const MessageType type = message.type();
+    if (type == MessageType::heartbeat) {
+      main_process_ = ProcessId::read(message);
+    } else if (type == MessageType::failed) {
+      const Failure failure = Failure::read(message);
+      record(failure, message.number() != 0);
+    } else if (type == MessageType::departed) {
+      const Departure departure{Position::read(message), static_cast<int>(message.number())};
+      main_left_ = main_left_ || (departure.rank == 0 && departure.position.sequence == SequenceId{});
+      calls_.note(departure);
+    } else if (type == MessageType::probe || type == MessageType::history) {
+      if (const auto answer = calls_.answer(message)) connection_.queue(*answer);
+    } else {
+      const SequenceId sequence = type == MessageType::exchange ? read_sequence(message) : SequenceId{};
+      answers_.insert_or_assign({type, sequence}, std::move(message));
     }
   }
 
@@ -342,11 +310,8 @@ class Job {
   double timeout_;
   Reporting reporting_;
   ProcessId process_;
-
-  std::uint64_t calls_ = 0;
-  std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> newest_{};
-  std::atomic<std::uint64_t> last_common_call_ = std::numeric_limits<std::uint64_t>::max();
-  std::atomic<int> first_to_leave_ = 0;
+  CallRegistry calls_;
+  std::shared_ptr<StopRequest> stop_request_;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> failed_ = false;
@@ -355,15 +320,11 @@ class Job {
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   Connection connection_;
-  ProcessId hub_process_;
-  std::vector<Call> unsent_;
-  std::vector<std::string> offers_;
-  std::uint64_t agreed_ = 0;
-  bool left_ = false;
+  ProcessId main_process_;
+  std::map<std::pair<MessageType, SequenceId>, Message> answers_;
   bool main_left_ = false;
-  bool finished_ = false;
 
-  std::thread hub_;
+  std::thread coordinator_;
   std::thread listener_;
 };
 

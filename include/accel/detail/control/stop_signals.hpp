@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
+#include <utility>
 
 namespace accel::detail {
 
@@ -26,17 +27,24 @@ class StopSignals {
   StopSignals(const StopSignals&) = delete;
   StopSignals& operator=(const StopSignals&) = delete;
 
-  ~StopSignals() {
+  ~StopSignals() { (void)restore(); }
+
+  /// Puts the earlier handlers back, and says whether a signal had arrived by then.
+  bool restore() noexcept {
+    bool noted = arrived();
     for (std::size_t i = 0; i < watched.size(); ++i) {
-      if (owned_[i]) ::sigaction(watched[i], &previous_[i], nullptr);
+      struct sigaction last{};
+      if (std::exchange(owned_[i], false)) ::sigaction(watched[i], &previous_[i], &last);
+      noted = noted || has_noted(last.sa_sigaction);
     }
+    return noted;
   }
 
   [[nodiscard]] static bool arrived() noexcept {
     for (const int signal : watched) {
       struct sigaction now{};
       ::sigaction(signal, nullptr, &now);
-      if (is_ours(now.sa_sigaction) && now.sa_sigaction != on_signal<Stage::waiting>) return true;
+      if (has_noted(now.sa_sigaction)) return true;
     }
     return false;
   }
@@ -51,6 +59,8 @@ class StopSignals {
     return handler == on_signal<Stage::waiting> || handler == on_signal<Stage::asked> ||
            handler == on_signal<Stage::pressed>;
   }
+
+  static bool has_noted(Handler handler) noexcept { return is_ours(handler) && handler != on_signal<Stage::waiting>; }
 
   static void install(int signal, Handler handler) noexcept {
     struct sigaction action{};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace accel::detail {
 
@@ -11,6 +12,14 @@ struct DeviceInventory {
   int default_ranks = 0;     ///< How many ranks a plain start makes.
   bool gpus = false;         ///< Whether each rank needs a device of its own, and an idle one is worth a warning.
   std::string summary = {};  ///< "8 GPUs (A100)", "2 cores", or why there are none.
+};
+
+/// A backend that the program lists.
+struct Candidate {
+  std::string_view name;
+  DeviceInventory (*inventory)() = nullptr;  ///< Null if it is not built in.
+  bool spans_hosts = false;
+  bool on_cpu = false;
 };
 
 }  // namespace accel::detail

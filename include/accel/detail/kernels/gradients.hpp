@@ -105,7 +105,7 @@ struct SegmentSquares {
   const double* squares;
   std::size_t count;
 
-  /// The first slot in backward order, and so the nearest to the cause, whose gradient is not finite.
+  /// The first gradient in backward order, and so the nearest to the cause, that is not finite.
   [[nodiscard]] ACCEL_HOST_DEVICE double first_non_finite() const {
     std::size_t s = 0;
     while (s + 1 < count && is_finite(squares[s])) ++s;

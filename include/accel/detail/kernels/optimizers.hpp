@@ -58,7 +58,7 @@ struct UpdateTile {
 /// `Kind::rule(at, rates, weight_decay)` gives the rule for the segment whose state begins at `at`.
 template <class Kind>
 struct Update {
-  UpdateInput input;
+  UpdateContext input;
   const Rates* rates;
   float weight_decay;
   Kind kind;

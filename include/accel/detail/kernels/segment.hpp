@@ -9,12 +9,14 @@
 
 namespace accel::detail {
 
+inline constexpr std::size_t segment_size = 8192;
+
 struct Segment {
   void* gradient;
-  std::size_t offset;  ///< In the slot.
-  std::size_t wire;    ///< In its bucket's wire buffer.
-  std::size_t state;   ///< In its owner's arrays of optimizer state.
-  std::uint32_t tensor;
+  std::size_t offset;    ///< In its tensor.
+  std::size_t wire;      ///< In its bucket's wire buffer.
+  std::size_t state;     ///< In its owner's arrays of optimizer state.
+  std::uint32_t tensor;  ///< The index of its gradient, in backward order.
   std::uint32_t size;
 };
 

@@ -27,6 +27,12 @@ struct StepState {
   double pass_loss = 0;
   double pass_count = 0;
 
+  static StepState starting_from(const LossScaler& scaler) noexcept {
+    StepState state{scaler};
+    state.publish_scale();
+    return state;
+  }
+
   ACCEL_HOST_DEVICE void publish_scale() noexcept {
     scale = scaler.scale();
     unscale = static_cast<float>(1 / static_cast<double>(scale));
@@ -127,7 +133,7 @@ struct CountUpdate {
 };
 
 /// All that an optimizer's kernels need, in device memory.
-struct UpdateInput {
+struct UpdateContext {
   Segments segments;
   std::size_t count;
   const WeightInfo* targets;

@@ -9,7 +9,7 @@
 namespace accel::detail {
 
 /// The fields of a record. From `loss` on they are summed over ranks; the requests, one for each rank, are followed by
-/// a mark for each slot.
+/// a mark for each gradient.
 struct Field {
   enum : std::size_t { squared_norm, first_non_finite, verdict, updates, scale, stuck, loss, count, requests };
 };
@@ -17,12 +17,12 @@ struct Field {
 enum Request : unsigned { skip_request = 1, stop_request = 2 };
 
 /// The one-thread kernel that completes a step's record, and clears this rank's sums for the next step.
-template <class DecideStep>
+template <class Decide>
 struct CloseRecord {
   SegmentSquares squares;
   double* record;
   double* contribution;
-  DecideStep decide;
+  Decide decide;
 
   ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
     record[Field::first_non_finite] = is_finite(record[Field::squared_norm]) ? -1 : squares.first_non_finite();

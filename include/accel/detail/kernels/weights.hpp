@@ -8,7 +8,7 @@
 
 namespace accel::detail {
 
-/// The weights that a slot's gradient belongs to.
+/// The weights that a gradient belongs to.
 struct WeightInfo {
   AnyPointer weights;
   AnyPointer working_copy;
@@ -51,7 +51,7 @@ struct PackWeights {
   }
 };
 
-/// Takes the segments of a bucket that other ranks own, which lie before and after this rank's.
+/// Takes the segments of a bucket that other ranks own, which come before and after this rank's.
 struct UnpackWeights {
   const Segment* segments;
   const WeightInfo* targets;

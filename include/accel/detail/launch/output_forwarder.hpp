@@ -57,7 +57,7 @@ class OutputForwarder {
     flush();
   }
 
-  /// Takes the ranks' last words, without waiting for programs that they started and that still hold the pipes.
+  /// Takes the rest of the ranks' output, without waiting for programs that they started and that still hold the pipes.
   void close() {
     for (Source& source : sources_) {
       for (std::size_t blocks = largest_pipe / block_bytes; blocks > 0 && fill(source);) --blocks;

@@ -26,14 +26,6 @@ inline double timeout_from(const Environment& environment, std::optional<double>
   return option ? *option : environment.seconds("ACCEL_TIMEOUT").value_or(600);
 }
 
-/// A backend that the program lists.
-struct Candidate {
-  std::string_view name;
-  DeviceInventory (*inventory)() = nullptr;  ///< Null if it is not built in.
-  bool spans_hosts = false;
-  bool on_cpu = false;
-};
-
 struct Choice {
   std::size_t index = 0;
   std::string_view backend = {};

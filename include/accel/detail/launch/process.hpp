@@ -5,7 +5,7 @@
 
 #include <accel/detail/base/cores.hpp>
 #include <accel/detail/base/log.hpp>
-#include <accel/detail/control/job.hpp>
+#include <accel/detail/control/group_context.hpp>
 #include <accel/detail/launch/plan.hpp>
 #include <accel/detail/launch/supervisor.hpp>
 #include <accel/detail/launchers/discover.hpp>
@@ -25,7 +25,7 @@
 namespace accel::detail {
 
 /// Whether `error` only repeats the job's first failure.
-inline bool is_echo(const Job& job, const std::exception& error) {
+inline bool repeats_failure(const Job& job, const std::exception& error) {
   return job.failure() != nullptr && message_of(error) == job.failure()->text;
 }
 
@@ -91,7 +91,7 @@ class Process {
 
   /// Returns the status for `main`.
   int launch(const Body& body) {
-    if (info_.launcher == "accel") return be_rank(body, eligible(candidates_, env_).front(), join_job(info_));
+    if (info_.launcher == "accel") return run_as_rank(body, eligible(candidates_, env_).front(), join_job(info_));
     const bool dry_run = flag(env_, "ACCEL_DRY_RUN");
     if (!dry_run) check_interface(info_, env_);
     info_.exports.set(claim_variable, cat(info_.claim));
@@ -105,7 +105,7 @@ class Process {
     return info_.assignment ? run_assigned_rank(body) : start_ranks(body);
   }
 
-  /// For a process that starts no others: without a seat it is its host's one rank.
+  /// For a process that starts no others: unless a launcher gave it a rank, it is its host's one rank.
   std::shared_ptr<Job> join() {
     if (!info_.assignment) {
       require(info_.excluded_because.empty(), info_.excluded_because);
@@ -163,20 +163,20 @@ class Process {
     } catch (const DeviceError& error) {
       // srun would leave the other ranks waiting for this one, so it joins in order to tell them.
       notice("rank ", info_.assignment->rank, ": ", error.message());
-      return be_rank([&](std::size_t, const auto&) -> int { throw error; }, 0, join_job(info_));
+      return run_as_rank([&](std::size_t, const auto&) -> int { throw error; }, 0, join_job(info_));
     }
     const auto job = join_job(info_);
     const World& world = job->world();
     const auto agree = [&](std::size_t, const std::shared_ptr<Job>&) {
       if (world.local_size < world.size && !candidates_[choice.index].spans_hosts) choice = choose(true);
-      const auto chosen = job->exchange(choice.backend, "the choice of a backend");
+      const auto chosen = GroupContext(job).exchange(choice.backend, "the choice of a backend");
       require(chosen[0] == choice.backend, "it chose the backend ", choice.backend, ", but rank 0 chose ", chosen[0],
               ". Check that every rank sees a GPU",
               choice.passed_over.empty() ? "." : cat(" (", choice.passed_over, ")."));
       announce(info_, choice, world);
       return body(choice.index, job);
     };
-    return be_rank(agree, 0, job);
+    return run_as_rank(agree, 0, job);
   }
 
   int start_ranks(const Body& body) {
@@ -187,7 +187,7 @@ class Process {
     LaunchInfo rank = info_;
     rank.rendezvous.address = share.address;
     rank.assignment = {share.first_rank, {share.world_size, ""}};
-    if (ranks == 1) return be_rank(body, choice.index, join_job(rank));
+    if (ranks == 1) return run_as_rank(body, choice.index, join_job(rank));
 
     Environment env = Environment::current();
     env.set("ACCEL_BACKEND", choice.backend);
@@ -204,14 +204,14 @@ class Process {
   }
 
   /// The control channel prints the job's first failure, so only another one is printed here.
-  static int be_rank(const Body& body, std::size_t backend, const std::shared_ptr<Job>& job) {
+  static int run_as_rank(const Body& body, std::size_t backend, const std::shared_ptr<Job>& job) {
     int status = 1;
     try {
       status = body(backend, job);
     } catch (const std::exception& error) {
       const std::string_view what = message_of(error);
       job->fail(what);
-      if (is_echo(*job, error)) {
+      if (repeats_failure(*job, error)) {
         status = exit_other_rank_failed;
       } else if (!job->failed_with(what)) {
         notice(who(job->world()), ": ", job->without_rank(what));

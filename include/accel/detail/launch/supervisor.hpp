@@ -54,13 +54,14 @@ class Supervisor {
     output_.close();
     if (!report_.empty()) output_.say(report_);
     // A pager may take any time to read the rest, unless the job was told to end.
-    for (const double ended = time_; output_.backed_up() && (signal_ == 0 || time_ < ended + moment);) serve();
+    for (const double ended = time_; output_.backed_up() && (signal_ == 0 || time_ < ended + wind_down_seconds);)
+      serve();
     return status_ != 0 ? status_ : failed_ ? 1 : stopped_ ? exit_stopped : 0;
   }
 
  private:
-  /// Seconds that the other ranks are given to notice a failure and say their piece.
-  static constexpr double moment = 2;
+  /// Seconds that the other ranks are given to notice a failure and report it.
+  static constexpr double wind_down_seconds = 2;
 
   /// `timeout` and other wrappers signal both their child and its group, which is not a second Ctrl-C.
   static constexpr double echo_seconds = 0.1;
@@ -151,7 +152,7 @@ class Supervisor {
   /// The control channel names a frozen rank, unless all are frozen or the others have finished.
   void watch_for_freezes() {
     for (const Child& child : children_) {
-      if (failed_ || !child.stopped_since || time_ < *child.stopped_since + timeout_ + 2 * moment) continue;
+      if (failed_ || !child.stopped_since || time_ < *child.stopped_since + timeout_ + 2 * wind_down_seconds) continue;
       failed_ = true;
       report_ = cat("rank ", child.rank, " is frozen: a signal stopped it more than ", timeout_,
                     " s ago. If that was meant, raise ACCEL_TIMEOUT.");
@@ -165,7 +166,7 @@ class Supervisor {
     stopped_ = stopped_ || status == exit_stopped;
     if (status == 0 || status == exit_stopped) return;
     failed_ = true;
-    kill_within(moment);
+    kill_within(wind_down_seconds);
     if (status_ != 0 || status == exit_other_rank_failed || (killed_ && signal == SIGKILL)) return;
     status_ = status;
     if (signal != 0 && signal == signal_) {

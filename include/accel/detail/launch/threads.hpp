@@ -21,18 +21,19 @@ inline void run_threads(int ranks, double timeout, const std::function<int(const
   require(ranks >= 1 && ranks <= max_local_ranks, "launch_threads was asked for ", ranks, " ranks. Ask for 1 to ",
           max_local_ranks, '.');
   const std::string job_id = random_token();
+  const auto stop_request = std::make_shared<StopRequest>();
   std::vector<std::exception_ptr> causes(static_cast<std::size_t>(ranks));
-  std::vector<std::exception_ptr> echoes(causes.size());
-  const auto be_thread = [&](int rank) {
+  std::vector<std::exception_ptr> repeats(causes.size());
+  const auto run_thread = [&](int rank) {
     const auto index = static_cast<std::size_t>(rank);
     std::shared_ptr<Job> job;
     try {
       JoinRequest request{rank, ranks, local_address(job_id), job_id, timeout};
       if (!hosts.empty()) request.host_number = hosts[index];
-      job = std::make_shared<Job>(std::move(request));
+      job = std::make_shared<Job>(std::move(request), Reporting::quiet, stop_request);
       if (body(job) != 0) job->check();
     } catch (const std::exception& error) {
-      (job && is_echo(*job, error) ? echoes : causes)[index] = std::current_exception();
+      (job && repeats_failure(*job, error) ? repeats : causes)[index] = std::current_exception();
     } catch (...) {
       causes[index] = std::current_exception();
     }
@@ -40,9 +41,9 @@ inline void run_threads(int ranks, double timeout, const std::function<int(const
   {
     std::vector<std::jthread> threads;
     threads.reserve(causes.size());
-    for (int rank = 0; rank < ranks; ++rank) threads.emplace_back(be_thread, rank);
+    for (int rank = 0; rank < ranks; ++rank) threads.emplace_back(run_thread, rank);
   }
-  causes.insert(causes.end(), echoes.begin(), echoes.end());
+  causes.insert(causes.end(), repeats.begin(), repeats.end());
   for (const std::exception_ptr& error : causes) {
     if (error) std::rethrow_exception(error);
   }

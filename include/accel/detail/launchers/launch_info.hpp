@@ -1,6 +1,6 @@
 /// @file
-/// What a launcher is told by, and what it tells: each file in launchers/ is a pure function from `LaunchInputs` to
-/// a `LaunchInfo`, or to nothing if that launcher did not start this process.
+/// What accel learns from the launcher that started this process. Each launcher's file has a pure function from
+/// `LaunchInputs` to a `LaunchInfo`, or to nothing if that launcher did not start it.
 #pragma once
 
 #include <accel/core/error.hpp>
@@ -73,8 +73,8 @@ struct LaunchInfo {
   std::string launcher = "none";
   std::optional<RankAssignment> assignment =
       {};         ///< Without one, this is its host's only process, and starts the ranks here.
-  int host = 0;   ///< With a seat, it only tells hosts apart, and may be 0 everywhere.
-  int hosts = 1;  ///< Unused with a seat.
+  int host = 0;   ///< With an assignment, it only tells hosts apart, and may be 0 everywhere.
+  int hosts = 1;  ///< Unused with an assignment.
   std::optional<Setting> ranks_here = {};
   Rendezvous rendezvous = {};
   std::string main_host = "localhost";  ///< For the user's eyes.

@@ -46,7 +46,7 @@ class Connection {
     flush();
   }
 
-  /// Sends what the socket will take. A failure shows when reading, after the peer's last words.
+  /// Sends what the socket will take. A failure shows when reading, after the peer's last messages.
   void flush() {
     while (!outgoing_.empty()) {
       const auto sent = ::send(fd(), outgoing_.data(), outgoing_.size(), MSG_NOSIGNAL | MSG_DONTWAIT);

@@ -14,17 +14,26 @@
 namespace accel::detail {
 
 enum class MessageType : std::uint8_t {
-  hello,     // To rank 0, on joining; answered by welcome or failed.
-  welcome,   // Every rank's host.
-  beat,      // A sign of life, with the sender's process. To the hub, also this rank's newest call.
-  offer,     // To the hub: this rank's part of an exchange; answered by offers.
-  offers,    // Every rank's part.
-  call,      // To the hub: a call to compare with the other ranks'; answered by agreed or failed.
-  agreed,    // All ranks made this call alike.
-  waiting,   // To the hub: this rank has waited long, or too long.
-  failed,    // To the hub: this rank cannot go on. From it: the job's first failure.
-  left,      // A rank has finished, after so many calls.
-  finished,  // To rank 0: every rank has left.
+  // The rendezvous.
+  hello,    // To rank 0, on joining; answered by welcome, refused or failed.
+  welcome,  // Every rank's host.
+  refused,  // The address belongs to another job.
+
+  // Liveness and failures.
+  heartbeat,  // The sender's process. To the coordinator, also this rank's newest call.
+  waiting,    // To the coordinator: this rank has waited long, or too long.
+  failed,     // To the coordinator: this rank cannot go on. From it: the job's first failure.
+  finish,     // From rank 0: it wants to end the coordinator. To it: it may.
+
+  // Groups and their calls.
+  open,      // To the coordinator: this rank is in a new group.
+  close,     // To the coordinator: this rank has left a group, and these were its last calls.
+  departed,  // A rank has left a sequence, after so many calls.
+  progress,  // To the coordinator: the hashes of some sequences, each after so many calls.
+  probe,     // Asks for a hash after an earlier call; answered by progress.
+  confirm,   // To the coordinator: this rank waits for a call to be compared. From it: all made it alike.
+  history,   // Asks for a sequence's calls, or gives them.
+  exchange,  // To the coordinator: this rank's part of an exchange of texts. From it: every rank's.
 };
 
 class Message {
@@ -61,6 +70,7 @@ class Message {
   }
   std::string text() { return std::string(take(number())); }
 
+  [[nodiscard]] bool at_end() const noexcept { return read_ == bytes_.size(); }
   [[nodiscard]] MessageType type() const noexcept { return static_cast<MessageType>(bytes_[0]); }
   [[nodiscard]] const std::string& bytes() const noexcept { return bytes_; }
 

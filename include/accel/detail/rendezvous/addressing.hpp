@@ -109,7 +109,7 @@ inline void meet_at_address(JoinRequest& request, const Rendezvous& rendezvous) 
   };
 }
 
-/// For a process with no seat, a ticket as its host's one rank.
+/// A process that was given no rank joins as its host's only one.
 inline JoinRequest make_join_request(const LaunchInfo& info, double timeout) {
   const Rendezvous& rendezvous = info.rendezvous;
   JoinRequest request{.rank = info.assignment ? info.assignment->rank : info.host,

@@ -37,7 +37,7 @@ class RendezvousClient {
   }
 
  private:
-  /// Brings the ticket's address up to date, and says whether there is one.
+  /// Brings the request's address up to date, and says whether there is one.
   bool locate() {
     if (!request_.locate) return true;
     auto address = request_.locate();
@@ -69,7 +69,7 @@ class RendezvousClient {
 
   std::optional<Roster> read(Message& answer, const Host& own, Connection& connection) const {
     if (answer.type() == MessageType::failed) Failure::read(answer).raise();
-    if (answer.type() == MessageType::left && !request_.address_may_be_stale) {
+    if (answer.type() == MessageType::refused && !request_.address_may_be_stale) {
       throw JobError(cat(request_.address.text(), " belongs to another job. Choose another port with MASTER_PORT."));
     }
     if (answer.type() != MessageType::welcome) return std::nullopt;

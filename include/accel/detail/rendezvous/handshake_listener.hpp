@@ -1,5 +1,5 @@
 /// @file
-/// The listening side of the control port. It passes on only connections that greet it as members of this job.
+/// The listening side of the control port. It passes on only connections whose first message names this job.
 /// Garbage, oversized and silent connections are dropped, and cost at most a few descriptors and 4 KiB each.
 #pragma once
 
@@ -18,7 +18,7 @@ namespace accel::detail {
 
 /// The first message on a connection.
 struct Hello {
-  static constexpr std::uint64_t protocol = hash("accel control channel 1");
+  static constexpr std::uint64_t protocol = hash("accel control channel 2");
   static constexpr std::size_t longest = 4096;
 
   std::uint64_t job_id = 0;
@@ -45,7 +45,7 @@ struct Hello {
 
 class HandshakeListener {
  public:
-  /// A member that is dropped by mistake, on a crowded host, just knocks again.
+  /// A member that is dropped by mistake, on a crowded host, just connects again.
   static constexpr std::size_t max_pending = 128;
   static constexpr double handshake_seconds = 5;
 
@@ -77,7 +77,7 @@ class HandshakeListener {
       if (hello && hello->job_id == job_id_)
         arrived.push_back({std::move(connection), std::move(*hello)});
       else if (hello)
-        connection.send(Message(MessageType::left));  // "Not your job."
+        connection.send(Message(MessageType::refused));
     }
     std::erase_if(pending_,
                   [](const Pending& one) { return !one.connection.open() || now() > one.since + handshake_seconds; });

@@ -10,7 +10,7 @@
 
 namespace accel::detail {
 
-/// Leaves in the ticket the address at which the ranks met.
+/// Leaves in the request the address at which the ranks met.
 inline Roster meet_ranks(JoinRequest& request) {
   require(request.size >= 1 && request.size <= max_world_size && request.rank >= 0 && request.rank < request.size,
           "cannot join as rank ", request.rank, " of ", request.size, ". A job has 1 to ", max_world_size,

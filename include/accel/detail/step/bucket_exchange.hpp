@@ -1,9 +1,9 @@
 /// @file
-/// How one bucket is encoded, reduced and decoded, on the communication stream: where it lies; or through a buffer, in
-/// 16 bits or cut into shards; or as fixed-point sums. Afterwards the segments that this rank owns hold the result.
+/// Reduces one bucket on the communication stream, in one of three ways: in place; through a buffer, to send 16-bit
+/// values or equal shards; or as fixed-point sums. Afterwards the segments that this rank owns hold the result.
 #pragma once
 
-#include <accel/comm/process_group.hpp>
+#include <accel/detail/comm/executor.hpp>
 #include <accel/detail/kernels/fixed_point.hpp>
 #include <accel/detail/kernels/gradients.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
@@ -27,18 +27,19 @@ template <Backend B>
 class BucketExchange {
  public:
   /// A collective call. `op` is sum or mean.
-  BucketExchange(ProcessGroup<B>& group, const BucketPlan& plan, const Segment* table, ReduceOp op, Where where)
+  BucketExchange(ProcessGroup<B>& group, const BucketPlan& plan, const Segment* table, ReduceOp op,
+                 const Caller& caller)
       : group_(group),
         plan_(plan),
         table_(table),
-        where_(where),
+        caller_(caller),
         in_place_(plan.wire_type == plan.gradient_type && (!plan.sharded || TakesParts<B>)),
         buffer_(group.device(), place_buckets() * size_of(plan.wire_type)) {
     if (in_place_ && plan.sharded) {
       parts_ = bucket_parts(plan, static_cast<std::size_t>(group.size()),
                             [&](const Segment& segment) { return AnyPointer(segment.gradient, plan.gradient_type); });
     } else if (in_place_) {
-      ranges_ = bucket_ranges(group, plan, where);
+      ranges_ = bucket_ranges(group, plan, caller);
     }
     // A sum can overflow f16 when every rank's value fits, and an engine's mean rounds 1/N to the wire's type.
     const bool casts = plan.wire_type != plan.gradient_type;
@@ -92,7 +93,7 @@ class BucketExchange {
     return in_place_ ? 0 : size;
   }
 
-  [[nodiscard]] auto& stream() noexcept { return group_.executor().communication(); }
+  [[nodiscard]] auto& stream() noexcept { return group_.executor().streams().communication(); }
   [[nodiscard]] Segments segments(std::size_t first) const noexcept { return {table_ + first, plan_.gradient_type}; }
   [[nodiscard]] AnyPointer place(std::size_t b) { return AnyPointer(buffer_.data(), plan_.wire_type) + starts_[b]; }
   [[nodiscard]] std::uint64_t* sums(std::size_t b) { return static_cast<std::uint64_t*>(place(b).address); }
@@ -103,7 +104,7 @@ class BucketExchange {
             .op = op_,
             .count = count,
             .purpose = "a gradient bucket",
-            .where = where_};
+            .caller = caller_};
   }
 
   void exchange(std::size_t b) {
@@ -118,12 +119,12 @@ class BucketExchange {
   ProcessGroup<B>& group_;
   const BucketPlan& plan_;
   const Segment* table_;  // In device memory.
-  Where where_;
+  Caller caller_;
   bool in_place_;
   std::vector<std::size_t> starts_;  // Of each bucket in the buffer.
   Buffer<std::byte, typename B::Device> buffer_;
   std::vector<std::vector<Range>> ranges_;
-  std::vector<Parts> parts_;  // By bucket, if shards are reduced where they lie.
+  std::vector<Parts> parts_;  // By bucket, if shards are reduced in place.
   ReduceOp op_ = ReduceOp::sum;
   float decode_factor_ = 1;
   float gain_ = 1;

@@ -1,7 +1,7 @@
 /// @file
-/// Turns a list of parameters into what a step runs on: slots (distinct gradients, in backward order), cut into
-/// segments (the tiles of the kernels), grouped into buckets. Segments start at fixed offsets of their tensors, so
-/// neither the bucket size nor any address changes the arithmetic. Pure host code, run once.
+/// Turns a list of parameters into what a step runs on: the distinct gradients in backward order, cut into segments,
+/// which are grouped into buckets. Segments start at fixed offsets of their tensors, so neither the bucket size nor any
+/// address changes the arithmetic. Pure host code, run once.
 #pragma once
 
 #include <accel/core/error.hpp>
@@ -28,7 +28,6 @@ struct Reduction {
 class BucketPlan {
  public:
   static constexpr std::size_t no_gradient = SIZE_MAX;
-  static constexpr std::size_t segment_size = 8192;
   static constexpr std::size_t alignment = 32;
 
   struct GradientInfo {
@@ -81,7 +80,7 @@ class BucketPlan {
     make_buckets(std::min(options.first_bytes, bytes) / size_of(wire_type), bytes / size_of(wire_type));
   }
 
-  /// Gives the slots that have no gradient of the user's a place in `arena`.
+  /// Puts the gradients for which the user gave no memory in `arena`.
   void place(void* arena) {
     AnyPointer next(arena, gradient_type);
     for (GradientInfo& info : gradients) {

@@ -1,8 +1,8 @@
 /// @file
-/// The memory of each bucket as few contiguous ranges, so that gradients are reduced where they lie.
+/// The memory of each bucket as few contiguous ranges, so that gradients are reduced in place.
 #pragma once
 
-#include <accel/comm/process_group.hpp>
+#include <accel/detail/comm/executor.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
 
 #include <cstddef>
@@ -14,7 +14,7 @@ namespace accel::detail {
 /// A collective call: neighbours in memory are merged only if they are neighbours on every rank, as all ranks must
 /// cut a bucket alike.
 template <class B>
-std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const BucketPlan& plan, Where where) {
+std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const BucketPlan& plan, const Caller& caller) {
   struct Piece {
     Range range;
     std::size_t bucket;
@@ -23,7 +23,7 @@ std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const Buck
     return (AnyPointer(range.data, plan.gradient_type) + range.count).address;
   };
 
-  std::vector<Piece> pieces;  // What one slot has in one bucket.
+  std::vector<Piece> pieces;  // What one gradient has in one bucket.
   for (std::size_t b = 0; b < plan.buckets.size(); ++b) {
     for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
       const Segment& segment = plan.segments[s];
@@ -34,13 +34,13 @@ std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const Buck
     }
   }
 
-  std::vector<std::uint8_t> touches(2 * pieces.size());  // Whether a piece lies right after, or right before, the last.
+  std::vector<std::uint8_t> touches(2 * pieces.size());  // Whether a piece directly follows, or precedes, the last.
   for (std::size_t i = 1; i < pieces.size(); ++i) {
     if (pieces[i].bucket != pieces[i - 1].bucket) continue;
     touches[2 * i] = end_of(pieces[i - 1].range) == pieces[i].range.data ? 1 : 0;
     touches[2 * i + 1] = end_of(pieces[i].range) == pieces[i - 1].range.data ? 1 : 0;
   }
-  group.all_reduce(touches, ReduceOp::min, where);
+  group.all_reduce(touches, ReduceOp::min, caller);
 
   std::vector<std::vector<Range>> ranges(plan.buckets.size());
   for (std::size_t i = 0; i < pieces.size(); ++i) {
@@ -52,7 +52,7 @@ std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const Buck
   return ranges;
 }
 
-/// For each bucket of a sharded layout, where the segments of each rank are. `locate(segment)` gives an AnyPointer.
+/// For each bucket of a sharded plan, where the segments of each rank are. `locate(segment)` gives an AnyPointer.
 template <class Locate>
 std::vector<Parts> bucket_parts(const BucketPlan& plan, std::size_t ranks, const Locate& locate) {
   std::vector<Parts> buckets(plan.buckets.size(), Parts(ranks));

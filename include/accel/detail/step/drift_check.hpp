@@ -3,7 +3,7 @@
 /// A check is begun in stream order and concluded later, so a periodic one never makes the host wait for new work.
 #pragma once
 
-#include <accel/comm/process_group.hpp>
+#include <accel/detail/comm/executor.hpp>
 #include <accel/detail/kernels/hash.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
 #include <accel/device/buffer.hpp>
@@ -28,10 +28,10 @@ class DriftCheck {
         device_(group.device(), ranks_ * count_),
         host_(group.device(), ranks_ * count_),
         arrived_(group.device().make_event()),
-        guard_(group.executor()) {}
+        guard_(group) {}
 
   /// A collective call, on the weights as they are after `steps` steps.
-  void begin(std::uint64_t steps, Where where) {
+  void begin(std::uint64_t steps, const Caller& caller) {
     conclude();
     if (count_ == 0) return;
     auto& stream = group_.stream();
@@ -44,7 +44,7 @@ class DriftCheck {
                     .type = DataType::f64,
                     .count = count_,
                     .purpose = "the replica check",
-                    .where = where};
+                    .caller = caller};
     group_.executor().enqueue({call, mine, device_.data()}, stream);
     stream.copy(host_.data(), device_.data(), device_.size() * sizeof(double));
     stream.record(arrived_);
@@ -83,11 +83,12 @@ class DriftCheck {
       usual = std::move(same);
       odd = std::move(other);
     }
+    const GroupContext& context = group_.executor().context();
     throw NumericError(cat("replicas have drifted apart after ", counted(steps_, "step"), ": ",
-                           quote(plan_.parameters[p].name), " on ", numbered("rank", odd), " differs from ",
-                           numbered("rank", usual), ". Look for code that writes weights on some ranks only, an ",
-                           "optimizer that is not deterministic, or faulty memory on ",
-                           group_.executor().job().host(odd[0]).name, '.'));
+                           quote(plan_.parameters[p].name), " on ", context.name_ranks(odd), " differs from ",
+                           context.name_ranks(usual), ". Look for code that writes weights on some ranks only, an ",
+                           "optimizer that is not deterministic, or faulty memory on ", context.host(odd[0]).name,
+                           '.'));
   }
 
   ProcessGroup<B>& group_;

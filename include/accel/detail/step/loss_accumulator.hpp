@@ -2,7 +2,7 @@
 /// Adds each backward pass's loss and count to the step's record, in stream order.
 #pragma once
 
-#include <accel/comm/process_group.hpp>
+#include <accel/detail/comm/executor.hpp>
 #include <accel/detail/kernels/step.hpp>
 
 #include <cstdint>
@@ -17,30 +17,19 @@ class LossAccumulator {
   LossAccumulator(ProcessGroup<B>& group, StepState* state, double* record, bool mean, bool exact,
                   const LossScaler& scaler)
       : group_(group),
-        who_(who(group.world())),
         state_(state),
         record_(record),
         mean_(mean),
         exact_(exact),
         scale_unread_(scaler.state().dynamic || scaler.scale() != 1) {}
 
-  std::uint64_t open(double default_count) {
-    close();
+  void begin_pass(double default_count) {
     count_ = {default_count};
     loss_ = {};
-    open_ = true;
     counted_ = seeded_ = has_loss_ = false;
-    return ++number_;
   }
 
-  void close() {
-    if (std::exchange(open_, false)) group_.stream().for_each(1, AddPass{record_, loss_, count_, mean_, exact_});
-  }
-
-  void require_open(std::uint64_t number) const {
-    require(open_ && number == number_, who_, ": a BackwardPass was used after the next pass or the step had begun. ",
-            "Take a new one from backward_pass().");
-  }
+  void end_pass() { group_.stream().for_each(1, AddPass{record_, loss_, count_, mean_, exact_}); }
 
   const float* seed() {
     scale_unread_ = false;
@@ -50,24 +39,26 @@ class LossAccumulator {
   }
 
   void count(const Scalar& count) {
-    require(!seeded_, who_, ": with a mean loss, loss_scale() depends on the count. Call count() before it.");
-    require(is_finite(count.value) && count.value >= 0, who_, ": a pass counted ", count.value,
+    require(!seeded_, group_.who(), ": with a mean loss, loss_scale() depends on the count. Call count() before it.");
+    require(is_finite(count.value) && count.value >= 0, group_.who(), ": a pass counted ", count.value,
             ". Give the number of tokens or samples.");
-    require(!std::exchange(counted_, true), who_, ": count() was called twice in one pass. Give the total once.");
+    require(!std::exchange(counted_, true), group_.who(),
+            ": count() was called twice in one pass. Give the total once.");
     count_ = keep(count, &state_->pass_count);
   }
 
   void loss(const Scalar& loss) {
-    require(!std::exchange(has_loss_, true), who_, ": loss() was called twice in one pass. Give the total once.");
+    require(!std::exchange(has_loss_, true), group_.who(),
+            ": loss() was called twice in one pass. Give the total once.");
     loss_ = keep(loss, &state_->pass_loss);
   }
 
   /// A loss that was not scaled, or a mean that was not weighted, would silently give a gradient that is too small.
   /// The scale's address never changes, so a program may ask for it only once.
   void require_seeded() const {
-    require(!open_ || !scale_unread_ || (count_.address == nullptr && count_.value == 0), who_,
+    require(!scale_unread_ || (count_.address == nullptr && count_.value == 0), group_.who(),
             ": loss scaling is on, but no pass has read loss_scale(). Multiply the loss by it.");
-    require(!open_ || !mean_ || seeded_ || (count_.address == nullptr && count_.value <= 1), who_,
+    require(!mean_ || seeded_ || (count_.address == nullptr && count_.value <= 1), group_.who(),
             ": a pass with a mean loss never read loss_scale(). Multiply the loss by it, even with scaling off: ",
             "it holds the pass's weight.");
   }
@@ -81,7 +72,6 @@ class LossAccumulator {
   }
 
   ProcessGroup<B>& group_;
-  std::string who_;
   StepState* state_;
   double* record_;
   bool mean_;
@@ -89,8 +79,6 @@ class LossAccumulator {
   bool scale_unread_;
   Scalar count_;
   Scalar loss_;
-  std::uint64_t number_ = 0;
-  bool open_ = false;
   bool counted_ = false;
   bool seeded_ = false;
   bool has_loss_ = false;

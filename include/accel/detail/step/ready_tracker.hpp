@@ -2,9 +2,7 @@
 /// Which gradients have been marked ready, in this pass and in this step. Pure host code.
 #pragma once
 
-#include <accel/detail/control/call.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
-#include <accel/job/world.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -13,33 +11,22 @@
 
 namespace accel::detail {
 
-/// What a pointer such as a cudaStream_t points at, which must not pass for the address of a gradient.
-template <class T>
-concept Handle = std::is_class_v<T> && !requires { sizeof(T); };
-
 class ReadyTracker {
  public:
-  ReadyTracker(const BucketPlan& plan, const World& world)
+  ReadyTracker(const BucketPlan& plan, std::string who)
       : plan_(plan),
-        who_(who(world)),
+        who_(std::move(who)),
         in_pass_(plan.parameters.size()),
         missing_(plan.gradients.size()),
         in_step_(plan.gradients.size()) {}
 
-  void begin_pass(bool last) {
-    require(!last_, who_, ": a backward pass began after the step's last, whose gradients may have been sent. ",
-            "Finish the step first or, to accumulate, give every pass but the last `.last = false`.");
-    open_ = true;
-    last_ = last;
+  void begin_pass() {
+    complete_ = 0;
     std::fill(in_pass_.begin(), in_pass_.end(), false);
     for (std::size_t s = 0; s < missing_.size(); ++s) missing_[s] = plan_.gradients[s].aliases;
   }
 
-  void end_step() {
-    open_ = last_ = false;
-    complete_ = 0;
-    std::fill(in_step_.begin(), in_step_.end(), false);
-  }
+  void end_step() { std::fill(in_step_.begin(), in_step_.end(), false); }
 
   [[nodiscard]] const Parameter& parameter(std::size_t p) const {
     require(p < in_pass_.size(), who_, ": there is no parameter ", p, ". They are numbered from 0 to ",
@@ -58,7 +45,6 @@ class ReadyTracker {
   /// `address`, if given, is where the user believes the gradient to be.
   void mark(std::size_t p, std::optional<const void*> address) {
     const std::string& name = parameter(p).name;
-    require(open_, who_, ": '", name, "' was marked ready outside a backward pass. Begin a pass first.");
     require(!in_pass_[p], who_, ": '", name, "' was marked ready twice in one pass, and may have been sent already. ",
             "Mark a gradient once, after its last write.");
     const std::size_t tensor = plan_.gradient_of[p];
@@ -70,25 +56,22 @@ class ReadyTracker {
     if (tensor == BucketPlan::no_gradient) return;
     in_step_[tensor] = true;
     --missing_[tensor];
-    while (last_ && complete_ < missing_.size() && (missing_[complete_] == 0 || plan_.gradients[complete_].size == 0)) {
+    while (complete_ < missing_.size() && (missing_[complete_] == 0 || plan_.gradients[complete_].size == 0)) {
       ++complete_;
     }
   }
 
-  /// How many slots, counted from the first in backward order, will not be written again in this step.
+  /// How many gradients, counted from the first in backward order, will not be written again in this pass.
   [[nodiscard]] std::size_t complete() const noexcept { return complete_; }
-  [[nodiscard]] bool in_step() const noexcept { return open_; }  ///< Whether this step has begun a pass.
   [[nodiscard]] bool marked_in_step(std::size_t tensor) const { return in_step_[tensor]; }
 
  private:
   const BucketPlan& plan_;
   std::string who_;
   std::vector<bool> in_pass_;         // By parameter.
-  std::vector<std::size_t> missing_;  // By slot: aliases not yet marked in this pass.
-  std::vector<bool> in_step_;         // By slot.
+  std::vector<std::size_t> missing_;  // By gradient: aliases not yet marked in this pass.
+  std::vector<bool> in_step_;         // By gradient.
   std::size_t complete_ = 0;
-  bool open_ = false;
-  bool last_ = false;
 };
 
 }  // namespace accel::detail

@@ -1,11 +1,12 @@
 /// @file
-/// Which rank updates which segments, and where each segment lies on the wire. Pure host code, run once.
+/// Which rank updates which segments, and where each segment is in its bucket's buffer. Pure host code, run once.
 ///
 /// Every bucket is cut into one run of whole segments for each rank, so sharding changes no arithmetic. Each cut makes
 /// up for the rounding of the earlier ones, which keeps a rank's total within about one segment of 1/N.
 #pragma once
 
 #include <accel/detail/step/bucket_plan.hpp>
+#include <accel/detail/step/state.hpp>
 #include <accel/train/shard.hpp>
 
 #include <algorithm>
@@ -14,30 +15,30 @@
 
 namespace accel::detail {
 
-/// Fills in the layout's places on the wire and in the state, for part `mine` of `parts`.
+/// Sets each segment's offsets on the wire and in the optimizer's state, and returns shard `mine` of `parts`.
 inline Shard cut_shards(BucketPlan& plan, std::size_t mine, std::size_t parts) {
   const auto room = [](std::size_t size) { return round_up(size, BucketPlan::alignment); };
   const std::size_t flag = plan.fixed_point() ? 1 : 0;
   Shard shard;
-  std::vector<std::size_t> dealt(parts);
+  std::vector<std::size_t> assigned(parts);
   std::size_t total = 0;
   for (BucketPlan::Bucket& bucket : plan.buckets) {
     total += bucket.flat_size;
     std::vector<std::size_t> edges{bucket.first};
     std::size_t part_size = 0;
-    std::size_t dealt_so_far = 0;  // To the ranks up to this one, over all buckets.
+    std::size_t assigned_so_far = 0;  // To the ranks up to this one, over all buckets.
     for (std::size_t part = 0, s = bucket.first; part < parts; ++part) {
       const std::size_t due = part_begin(total, parts, part + 1);
       std::size_t on_wire = 0;
       for (; s < bucket.last; ++s) {
         Segment& segment = plan.segments[s];
-        if (part + 1 < parts && dealt_so_far + dealt[part] + room(segment.size) / 2 > due) break;
-        segment.state = dealt[part];
+        if (part + 1 < parts && assigned_so_far + assigned[part] + room(segment.size) / 2 > due) break;
+        segment.state = assigned[part];
         segment.wire = on_wire;
-        dealt[part] += room(segment.size);
+        assigned[part] += room(segment.size);
         on_wire += room(segment.size + flag);
       }
-      dealt_so_far += dealt[part];
+      assigned_so_far += assigned[part];
       part_size = std::max(part_size, on_wire);
       edges.push_back(s);
     }
@@ -59,8 +60,24 @@ inline Shard cut_shards(BucketPlan& plan, std::size_t mine, std::size_t parts) {
       }
     }
   }
-  shard.state_size = dealt[mine];
+  shard.state_size = assigned[mine];
   return shard;
+}
+
+/// Adds an array of `shard.state_size` elements to `state`, as one tensor for each trained parameter.
+inline void list_by_parameter(State& state, const std::string& prefix, const BucketPlan& plan, const Shard& shard,
+                              AnyPointer data, bool on_host) {
+  const std::size_t width = size_of(data.type);
+  std::vector<std::vector<Piece>> pieces(plan.parameters.size());
+  for (const Slice& slice : shard.slices) {
+    pieces[slice.parameter].push_back({slice.offset * width, slice.count * width, (data + slice.state).address});
+  }
+  for (std::size_t p = 0; p < pieces.size(); ++p) {
+    const Parameter& parameter = plan.parameters[p];
+    if (plan.tied_to[p] != p || parameter.frozen) continue;
+    state.push_back(
+        {{prefix + parameter.name, parameter.shape, data.type}, std::move(pieces[p]), on_host, plan.sharded});
+  }
 }
 
 }  // namespace accel::detail

@@ -4,9 +4,9 @@
 /// never waits for new work, and never runs far ahead of the device.
 #pragma once
 
-#include <accel/comm/process_group.hpp>
+#include <accel/detail/comm/executor.hpp>
 #include <accel/detail/kernels/step_record.hpp>
-#include <accel/detail/step/gradient_reducer.hpp>
+#include <accel/detail/step/ready_tracker.hpp>
 #include <accel/device/buffer.hpp>
 #include <accel/train/status.hpp>
 
@@ -26,54 +26,50 @@ class StepStatsReducer {
   static constexpr std::size_t lag = 2;
   static constexpr std::size_t depth = lag + 1;
 
-  StepStatsReducer(ProcessGroup<B>& group, GradientReducer<B>& reducer, Where where)
+  StepStatsReducer(ProcessGroup<B>& group, const BucketPlan& plan, const Caller& caller)
       : group_(group),
-        reducer_(reducer),
-        where_(where),
+        plan_(plan),
+        caller_(caller),
         marks_at_(Field::requests + static_cast<std::size_t>(group.size())),
-        size_(marks_at_ + reducer.plan().gradients.size()),
+        size_(marks_at_ + plan.gradients.size()),
         device_(group.device(), 2 * size_),
         host_(group.device(), 2 * depth * size_),
-        guard_(group.executor()) {
+        guard_(group) {
     for (std::size_t i = 0; i < depth; ++i) arrived_.push_back(group.device().make_event());
   }
+
+  /// The record of the step that is ending, in device memory.
+  [[nodiscard]] double* record() noexcept { return device_.data(); }
 
   /// This rank's part of the record, in device memory. Passes add to its loss and count, on the compute stream.
   [[nodiscard]] double* contribution() noexcept { return device_.data() + size_; }
   [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
 
-  /// Call it before anything of the step's end is done, so that a refusal leaves the step whole.
-  void refuse_capture() const { group_.executor().refuse_capture(group_.stream(), "the end of a step"); }
-
-  /// Ends the step's communication. `decide(record)` may then add to the record, on the device. The compute stream
-  /// waits from the last bucket until then, so the copies to and from the host are kept out of that stretch.
-  template <class DecideStep>
-  void finish(unsigned my_requests, const DecideStep& decide) {
-    if (steps_ >= lag) (void)read(steps_ - lag);
+  /// Begins a step's end by giving the device this rank's requests and marks. The compute stream waits from the last
+  /// bucket to the decision, so the copies to and from the host are kept out of that stretch.
+  void contribute(unsigned requests, const ReadyTracker& ready) {
     double* const mine = host_.data() + (depth + steps_ % depth) * size_;
-    mine[Field::requests + static_cast<std::size_t>(group_.rank())] = my_requests;
-    for (std::size_t s = marks_at_; s < size_; ++s)
-      mine[s] = reducer_.readiness().marked_in_step(s - marks_at_) ? 1 : 0;
-
-    auto& stream = group_.executor().communication();
-    double* const record = device_.data();
-    reducer_.trace().begin_wait();
+    mine[Field::requests + static_cast<std::size_t>(group_.rank())] = requests;
+    for (std::size_t s = marks_at_; s < size_; ++s) mine[s] = ready.marked_in_step(s - marks_at_) ? 1 : 0;
     group_.stream().copy(contribution() + Field::requests, mine + Field::requests,
                          (size_ - Field::requests) * sizeof(double));
-    const SegmentSquares squares = reducer_.flush(record + Field::squared_norm);
-    reducer_.end_step();
+  }
+
+  /// Sums the ranks' contributions. `decide(record)` may then add to the record, on the device.
+  template <class Decide>
+  void reduce(const SegmentSquares& squares, const Decide& decide) {
+    auto& stream = group_.executor().streams().communication();
     const Call call{.operation = Operation::all_reduce,
                     .type = DataType::f64,
                     .count = size_ - Field::loss,
                     .purpose = "the end of a step",
-                    .where = where_};
-    group_.executor().enqueue({call, contribution() + Field::loss, record + Field::loss}, stream);
-    stream.for_each(1, CloseRecord<DecideStep>{squares, record, contribution(), decide});
-    group_.executor().order(stream, group_.stream());
-    stream.copy(host_.data() + steps_ % depth * size_, record, size_ * sizeof(double));
+                    .caller = caller_};
+    group_.executor().enqueue({call, contribution() + Field::loss, record() + Field::loss}, stream);
+    stream.for_each(1, CloseRecord<Decide>{squares, record(), contribution(), decide});
+    group_.executor().streams().order(stream, group_.stream());
+    stream.copy(host_.data() + steps_ % depth * size_, record(), size_ * sizeof(double));
     stream.record(arrived_[steps_ % depth]);
     ++steps_;
-    reducer_.trace().end_wait();
   }
 
   /// Waits for the record of one of the newest `depth` steps.
@@ -84,21 +80,20 @@ class StepStatsReducer {
 
   /// Leaves the norm to the caller. Allocates nothing if `report.unmarked` has room for every parameter.
   void decode(const double* values, GradientReport& report) const {
-    const BucketPlan& plan = reducer_.plan();
     report.finite = values[Field::first_non_finite] < 0;
     report.non_finite =
-        report.finite ? std::string_view() : plan.name_of(static_cast<std::size_t>(values[Field::first_non_finite]));
+        report.finite ? std::string_view() : plan_.name_of(static_cast<std::size_t>(values[Field::first_non_finite]));
     report.unmarked.clear();
-    for (std::size_t p = 0; p < plan.parameters.size(); ++p) {
-      const std::size_t tensor = plan.gradient_of[p];
+    for (std::size_t p = 0; p < plan_.parameters.size(); ++p) {
+      const std::size_t tensor = plan_.gradient_of[p];
       if (tensor != BucketPlan::no_gradient && values[marks_at_ + tensor] == 0) report.unmarked.push_back(p);
     }
   }
 
  private:
   ProcessGroup<B>& group_;
-  GradientReducer<B>& reducer_;
-  Where where_;
+  const BucketPlan& plan_;
+  Caller caller_;
   std::size_t marks_at_;
   std::size_t size_;
   Buffer<double, Device> device_;      // The record, then this rank's contribution.

@@ -1,12 +1,12 @@
 /// @file
-/// This rank's copy of the model: it makes weights and buffers equal to rank 0's, fetches the weights that other ranks
-/// have updated, and keeps working copies current.
+/// Keeps this rank's copy of the model current: it makes weights and buffers equal to rank 0's, fetches the weights
+/// that other ranks have updated, and keeps working copies current.
 #pragma once
 
 #include <accel/detail/comm/agreement.hpp>
 #include <accel/detail/kernels/weights.hpp>
 #include <accel/detail/step/bucket_ranges.hpp>
-#include <accel/detail/step/gradient_reducer.hpp>
+#include <accel/detail/step/upload.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -21,39 +21,39 @@ class WeightSync {
   using Device = typename B::Device;
 
  public:
-  WeightSync(ProcessGroup<B>& group, const BucketPlan& plan, std::vector<Tensor> buffers, Where where)
+  WeightSync(ProcessGroup<B>& group, const BucketPlan& plan, std::vector<Tensor> buffers, const Caller& caller)
       : group_(group),
         plan_(plan),
-        where_(where),
+        caller_(caller),
         buffers_(std::move(buffers)),
         targets_(upload(group, targets())),
         copies_(upload(group, copied_segments())),
         parts_(weight_parts()),
         gathered_(group.device(), gathered_size()),
-        guard_(group.executor()) {
+        guard_(group) {
     std::string text;
     for (const Tensor& buffer : buffers_) {
       require(buffer.data || element_count(buffer) == 0, "the buffer ", describe_tensor(buffer),
               " has no data. Give its address.");
       text += cat("buffer ", describe_tensor(buffer), ' ', accel::name_of(buffer.data.type), '\n');
     }
-    require_same(group, "the model", text, where);
+    require_same(group, "the model", text, caller);
   }
 
   [[nodiscard]] const std::vector<Tensor>& buffers() const noexcept { return buffers_; }
 
-  /// By slot, followed by those of the frozen parameters.
-  [[nodiscard]] const WeightInfo* device_targets() const noexcept { return targets_.data(); }
+  /// By gradient, followed by those of the frozen parameters.
+  [[nodiscard]] const WeightInfo* weight_table() const noexcept { return targets_.data(); }
 
-  void broadcast_weights(Where where) {
+  void broadcast_weights(const Caller& caller) {
     for (std::size_t p = 0; p < plan_.parameters.size(); ++p) {
-      if (plan_.tied_to[p] == p) broadcast(plan_.parameters[p], where);
+      if (plan_.tied_to[p] == p) broadcast(plan_.parameters[p], caller);
     }
     refresh_copies();
   }
 
-  void broadcast_buffers(Where where) {
-    for (const Tensor& buffer : buffers_) broadcast(buffer, where);
+  void broadcast_buffers(const Caller& caller) {
+    for (const Tensor& buffer : buffers_) broadcast(buffer, caller);
   }
 
   void refresh_copies() {
@@ -68,7 +68,7 @@ class WeightSync {
                     .type = DataType::f32,
                     .count = bucket.wire_size / static_cast<std::size_t>(group_.size()),
                     .purpose = "updated weights",
-                    .where = where_};
+                    .caller = caller_};
     if (!parts_.empty()) {
       const Parts& parts = parts_[static_cast<std::size_t>(&bucket - plan_.buckets.data())];
       return group_.executor().enqueue({.call = call, .parts = &parts}, stream);
@@ -81,7 +81,7 @@ class WeightSync {
   }
 
  private:
-  /// None unless the backend can gather the weights where they lie, and nothing else need be done to them.
+  /// None unless the backend can gather the weights in place, and nothing else need be done to them.
   [[nodiscard]] std::vector<Parts> weight_parts() const {
     bool in_place = TakesParts<B> && plan_.sharded;
     for (const auto& info : plan_.gradients) {
@@ -101,12 +101,12 @@ class WeightSync {
   }
 
   template <class T>
-  void broadcast(const T& tensor, Where where) {
+  void broadcast(const T& tensor, const Caller& caller) {
     const Call call{.operation = Operation::broadcast,
                     .type = tensor.data.type,
                     .count = element_count(tensor),
                     .purpose = "rank 0's model",
-                    .where = where};
+                    .caller = caller};
     group_.executor().enqueue({call, tensor.data.address, tensor.data.address}, group_.stream());
   }
 
@@ -142,9 +142,8 @@ class WeightSync {
     std::uint32_t target = 0;
     for (const Parameter* parameter : distinct()) {
       const std::size_t size = parameter->working_copy ? element_count(*parameter) : 0;
-      for (std::size_t at = 0; at < size; at += BucketPlan::segment_size) {
-        segments.push_back(
-            {nullptr, at, 0, 0, target, static_cast<std::uint32_t>(std::min(BucketPlan::segment_size, size - at))});
+      for (std::size_t at = 0; at < size; at += segment_size) {
+        segments.push_back({nullptr, at, 0, 0, target, static_cast<std::uint32_t>(std::min(segment_size, size - at))});
       }
       ++target;
     }
@@ -153,7 +152,7 @@ class WeightSync {
 
   ProcessGroup<B>& group_;
   const BucketPlan& plan_;
-  Where where_;
+  Caller caller_;
   std::vector<Tensor> buffers_;
   Buffer<WeightInfo, Device> targets_;
   Buffer<Segment, Device> copies_;

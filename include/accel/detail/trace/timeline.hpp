@@ -25,7 +25,7 @@ enum class Span : std::uint8_t { update, wait, pass, backward, bucket, weights }
 
 inline constexpr std::array<const char*, 6> span_names{"update", "wait", "pass", "backward", "bucket", "weights"};
 
-/// Where a rank's stamps lie in its record: two for a span, in nanoseconds, or zeros if there was none.
+/// Where a rank's timestamps are in its record: two for a span, in nanoseconds, or zeros if there was none.
 /// A record ends with a step's `wait`, so its `update` and `weights` are those of the step before.
 struct TimestampTable {
   static constexpr std::size_t passes = 32;

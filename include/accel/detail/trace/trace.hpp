@@ -1,11 +1,11 @@
 /// @file
 /// ACCEL_TRACE. Stamps are taken by a kernel, in stream order, so they tell when the device did the work and not when
-/// the host asked for it. Each step's go to rank 0 right after its last collective, when the ranks are level anyway,
-/// and are read two steps later: tracing adds no wait for new work. When it is off, a call here is one branch.
+/// the host asked for it. Each step's go to rank 0 right after its last collective, when the ranks are synchronized
+/// anyway, and are read two steps later: tracing adds no wait for new work. When it is off, a call here is one branch.
 #pragma once
 
-#include <accel/comm/process_group.hpp>
 #include <accel/detail/base/environment.hpp>
+#include <accel/detail/comm/executor.hpp>
 #include <accel/detail/kernels/timestamp.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
 #include <accel/detail/trace/timeline.hpp>
@@ -29,12 +29,12 @@ class Trace {
 
  public:
   /// A collective call. Rank 0's variable decides, since not every launcher passes variables on to other hosts.
-  Trace(ProcessGroup<B>& group, const BucketPlan& plan, Where where)
+  Trace(ProcessGroup<B>& group, const BucketPlan& plan, const Caller& caller)
       : group_(group),
-        where_(where),
+        caller_(caller),
         table_{plan.buckets.size()},
         timeline_(open_timeline(plan)),
-        on_(group.any(timeline_ != nullptr, where)),
+        on_(group.any(timeline_ != nullptr, caller)),
         mine_(group.device(), on_ ? depth * table_.size() : 0),
         all_(group.device(), on_ ? static_cast<std::size_t>(group.size()) * table_.size() : 0),
         host_(group.device(), timeline_ ? depth * all_.size() : 0) {
@@ -50,7 +50,7 @@ class Trace {
     try {
       for (std::size_t s = 0; s < ranges_.size(); ++s) end_range(static_cast<Span>(s));
       if (!timeline_ || steps_ == 0) return;
-      // An aborted collective completes too, and leaves rubbish.
+      // An aborted collective completes too, and leaves no valid result.
       while (read_ < steps_ && group_.executor().job().failure() == nullptr) read_next();
       notice(timeline_->summary());
     } catch (...) {  // NOLINT(bugprone-empty-catch)
@@ -99,13 +99,13 @@ class Trace {
     if (!on_) return;
     end(Span::wait);
     if (timeline_ && steps_ >= depth) read_next();
-    Stream& stream = group_.executor().communication();
-    group_.executor().order(group_.stream(), stream);
+    Stream& stream = group_.executor().streams().communication();
+    group_.executor().streams().order(group_.stream(), stream);
     const Call call{.operation = Operation::all_gather,
                     .type = DataType::i64,
                     .count = table_.size(),
                     .purpose = "ACCEL_TRACE",
-                    .where = where_};
+                    .caller = caller_};
     group_.executor().enqueue({call, record(), all_.data()}, stream);
     stream.zero(record(), table_.size() * sizeof(std::int64_t));
     if (timeline_) stream.copy(on_host(steps_), all_.data(), all_.size() * sizeof(std::int64_t));
@@ -121,12 +121,13 @@ class Trace {
     const auto path = Environment::current().text("ACCEL_TRACE");
     if (!path || !group_.is_main()) return nullptr;
     Timeline::Setting setting{*path, {}, {}};
-    for (int rank = 0; rank < group_.size(); ++rank) setting.hosts.push_back(group_.executor().job().host(rank).name);
+    for (int rank = 0; rank < group_.size(); ++rank)
+      setting.hosts.push_back(group_.executor().context().host(rank).name);
     for (const BucketPlan::Bucket& bucket : plan.buckets) {
       setting.buckets.push_back(
           {bucket.flat_size * size_of(plan.wire_type), plan.name_of(plan.segments[bucket.last - 1].tensor)});
     }
-    if constexpr (Device::host_memory) setting.overlaps = !group_.executor().communication().is_inline();
+    if constexpr (Device::host_memory) setting.overlaps = !group_.executor().streams().communication().is_inline();
     return std::make_unique<Timeline>(std::move(setting));
   }
 
@@ -138,7 +139,7 @@ class Trace {
       std::int64_t stamp = nanoseconds(CLOCK_MONOTONIC);
       if constexpr (!Device::host_memory) {
         group_.stream().for_each(1, WriteTimestamp{all_.data(), 0});
-        group_.executor().transfer(&stamp, all_.data(), sizeof stamp, true);
+        group_.executor().streams().transfer(&stamp, all_.data(), sizeof stamp, true);
       }
       least = std::min(least, nanoseconds(CLOCK_REALTIME) - stamp);
     }
@@ -150,7 +151,7 @@ class Trace {
   [[nodiscard]] std::optional<std::uint64_t>& range(Span span) { return ranges_[static_cast<std::size_t>(span)]; }
 
   void stamp(Span span, std::size_t index, std::size_t edge) {
-    Stream& stream = span == Span::bucket ? group_.executor().communication() : group_.stream();
+    Stream& stream = span == Span::bucket ? group_.executor().streams().communication() : group_.stream();
     stream.for_each(1, WriteTimestamp{record() + table_.at(span, index) + edge, offset_});
   }
 
@@ -174,7 +175,7 @@ class Trace {
   }
 
   ProcessGroup<B>& group_;
-  Where where_;
+  Caller caller_;
   TimestampTable table_;
   std::unique_ptr<Timeline> timeline_;  // On rank 0.
   bool on_;

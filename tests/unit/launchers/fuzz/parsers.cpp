@@ -1,4 +1,6 @@
 // libFuzzer's entry. FUZZ_TARGET names the target to run.
+#include <accel/detail/base/environment.hpp>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>

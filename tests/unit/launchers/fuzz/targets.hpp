@@ -74,7 +74,7 @@ inline void greeting(std::string_view input) {
   hold(!connection.open());
 }
 
-/// Bytes from two ranks that have joined. The hub must end, whatever they are.
+/// Bytes from two ranks that have joined. The coordinator must end, whatever they are.
 inline void messages(std::string_view input) {
   std::vector<Connection> connections;
   for (const auto bytes : {input.substr(input.size() / 2), input})

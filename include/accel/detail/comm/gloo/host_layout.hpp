@@ -2,7 +2,7 @@
 /// Which ranks share a host. Hosts may have different counts, and their ranks need not be neighbours.
 #pragma once
 
-#include <accel/detail/control/job.hpp>
+#include <accel/detail/control/group_context.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -20,10 +20,10 @@ struct HostLayout {
   std::vector<Place> places;  ///< By rank.
   std::size_t widest = 0;     ///< The most ranks on one host.
 
-  explicit HostLayout(const Job& job) {
+  explicit HostLayout(const GroupContext& group) {
     std::vector<std::size_t> counts;
-    for (int rank = 0; rank < job.world().size; ++rank) {
-      const auto same_host = [&](int leader) { return job.host(leader).id == job.host(rank).id; };
+    for (int rank = 0; rank < group.world().size; ++rank) {
+      const auto same_host = [&](int leader) { return group.host(leader).id == group.host(rank).id; };
       const auto host =
           static_cast<std::size_t>(std::find_if(leaders.begin(), leaders.end(), same_host) - leaders.begin());
       if (host == leaders.size()) {

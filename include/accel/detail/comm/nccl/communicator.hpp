@@ -5,16 +5,17 @@
 
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/log.hpp>
+#include <accel/detail/comm/nccl/result.hpp>
 #include <accel/detail/comm/nccl/version.hpp>
-#include <accel/detail/control/job.hpp>
+#include <accel/detail/control/group_context.hpp>
 #include <accel/detail/device/cuda/stream.hpp>
 
 #include <nccl.h>
-#include <sched.h>
 #include <unistd.h>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -24,36 +25,6 @@
 #include <utility>
 
 namespace accel::detail {
-
-inline std::string describe(ncclResult_t result, ncclComm_t communicator) {
-  const std::string_view reason = ncclGetLastError(communicator);
-  const bool other_gpu = reason.find("no kernel image") != std::string_view::npos;
-  return cat(ncclGetErrorString(result), reason.empty() ? "" : cat(". NCCL's last warning was ", quote(reason)), '.',
-             other_gpu ? " This NCCL was not built for this GPU: a V100 needs one built with CUDA 12." : "");
-}
-
-inline ncclResult_t state_of(ncclComm_t communicator) noexcept {
-  ncclResult_t state = ncclSuccess;
-  const ncclResult_t asked = ncclCommGetAsyncError(communicator, &state);
-  return asked == ncclSuccess ? state : asked;
-}
-
-/// How a call that answered `result` stands now. Success says only that it has begun: ncclCommSplit, for one, gives
-/// that answer while it is still in progress.
-inline ncclResult_t state_after(ncclResult_t result, ncclComm_t communicator) noexcept {
-  const bool begun = result == ncclSuccess || result == ncclInProgress;
-  return begun && communicator != nullptr ? state_of(communicator) : result;
-}
-
-/// Returns once `ready()`. It yields the core at first, for a short wait's sake, and then sleeps.
-template <class Predicate>
-void poll_until(Job& job, const Call& call, const Predicate& ready) {
-  if (ready()) return;
-  Job::Wait deadline(job, call);
-  for (const double start = now(); !ready(); deadline.poll()) {
-    now() - start < 2e-3 ? (void)::sched_yield() : sleep_for(100e-6);
-  }
-}
 
 /// False as soon as the thread is asked to stop.
 inline bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::duration<double> time) {
@@ -83,9 +54,9 @@ class NcclCommunicator {
  public:
   /// With `borrowed`, that variable's communicator is used. It stays the caller's, unless it has to be aborted: that
   /// frees it, so the destructor then sets the variable to null.
-  explicit NcclCommunicator(Job& job, ncclComm_t* borrowed = nullptr)
-      : job_(job), borrowed_(borrowed), handle_(borrowed != nullptr ? *borrowed : nullptr) {
-    check_nccl_version(job.world().rank == 0);
+  explicit NcclCommunicator(GroupContext& group, ncclComm_t* borrowed = nullptr)
+      : group_(group), job_(group.job()), borrowed_(borrowed), handle_(borrowed != nullptr ? *borrowed : nullptr) {
+    check_nccl_version(group.is_root() && group.world().rank == 0);
   }
 
   NcclCommunicator(const NcclCommunicator&) = delete;
@@ -98,12 +69,12 @@ class NcclCommunicator {
 
   [[nodiscard]] bool borrowed() const noexcept { return borrowed_ != nullptr; }
 
-  /// A collective call of the whole job, on the current device.
+  /// A collective call, on the current device. A sub-group starts afresh too: ncclCommSplit needs NCCL 2.18.
   void connect() {
     ncclUniqueId id{};
-    const World& world = job_.world();
+    const World& world = group_.world();
     if (world.rank == 0) call(job_.newest_call(), "ncclGetUniqueId", [&](auto) { return ncclGetUniqueId(&id); });
-    const auto ids = job_.exchange({id.internal, world.rank == 0 ? sizeof id.internal : 0}, "the NCCL id");
+    const auto ids = group_.exchange({id.internal, world.rank == 0 ? sizeof id.internal : 0}, "the NCCL id");
     ids[0].copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
@@ -172,7 +143,7 @@ class NcclCommunicator {
 
  private:
   /// ncclCommDestroy waits for the host's slowest rank and cannot be aborted. So it gets a thread, which is left behind
-  /// if the job fails meanwhile.
+  /// if the job fails meanwhile, or if another rank keeps a sub-group for longer.
   void destroy(int gpu) {
     const auto done = std::make_shared<std::atomic<bool>>(false);
     std::thread destroyer([handle = std::exchange(handle_, nullptr), gpu, done] {
@@ -181,7 +152,8 @@ class NcclCommunicator {
       warn_unless_done(ncclCommDestroy(handle), "ncclCommDestroy");
       *done = true;
     });
-    while (!*done && !aborted_) sleep_for(1e-3);
+    const double limit = group_.is_root() ? std::numeric_limits<double>::max() : 5;
+    for (Stopwatch clock; !*done && !aborted_ && clock.seconds() < limit;) sleep_for(1e-3);
     *done ? destroyer.join() : destroyer.detach();
   }
 
@@ -198,6 +170,7 @@ class NcclCommunicator {
     if (result != ncclSuccess && result != ncclInProgress) warn(name, " failed: ", ncclGetErrorString(result), '.');
   }
 
+  GroupContext& group_;
   Job& job_;
   ncclComm_t* borrowed_;
   std::atomic<bool> aborted_ = false;

@@ -1,35 +1,59 @@
 /// @file
 /// Keeps ranks that are threads of one process from deadlocking in CUDA. There an allocation, or a kernel's first
 /// launch, can wait for the NCCL kernels of other GPUs and hold up the other threads' calls meanwhile. So the threads
-/// meet before and after they launch a collective: outside that window, no NCCL kernel is short of a peer from this
-/// process. Costs two meetings a collective, and nothing with one process for each GPU.
+/// of a call meet before and after they launch it: outside that window, no NCCL kernel is short of a peer from this
+/// process. Costs two meetings a call, and nothing with one process for each GPU.
 #pragma once
 
-#include <accel/detail/comm/nccl/communicator.hpp>
+#include <accel/detail/comm/collective.hpp>
 #include <accel/detail/comm/nccl/placement.hpp>
 #include <accel/detail/comm/shm/region.hpp>
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace accel::detail {
 
 class Lockstep {
  public:
-  /// A collective call of the whole job.
-  Lockstep(Job& job, const ThreadPeers& peers) : job_(job), threads_(peers.threads) {
-    if (peers.any_rank_is_thread) region_.emplace(job, line * static_cast<std::size_t>(job.world().local_size));
+  /// A collective call.
+  Lockstep(GroupContext& group, const ThreadPeers& peers)
+      : job_(group.job()),
+        threads_(peers.threads),
+        me_(static_cast<std::size_t>(group.world().local_rank)),
+        ranks_(static_cast<std::size_t>(group.world().local_size)) {
+    if (peers.any_rank_is_thread) region_.emplace(group, (left + 1) * ranks_ * ranks_ * sizeof(std::uint64_t));
   }
 
+  /// For a collective: call it before and after the launch.
   void meet(const Call& call) {
     if (threads_.empty()) return;
-    const std::uint64_t meeting = ++meetings_of(job_.world().local_rank);
-    poll_until(job_, call, [&] {
-      return std::all_of(threads_.begin(), threads_.end(), [&](int other) { return meetings_of(other) >= meeting; });
-    });
+    const std::uint64_t meeting = ++counter(meetings, me_, me_);
+    const auto has_come = [&](const auto& thread) {
+      return counter(meetings, thread.second, thread.second) >= meeting;
+    };
+    poll_until(job_, call, [&] { return std::all_of(threads_.begin(), threads_.end(), has_come); });
+  }
+
+  /// For a batch of messages. It meets the threads that its peers, and theirs in turn, are waiting for. Of each peer it
+  /// needs only the first message, because a peer may make its side of the batch in several calls.
+  template <class Launch>
+  void around(std::span<const PeerTransfer> transfers, const Launch& launch) {
+    if (threads_.empty()) return launch();
+    for_each_thread(transfers,
+                    [&](std::size_t other) { counter(needed, me_, other) = counter(arrived, me_, other) + 1; });
+    pass(arrived, transfers);
+    await(arrived, transfers);
+    launch();
+    pass(launched, transfers);
+    await(launched, transfers);
+    pass(left, transfers);
   }
 
   /// Before a communicator goes back to the program, whose next collective must not find a thread still in cudaFree.
@@ -41,16 +65,50 @@ class Lockstep {
   }
 
  private:
-  static constexpr std::size_t line = 64;
+  /// The last three count how many of its messages with another thread a thread has brought to that stage. `needed` is
+  /// the number of the first of them in its newest batch.
+  enum Counter : std::size_t { meetings, needed, arrived, launched, left };
 
-  [[nodiscard]] std::atomic_ref<std::uint64_t> meetings_of(int local_rank) const noexcept {
-    return std::atomic_ref(
-        *reinterpret_cast<std::uint64_t*>(region_->data() + line * static_cast<std::size_t>(local_rank)));
+  [[nodiscard]] std::atomic_ref<std::uint64_t> counter(std::size_t which, std::size_t of,
+                                                       std::size_t with) const noexcept {
+    return std::atomic_ref(reinterpret_cast<std::uint64_t*>(region_->data())[(which * ranks_ + of) * ranks_ + with]);
+  }
+
+  template <class Visitor>
+  void for_each_thread(std::span<const PeerTransfer> transfers, const Visitor& visit) const {
+    for (const PeerTransfer& transfer : transfers) {
+      if (const auto thread = threads_.find(transfer.peer); thread != threads_.end()) visit(thread->second);
+    }
+  }
+
+  void pass(Counter stage, std::span<const PeerTransfer> transfers) const {
+    for_each_thread(transfers, [&](std::size_t other) { ++counter(stage, me_, other); });
+  }
+
+  void await(Counter stage, std::span<const PeerTransfer> transfers) {
+    poll_until(job_, transfers[0].call, [&] {
+      visited_.assign(ranks_, false);
+      return all_have_reached(stage, me_);
+    });
+  }
+
+  /// A peer that is beyond `stage` has seen its own peers reach it, and may be in a later batch by now.
+  bool all_have_reached(Counter stage, std::size_t thread) {
+    visited_[thread] = true;
+    for (std::size_t peer = 0; peer < ranks_; ++peer) {
+      const std::uint64_t message = counter(needed, thread, peer);
+      if (counter(stage + 1, peer, thread) >= message) continue;
+      if (counter(stage, peer, thread) < message || (!visited_[peer] && !all_have_reached(stage, peer))) return false;
+    }
+    return true;
   }
 
   Job& job_;
-  std::vector<int> threads_;
+  std::map<int, std::size_t> threads_;
+  std::size_t me_;
+  std::size_t ranks_;
   std::optional<SharedRegion> region_;
+  std::vector<bool> visited_;
 };
 
 }  // namespace accel::detail

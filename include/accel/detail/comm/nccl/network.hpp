@@ -6,7 +6,7 @@
 
 #include <accel/detail/base/fd.hpp>
 #include <accel/detail/base/log.hpp>
-#include <accel/detail/control/job.hpp>
+#include <accel/detail/control/group_context.hpp>
 #include <accel/detail/device/cuda/inventory.hpp>
 
 #include <unistd.h>
@@ -28,7 +28,7 @@ inline std::string link_target(const std::string& path) {
   return ::readlink(path.c_str(), target.data(), target.size() - 1) < 0 ? "" : target.data();
 }
 
-/// `forced` is NCCL_NET, under which NCCL fails rather than use another network. `root` is where /proc and /sys lie.
+/// `forced` is NCCL_NET, under which NCCL fails rather than use another network. `root` is where /proc and /sys are.
 inline NcclNetwork find_nccl_network(std::string_view forced, const std::string& root = "") {
   const std::string maps = read_file(root + "/proc/self/maps", std::size_t{64} << 20U).value_or("");
   const std::size_t start = maps.find("libnccl-net");
@@ -63,13 +63,13 @@ inline std::string unused_efa_warning(const NcclNetwork& network, std::string_vi
              "NCCL_NET_PLUGIN=ofi), and give a container /dev/infiniband. NCCL_DEBUG=INFO shows NCCL's reasons.");
 }
 
-inline void report_nccl_network(const Job& job) {
-  const World& world = job.world();
-  if (world.local_size == world.size || world.local_rank != 0) return;
+inline void report_nccl_network(const GroupContext& group) {
+  const World& world = group.world();
+  if (!group.is_root() || world.local_size == world.size || world.local_rank != 0) return;
   const char* forced = std::getenv("NCCL_NET");
   const NcclNetwork network = find_nccl_network(forced != nullptr ? forced : "");
   if (world.rank == 0) notice("between hosts NCCL uses ", network.name);
-  const std::string warning = unused_efa_warning(network, job.host(world.rank).name);
+  const std::string warning = unused_efa_warning(network, group.host(world.rank).name);
   if (!warning.empty()) warn(warning);
 }
 

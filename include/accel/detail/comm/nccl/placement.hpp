@@ -2,7 +2,7 @@
 /// Which GPU a rank takes, and what it learns of the other ranks' choices.
 #pragma once
 
-#include <accel/detail/control/job.hpp>
+#include <accel/detail/control/group_context.hpp>
 #include <accel/device/cuda/cuda.hpp>
 
 #include <unistd.h>
@@ -22,19 +22,19 @@ inline Cuda choose_gpu(const World& world, std::optional<int> wanted) {
 }
 
 struct ThreadPeers {
-  std::vector<int> threads;  ///< The local ranks of this process's other ranks.
+  std::map<int, std::size_t> threads;  ///< This process's other ranks, each with its local rank.
   bool any_rank_is_thread = false;
 };
 
-/// A collective call of the whole job. Throws on every rank if two have one GPU, which NCCL does not allow.
-inline ThreadPeers survey_ranks(Job& job, const Cuda& device) {
+/// A collective call. Throws on every rank if two have one GPU, which NCCL does not allow.
+inline ThreadPeers survey_ranks(GroupContext& group, const Cuda& device) {
   const auto variable = [](const char* name) { return std::string(std::getenv(name) ? std::getenv(name) : ""); };
-  const World& world = job.world();
+  const World& world = group.world();
   const cudaUUID_t uuid = device.properties().uuid;
   const std::string gpu(uuid.bytes, sizeof uuid.bytes);
-  const std::string process = cat(job.host(world.rank).id, ' ', ::getpid());
-  const auto gpus = job.exchange(cat(gpu, variable("NCCL_HOSTID")), "the ranks' GPUs");
-  const auto processes = job.exchange(process, "the ranks' processes");
+  const std::string process = cat(group.host(world.rank).id, ' ', ::getpid());
+  const auto gpus = group.exchange(cat(gpu, variable("NCCL_HOSTID")), "the ranks' GPUs");
+  const auto processes = group.exchange(process, "the ranks' processes");
 
   ThreadPeers peers;
   std::map<std::string_view, int> first_on_gpu;
@@ -45,18 +45,18 @@ inline ThreadPeers survey_ranks(Job& job, const Cuda& device) {
     const int first = first_on_gpu.try_emplace(gpus[index], rank).first->second;
     if (first != rank && variable("NCCL_MULTI_RANK_GPU_ENABLE") != "1") {
       const int visible = count_gpus_here().gpus;
-      const bool too_few = job.shares_host(rank) && visible < world.local_size;
+      const bool too_few = group.shares_host(rank) && visible < world.local_size;
       throw DeviceError(
-          cat("ranks ", first, " and ", rank, " would share one GPU on ", job.host(rank).name,
+          cat("ranks ", first, " and ", rank, " would share one GPU on ", group.host(rank).name,
               too_few ? cat(", which has ", world.local_size, " ranks and ", counted(visible, "visible GPU")) : "",
               ". Each rank needs its own: start fewer ranks (ACCEL_NPROC), or check CUDA_VISIBLE_DEVICES."));
     }
     if (!first_in_process.try_emplace(processes[index], rank).second) peers.any_rank_is_thread = true;
-    if (rank != world.rank && processes[index] == process) peers.threads.push_back(local_rank);
-    local_rank += job.shares_host(rank) ? 1 : 0;
+    if (rank != world.rank && processes[index] == process) peers.threads[rank] = static_cast<std::size_t>(local_rank);
+    local_rank += group.shares_host(rank) ? 1 : 0;
   }
   const auto shares_my_gpu = [&](const std::string& other) { return other.starts_with(gpu); };
-  if (world.rank == 0 && std::count_if(gpus.begin(), gpus.end(), shares_my_gpu) > 1) {
+  if (group.is_root() && world.rank == 0 && std::count_if(gpus.begin(), gpus.end(), shares_my_gpu) > 1) {
     warn("several ranks share one GPU, as NCCL's variables ask. That is for tests: they take turns on it.");
   }
   return peers;

@@ -53,7 +53,7 @@ class NcclWatchdog {
   }
 
   void guard(const std::stop_token& stop) noexcept {
-    std::optional<Job::Wait> deadline;
+    std::optional<Deadline> deadline;
     try {
       while (sleep_unless_stopped(stop, period)) {
         communicator_.report_background_error();

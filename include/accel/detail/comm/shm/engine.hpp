@@ -3,9 +3,11 @@
 /// Every sum is taken in rank order: neither the size nor the algorithm changes its bits.
 #pragma once
 
-#include <accel/comm/backend.hpp>
+#include <accel/detail/comm/collective.hpp>
 #include <accel/detail/comm/shm/combine.hpp>
+#include <accel/detail/comm/shm/mailboxes.hpp>
 #include <accel/detail/comm/shm/range_cursor.hpp>
+#include <accel/detail/comm/shm/region.hpp>
 #include <accel/detail/comm/shm/rounds.hpp>
 
 #include <algorithm>
@@ -21,13 +23,11 @@ class ShmEngine {
   /// A slot is cut into a cache line or more for each rank.
   static constexpr int max_ranks = Rounds::slot_bytes / 64;
 
-  /// Spans the ranks of this host, and takes a call's root as a local rank. `region` has `Rounds::region_bytes`.
-  ShmEngine(Job& job, std::byte* region, Simd simd)
-      : rounds_(job, region, static_cast<std::size_t>(job.world().local_rank),
-                static_cast<std::size_t>(job.world().local_size)),
-        sources_(rounds_.ranks()),
-        parts_(rounds_.ranks()),
-        simd_(simd) {}
+  /// A collective call. It spans the group's ranks on this host, and takes roots and peers as local ranks.
+  ShmEngine(GroupContext& group, Simd simd)
+      : ShmEngine(group, simd, static_cast<std::size_t>(group.world().local_rank), local_ranks(group.world())) {}
+
+  void exchange(std::span<const PeerTransfer> transfers) { mailboxes_.run(transfers); }
 
   void run(const Collective& collective) {
     const Call& call = collective.call;
@@ -61,6 +61,20 @@ class ShmEngine {
  private:
   /// Up to this many bytes read by a rank, one round beats two.
   static constexpr std::size_t one_round_limit = std::size_t{32} << 10U;
+
+  ShmEngine(GroupContext& group, Simd simd, std::size_t rank, std::size_t ranks)
+      : region_(group, Rounds::region_bytes(ranks) + Mailboxes::region_bytes(ranks)),
+        rounds_(group, region_.data(), rank, ranks),
+        mailboxes_(group.job(), region_.data() + Rounds::region_bytes(ranks), rank, ranks),
+        sources_(ranks),
+        parts_(ranks),
+        simd_(simd) {}
+
+  static std::size_t local_ranks(const World& world) {
+    require(world.local_size <= max_ranks, "shared memory takes at most ", max_ranks, " ranks on a host, not ",
+            world.local_size, '.');
+    return static_cast<std::size_t>(world.local_size);
+  }
 
   [[nodiscard]] bool is_pair() const noexcept { return rounds_.ranks() == 2; }
   [[nodiscard]] std::size_t other() const noexcept { return 1 - rounds_.rank(); }
@@ -229,7 +243,9 @@ class ShmEngine {
     combine(simd_, call.type, call.op, {sources_, out, copy, bytes / size_of(call.type), refill});
   }
 
+  SharedRegion region_;
   Rounds rounds_;
+  Mailboxes mailboxes_;
   std::vector<const std::byte*> sources_;
   std::vector<RangeCursor> parts_;  // Of a reduce_scatter or all_gather, by rank.
   Simd simd_;

@@ -1,8 +1,8 @@
 /// @file
-/// Goes through memory that may lie in many places as if it were one run of bytes.
+/// Reads or writes a list of memory ranges as if it were one contiguous buffer.
 #pragma once
 
-#include <accel/comm/backend.hpp>
+#include <accel/detail/comm/collective.hpp>
 
 #include <algorithm>
 #include <cstddef>

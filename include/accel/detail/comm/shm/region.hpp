@@ -5,7 +5,7 @@
 
 #include <accel/core/error.hpp>
 #include <accel/detail/base/fd.hpp>
-#include <accel/detail/control/job.hpp>
+#include <accel/detail/control/group_context.hpp>
 #include <accel/detail/net/socket.hpp>
 
 #include <sys/mman.h>
@@ -28,7 +28,8 @@ class FdMessage {
     header->cmsg_type = SCM_RIGHTS;
     const int fd = file.get();
     std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
-    (void)::sendmsg(socket.get(), &message.message_, MSG_NOSIGNAL);  // If the rank has died, the hub will say so.
+    (void)::sendmsg(socket.get(), &message.message_,
+                    MSG_NOSIGNAL);  // If the rank has died, the coordinator will say so.
   }
 
   /// An empty Fd if none has come.
@@ -57,9 +58,9 @@ class FdMessage {
 
 class SharedRegion {
  public:
-  /// A collective call of the whole job, which gives each host `bytes` of zeroes.
-  SharedRegion(Job& job, std::size_t bytes) : memory_(nullptr, Unmap{bytes}) {
-    const Fd file = job.world().local_rank == 0 ? create_and_share(job, bytes) : fetch(job);
+  /// A collective call of the whole group, which gives each host `bytes` of zeroes.
+  SharedRegion(GroupContext& group, std::size_t bytes) : memory_(nullptr, Unmap{bytes}) {
+    const Fd file = group.world().local_rank == 0 ? create_and_share(group, bytes) : fetch(group);
     void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
     if (memory == MAP_FAILED) throw_errno("mapping shared memory");
     memory_.reset(static_cast<std::byte*>(memory));
@@ -75,32 +76,31 @@ class SharedRegion {
     void operator()(std::byte* memory) const noexcept { ::munmap(memory, bytes); }
   };
 
-  static Fd create_and_share(Job& job, std::size_t bytes) {
+  static Fd create_and_share(GroupContext& group, std::size_t bytes) {
     Fd file(check_errno(::memfd_create("accel", MFD_CLOEXEC), "creating shared memory"));
     int error = EINTR;
     while (error == EINTR) error = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
     if (error != 0) throw_errno(cat("reserving ", bytes, " bytes of shared memory"), error);
     const std::string token = random_token();
     const Fd listener = listen_on(local_address(token));
-    job.exchange(token, purpose);
-    Job::Wait wait(job, job.newest_call());
-    for (int served = 1; served < job.world().local_size;) {
+    group.exchange(token, purpose);
+    Deadline deadline(group.job(), group.job().newest_call());
+    for (int served = 1; served < group.world().local_size;) {
       if (const Fd socket = accept_from(listener)) {
         FdMessage::send(socket, file);
         ++served;
       } else if (!await(listener.get(), POLLIN, 0.05)) {
-        wait.poll();
+        deadline.poll();
       }
     }
     return file;
   }
 
-  static Fd fetch(Job& job) {
-    int leader = 0;
-    while (!job.shares_host(leader)) ++leader;
-    const Address address = local_address(job.exchange({}, purpose)[static_cast<std::size_t>(leader)]);
+  static Fd fetch(GroupContext& group) {
+    const int leader = group.first_on_host();
+    const Address address = local_address(group.exchange({}, purpose)[static_cast<std::size_t>(leader)]);
     Fd socket;
-    for (Job::Wait wait(job, job.newest_call());; wait.poll()) {
+    for (Deadline deadline(group.job(), group.job().newest_call());; deadline.poll()) {
       if (!socket) socket = try_connect(address, 0.05);
       await(socket.get(), POLLIN, 0.05);
       if (Fd file = FdMessage::receive(socket)) return file;

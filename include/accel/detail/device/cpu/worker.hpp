@@ -67,12 +67,13 @@ class Worker {
     } else {
       std::unique_lock lock(progress_->mutex_);
       progress_->changed_.wait(lock, [this] { return pushed_ - progress_->finished_ < slots_.size(); });
-      Slot& slot = slots_[pushed_++ % slots_.size()];
+      Slot& slot = slots_[pushed_ % slots_.size()];
       new (slot.bytes.data()) Task(std::move(task));
       slot.consume = [](void* bytes, bool run) {
         const std::unique_ptr<Task, void (*)(Task*)> stored(std::launder(static_cast<Task*>(bytes)), std::destroy_at);
         if (run) (*stored)();
       };
+      ++pushed_;  // Only now, because moving the task may throw.
       lock.unlock();
       progress_->changed_.notify_all();
     }

@@ -1,0 +1,184 @@
+/// @file
+/// A rank's two streams, and all of the host's waiting for them. A rank's groups share them, so that all of its
+/// communication runs in the order in which it was asked for, which NCCL needs.
+#pragma once
+
+#include <accel/comm/backend.hpp>
+#include <accel/detail/base/clock.hpp>
+#include <accel/detail/control/deadline.hpp>
+#include <accel/device/buffer.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <exception>
+#include <utility>
+#include <vector>
+
+namespace accel::detail {
+
+template <Backend B>
+class Streams {
+ public:
+  using Device = typename B::Device;
+  using Stream = typename Device::Stream;
+  using Event = typename Device::Event;
+
+  static constexpr std::size_t staging_bytes = Device::host_memory ? 0 : std::size_t{1} << 20U;
+
+  Streams(Job& job, const Device& device)
+      : job_(job),
+        fence_(device.make_event()),
+        staged_on_host_(device, staging_bytes),
+        staged_on_device_(device, 2 * staging_bytes),
+        compute_(device.make_stream(StreamUse::compute)),
+        communication_(device.make_stream(StreamUse::communication)) {
+    if constexpr (has_scratch) {
+      compute_.reserve_scratch();
+      communication_.reserve_scratch();
+    }
+  }
+
+  /// A wait checks every backend whose work may be on the streams.
+  void attach(B& backend) { backends_.push_back(&backend); }
+  void detach(B& backend) noexcept { std::erase(backends_, &backend); }
+
+  [[nodiscard]] Stream& compute() noexcept { return compute_; }
+  [[nodiscard]] Stream& communication() noexcept { return communication_; }
+
+  /// For host values on their way: `staging_bytes` of pinned memory, and twice that on the device.
+  [[nodiscard]] std::byte* staged_on_host() noexcept { return staged_on_host_.data(); }
+  [[nodiscard]] std::byte* staged_on_device() noexcept { return staged_on_device_.data(); }
+
+  void set_compute(Stream stream) {
+    synchronize();
+    if constexpr (has_scratch) stream.take_scratch(compute_);
+    compute_ = std::move(stream);
+  }
+
+  /// A replay would skip what the host does for a call: numbering it, comparing it and keeping its deadline.
+  template <class... Parts>
+  void refuse_capture(const Stream& stream, const Parts&... what) const {
+    if (!is_capturing(stream)) return;
+    throw UsageError(cat(who(job_.world()), ": ", what..., " cannot be part of a CUDA graph, and its stream is ",
+                         "being captured. Capture only your own kernels, and call accel after cudaStreamEndCapture."));
+  }
+
+  /// Makes `later` wait for what `earlier` has been given so far.
+  void order(Stream& earlier, Stream& later) {
+    if (&earlier == &later) return;
+    if constexpr (Device::host_memory) {
+      if (earlier.is_inline()) return;
+    }
+    earlier.record(fence_);
+    later.wait(fence_);
+  }
+
+  /// Copies between host memory and device memory, after the compute stream's work, and waits.
+  void transfer(void* to, const void* from, std::size_t bytes, bool to_host) {
+    refuse_capture(compute_, "a wait for a copy");
+    if constexpr (Device::host_memory) {
+      compute_.copy(to, from, bytes);
+      synchronize(compute_);
+    } else {
+      for (std::size_t at = 0; at < bytes; at += staging_bytes) {
+        const std::size_t piece = std::min(bytes - at, staging_bytes);
+        std::byte* const target = static_cast<std::byte*>(to) + at;
+        const std::byte* const source = static_cast<const std::byte*>(from) + at;
+        if (!to_host) std::memcpy(staged_on_host_.data(), source, piece);
+        compute_.copy(to_host ? staged_on_host_.data() : target, to_host ? source : staged_on_host_.data(), piece);
+        synchronize(compute_);
+        if (to_host) std::memcpy(target, staged_on_host_.data(), piece);
+      }
+    }
+  }
+
+  void wait(const Event& event) {
+    if constexpr (Device::host_memory) {
+      event.await();
+    } else {
+      try {
+        poll_until(job_, job_.newest_call(), [&] { return check_backends(), event.done(); });
+        check_backends();  // An aborted collective completes its events too.
+      } catch (const Error& error) {
+        give_up(error);
+        throw;
+      }
+    }
+  }
+
+  void synchronize(Stream& stream) {
+    if constexpr (Device::host_memory) {
+      if (stream.is_inline()) return;
+    }
+    refuse_capture(stream, "a wait for a stream");
+    stream.record(fence_);
+    wait(fence_);
+  }
+
+  void synchronize() {
+    synchronize(compute_);
+    synchronize(communication_);
+  }
+
+  /// For destructors: returns when neither stream will touch memory again. While an exception unwinds, other ranks may
+  /// never join what is in flight, so after a moment the job is failed instead of waited for.
+  void quiesce() noexcept {
+    for (Stream* stream : {&communication_, &compute_}) {
+      try {
+        if (is_capturing(*stream)) continue;  // It cannot be polled, and freeing memory waits for its earlier work.
+        stream->record(fence_);
+        if (std::uncaught_exceptions() > exceptions_ && !done_within(0.5)) {
+          job_.fail("an exception was thrown while a collective was in flight.");
+        }
+        wait(fence_);
+      } catch (const std::exception& error) {
+        give_up(error);
+        (void)done_within(5);
+      }
+    }
+  }
+
+ private:
+  static constexpr bool has_scratch = requires(Stream& stream) { stream.reserve_scratch(); };
+
+  static bool is_capturing([[maybe_unused]] const Stream& stream) {
+    if constexpr (requires { stream.is_capturing(); }) {
+      return stream.is_capturing();
+    } else {
+      return false;
+    }
+  }
+
+  void check_backends() {
+    for (B* backend : backends_) backend->check();
+  }
+
+  /// The others hear at once: their collectives now wait for ever, and freeing memory here can wait for those.
+  void give_up(const std::exception& error) noexcept {
+    job_.fail(message_of(error));
+    for (B* backend : backends_) backend->abort();
+  }
+
+  /// Work that has failed is done too.
+  bool done_within(double seconds) noexcept {
+    try {
+      for (const double end = now() + seconds; !fence_.done(); sleep_for(1e-3)) {
+        if (now() > end) return false;
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+    }
+    return true;
+  }
+
+  Job& job_;
+  std::vector<B*> backends_;
+  Event fence_;
+  PinnedBuffer<std::byte, Device> staged_on_host_;
+  Buffer<std::byte, Device> staged_on_device_;
+  Stream compute_;
+  Stream communication_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+}  // namespace accel::detail

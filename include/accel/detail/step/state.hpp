@@ -1,0 +1,81 @@
+/// @file
+/// How whatever has state lists it: as named tensors, each with the places where this rank has its bytes. Checkpoints
+/// work from such lists alone.
+#pragma once
+
+#include <accel/core/view.hpp>
+#include <accel/train/loss_scaler.hpp>
+#include <accel/train/parameter.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace accel::detail {
+
+/// `bytes` of a tensor, from byte `at` of it on.
+struct Piece {
+  std::size_t at;
+  std::size_t bytes;
+  void* address;
+};
+
+struct TensorHeader {
+  std::string name;
+  std::vector<std::size_t> shape;
+  DataType type = DataType::u8;
+
+  [[nodiscard]] std::size_t bytes() const { return element_count(*this) * size_of(type); }
+  [[nodiscard]] std::string describe() const { return cat(describe_tensor(*this), ' ', accel::name_of(type)); }
+};
+
+struct StateTensor {
+  TensorHeader header;
+  std::vector<Piece> pieces = {};
+  bool on_host = false;
+  bool sharded = false;  ///< Each byte is on one rank alone.
+
+  /// In place of pieces, for a value that is computed. One of `u8` may change its size, and has no shape until saved.
+  std::function<std::string()> save = {};
+  std::function<void(std::string_view)> load = {};
+
+  [[nodiscard]] bool any_size() const noexcept { return save && header.type == DataType::u8; }
+};
+
+using State = std::vector<StateTensor>;
+
+/// A tensor that every rank has whole.
+inline StateTensor whole_tensor(std::string name, const std::vector<std::size_t>& shape, AnyPointer data,
+                                bool on_host) {
+  StateTensor tensor{{std::move(name), shape, data.type}, {}, on_host};
+  require(data || tensor.header.bytes() == 0, tensor.header.describe(), " has no data. Give its address.");
+  tensor.pieces.push_back({0, tensor.header.bytes(), data.address});
+  return tensor;
+}
+
+/// What changes in a LossScaler, as three doubles. `get` and `set` reach it in either kind of memory.
+inline StateTensor scaler_tensor(std::string name, const std::function<LossScaler()>& get,
+                                 std::function<void(const LossScaler&)> set) {
+  using Values = std::array<double, 3>;
+  const auto save = [get] {
+    const LossScaler::State state = get().state();
+    const Values values{static_cast<double>(state.scale), static_cast<double>(state.quiet_steps),
+                        state.dynamic ? 1.0 : 0.0};
+    return std::string(reinterpret_cast<const char*>(values.data()), sizeof values);
+  };
+  const auto load = [get, set = std::move(set)](std::string_view bytes) {
+    Values values{};
+    std::memcpy(values.data(), bytes.data(), sizeof values);
+    LossScaler scaler = get();
+    scaler.restore({static_cast<float>(values[0]), static_cast<int>(values[1]), values[2] != 0});
+    set(scaler);
+  };
+  return {.header = {std::move(name), {std::tuple_size_v<Values>}, DataType::f64}, .save = save, .load = load};
+}
+
+}  // namespace accel::detail
