@@ -8,12 +8,16 @@ target_link_libraries(accel_compiled PUBLIC accel::accel)
 # Whatever links it then has the property ACCEL_COMPILED.
 set_target_properties(accel_compiled PROPERTIES INTERFACE_ACCEL_COMPILED ON COMPATIBLE_INTERFACE_BOOL ACCEL_COMPILED)
 
-# So that a shared library can link it, at no cost to inlining.
-function(accel_make_position_independent target)
+function(accel_set_compiled_flags target)
+  # The flags of the user's own target do not reach this one, which would leave the allreduce unoptimised.
+  if(NOT CMAKE_CXX_FLAGS MATCHES "(^| )-O")
+    target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
+  endif()
+  # So that a shared library can link it, at no cost to inlining.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
 endfunction()
-accel_make_position_independent(accel_compiled)
+accel_set_compiled_flags(accel_compiled)
 
 # accel_add_compiled_backend(name include_folders...): the object library accel_NAME_compiled.
 function(accel_add_compiled_backend name)
@@ -22,7 +26,7 @@ function(accel_add_compiled_backend name)
   target_compile_definitions(accel_${name}_compiled PRIVATE ACCEL_COMPILED ACCEL_WITH_${switch})
   target_include_directories(accel_${name}_compiled SYSTEM PRIVATE ${ARGN})
   target_link_libraries(accel_${name}_compiled PRIVATE accel::accel)
-  accel_make_position_independent(accel_${name}_compiled)
+  accel_set_compiled_flags(accel_${name}_compiled)
 endfunction()
 
 # Gives those objects to whatever links both `target` and accel::compiled, in either order.

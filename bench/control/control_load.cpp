@@ -24,7 +24,7 @@ void measure(int ranks, int calls_per_second) {
   constexpr long seconds = 5;
   run_threads(ranks, 60, [&](const std::shared_ptr<Job>& job) {
     GroupContext group(job);
-    group.exchange("", "the start");
+    group.all_gather_text("", "the start");
     const double start = now();
     const double used = job->world().rank == 0 ? coordinator_seconds() : 0;
     Call call{.operation = Operation::all_reduce, .count = 1, .caller = Where::current()};

@@ -8,3 +8,6 @@ endif()
 
 add_executable(packaged_backend EXCLUDE_FROM_ALL ../system/packaging/project/on_backend.cpp)
 target_link_libraries(packaged_backend PRIVATE accel_development)
+
+add_executable(packaged_mixed EXCLUDE_FROM_ALL ../system/packaging/project/mixed.cpp)
+target_link_libraries(packaged_mixed PRIVATE accel_development)

@@ -4,6 +4,7 @@
 #include <accel/detail/base/clock.hpp>
 
 #include <atomic>
+#include <memory>
 #include <stdexcept>
 #include <vector>
 
@@ -19,10 +20,11 @@ TEST_CASE("a mismatch in one group is told to all, with the job's ranks") {
       {"rank 1: all_reduce #", "(1 x f32", "rank 2: all_reduce #", "(2 x f32", "in the group of ranks 1-2"});
 }
 
-TEST_CASE("a rank that fails in one group is named in the others") {
+TEST_CASE("a rank that fails in one group is named in all, with its own error") {
   const auto body = [](Group& world) {
     const auto work = [&] {
-      Group part = world.split(world.rank() == 1 ? 1 : 0);
+      const std::unique_ptr<Group, decltype([](Group*) { accel::detail::sleep_for(0.3); })> slow_to_unwind(&world);
+      Group part = world.split(world.rank() == 0 ? 1 : 0);
       if (world.rank() == 1) throw std::out_of_range("no such sample");
       for (;;) part.barrier();
     };
@@ -116,9 +118,7 @@ TEST_CASE("a message is never taken for a part of a collective") {
     if (group.rank() == 1) group.receive(one, 0, group.stream());
     group.barrier();
   };
-  // A backend that pairs them wrongly is told so. The others wait for each other, and are told that.
-  check_throws<accel::Error>([&] { run_ranks(2, body, 2); },
-                             {Backend::checks_calls ? "a deadlock" : "about a message"});
+  check_throws<accel::TimeoutError>([&] { run_ranks(2, body, 2); }, {"a deadlock"});
 }
 
 TEST_CASE("a peer that has finished is named, and so is one that does not come") {

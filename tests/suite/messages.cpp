@@ -145,6 +145,17 @@ TEST_CASE("a pipeline in a sub-group numbers its ranks as that group does") {
   });
 }
 
+TEST_CASE("host memory is sent as the stream's earlier work leaves it") {
+  run_ranks(2, [](Group& group) {
+    accel::PinnedBuffer<float, Group::Device> pinned(group.device(), 1);
+    const auto value = to_device(group, Floats{5});
+    const std::span on_host(pinned.data(), 1);
+    if (group.rank() == 0) group.stream().copy(pinned.data(), value.data(), sizeof(float));
+    group.rank() == 0 ? group.send(on_host, 1) : group.receive(on_host, 0);
+    CHECK(on_host[0] == 5);
+  });
+}
+
 TEST_CASE("items that are not numbers are counted as items") {
   run_ranks(2, [](Group& group) {
     using Pair = std::array<short, 3>;
@@ -171,6 +182,7 @@ TEST_CASE("bad arguments of a message or its collectives are refused, and the gr
     refused([&] { group.send_receive({Transfer::send(two, other), Transfer::receive(std::span(&two[1], 1), other)}); },
             "Keep them apart");
     refused([&] { group.all_to_all(three, Floats(3)); }, "2 equal parts");
+    refused([&] { group.all_to_all(Indices(3), Indices(3)); }, "cannot cut 3 items");
     refused([&] { group.all_to_all(two, Floats(4)); }, "Make receive hold 2");
     refused([&] { group.all_to_all(two, two); }, "Keep them apart");
     refused([&] { group.all_to_all(three, Indices{3}, two, Indices{1, 1}); }, "1 send counts for 2 ranks");

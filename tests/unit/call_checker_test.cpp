@@ -7,6 +7,7 @@
 #include <doctest/doctest.h>
 
 #include <deque>
+#include <set>
 #include <utility>
 
 namespace test::call_checker {
@@ -119,18 +120,19 @@ TEST_CASE("ranks that leave after unequal numbers of calls are named") {
   check_mentions(ranks.failure, {"rank 0 finished without making all_reduce #1", "which rank 1 made"});
 }
 
-TEST_CASE("a heartbeat is bounded, and every sequence gets its turn") {
+TEST_CASE("a heartbeat is bounded, always has the collectives, and gives every pair its turn") {
   CallRegistry registry;
   std::set<int> reported;
   for (int beat = 0; beat < 5; ++beat) {
     Call call;
     for (int peer = 1; peer <= 20; ++peer) registry.sequence({0, 0, peer})->append(call);
+    registry.sequence({})->append(call);
     std::size_t entries = 0;
     for (Message message = registry.progress(4); !message.at_end(); ++entries)
       reported.insert(Position::read(message).sequence.to);
-    CHECK(entries == 4);
+    CHECK(entries == 5);
   }
-  CHECK(reported.size() == 20);
+  CHECK(reported.size() == 21);
 }
 
 }  // namespace test::call_checker

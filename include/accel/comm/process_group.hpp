@@ -179,13 +179,13 @@ class ProcessGroup {
   template <View S, WritableView R>
   void scatter(S&& send, R&& receive, int root = 0, Caller caller = Where::current()) {
     check_views<S, R, false>();
-    exchange_equal_parts({.operation = Operation::scatter, .root = root, .caller = caller}, detail::operand(send),
+    exchange_equal_parts({.operation = Operation::scatter, .root = root, .caller = caller}, parts(send),
                          detail::operand(receive), nullptr);
   }
   template <View S, WritableView R>
   void scatter(S&& send, R&& receive, int root, Stream& on, Caller caller = Where::current()) {
     check_views<S, R, true>();
-    exchange_equal_parts({.operation = Operation::scatter, .root = root, .caller = caller}, detail::operand(send),
+    exchange_equal_parts({.operation = Operation::scatter, .root = root, .caller = caller}, parts(send),
                          detail::operand(receive), &on);
   }
 
@@ -193,14 +193,14 @@ class ProcessGroup {
   template <View S, WritableView R>
   void all_to_all(S&& send, R&& receive, Caller caller = Where::current()) {
     check_views<S, R, false>();
-    exchange_equal_parts({.operation = Operation::all_to_all, .caller = caller}, detail::operand(send),
-                         detail::operand(receive), nullptr);
+    exchange_equal_parts({.operation = Operation::all_to_all, .caller = caller}, parts(send), detail::operand(receive),
+                         nullptr);
   }
   template <View S, WritableView R>
   void all_to_all(S&& send, R&& receive, Stream& on, Caller caller = Where::current()) {
     check_views<S, R, true>();
-    exchange_equal_parts({.operation = Operation::all_to_all, .caller = caller}, detail::operand(send),
-                         detail::operand(receive), &on);
+    exchange_equal_parts({.operation = Operation::all_to_all, .caller = caller}, parts(send), detail::operand(receive),
+                         &on);
   }
 
   /// The same with parts of these many items, by rank. An equal all_to_all of `send_counts` gives `receive_counts`.
@@ -267,7 +267,7 @@ class ProcessGroup {
   void main_first(Work&& work, Caller caller = Where::current()) {
     for (const bool turn : {is_main(), !is_main()}) {
       if (turn) work();
-      run_untyped({.operation = Operation::barrier, .patient = true, .purpose = "main_first", .caller = caller}, {},
+      run_untyped({.operation = Operation::barrier, .no_timeout = true, .purpose = "main_first", .caller = caller}, {},
                   {});
     }
   }
@@ -278,14 +278,14 @@ class ProcessGroup {
 
  private:
   /// A view that is cut into a part for each rank.
-  struct UnevenParts {
+  struct Divided {
     Operand whole;
-    Counts counts;
+    Counts counts;  ///< Empty for equal parts.
     std::size_t item_bytes;
   };
 
   template <class V>
-  static UnevenParts parts(V& view, Counts counts) noexcept {
+  static Divided parts(V& view, Counts counts = {}) noexcept {
     return {detail::operand(view), counts, sizeof(detail::ItemOf<V>)};
   }
 
@@ -318,8 +318,8 @@ class ProcessGroup {
 
   // These block if they are given no stream.
   void run_untyped(const detail::Call& call, const Operand& send, const Operand& receive, Stream* on = nullptr);
-  void exchange_equal_parts(const detail::Call& call, const Operand& send, const Operand& receive, Stream* on);
-  void exchange_parts(const UnevenParts& send, const UnevenParts& receive, Stream* on, const Caller& caller);
+  void exchange_equal_parts(const detail::Call& call, const Divided& send, const Operand& receive, Stream* on);
+  void exchange_parts(const Divided& send, const Divided& receive, Stream* on, const Caller& caller);
   void exchange(std::span<const Transfer> batch, Stream* on, const Caller& caller);
 
   void copy_memory(const Operand& from, const Operand& to);

@@ -1,5 +1,5 @@
 /// @file
-/// One backward pass of DataParallel: where the model gets its seed and its gradients, and says what it counted.
+/// One backward pass of DataParallel: where the model gets its loss scale and its gradients, and says what it counted.
 #pragma once
 
 #include <accel/detail/kernels/step.hpp>

@@ -29,6 +29,22 @@ TEST_CASE("two processes reduce and train") {
   CHECK(fork_ranks(2, be_rank) == std::vector{0, 0});
 }
 
+TEST_CASE("a message that NCCL pairs with a part of a scatter fails the job") {
+  const auto be_rank = [](const accel::Membership& member, int gpu) {
+    const auto work = [&] {
+      Group group = accel::join<Backend>(member, {.timeout = 30, .gpu = gpu});
+      accel::Buffer<float, accel::Cuda> one(group.device(), 1);
+      accel::Buffer<float, accel::Cuda> two(group.device(), 2);
+      if (group.rank() == 0) group.send(one, 1, group.stream());
+      group.scatter(two, one, 0, group.stream());
+      if (group.rank() == 1) group.receive(one, 0, group.stream());
+      for (int turn = 0; turn < 100; ++turn) accel::detail::sleep_for(0.05), group.barrier();
+    };
+    check_throws<accel::MismatchError>(work, {"about a message"});
+  };
+  CHECK(fork_ranks(2, be_rank) == std::vector{0, 0});
+}
+
 /// The other rank leaves a collective waiting for `victim`, kills it, and then waits through accel or in CUDA itself.
 void check_kill(int victim, bool waits_in_cuda) {
   const auto be_rank = [=](const accel::Membership& member, int gpu) {

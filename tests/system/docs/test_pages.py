@@ -23,10 +23,10 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def public_names():
+def public_names(headers=HEADERS):
     """What the headers declare directly in accel or accel::cuda. It relies on their being formatted."""
     names = set()
-    for header in HEADERS:
+    for header in headers:
         spaces = []
         for line in header.read_text().splitlines():
             if opened := re.match(r"namespace ?(\S*) \{", line):
@@ -39,6 +39,16 @@ def public_names():
                 found = found or re.match(r"(?!class |struct )[^(=]*[ >*&](\w+)(?:\(| =)", line)
                 names.update(found.groups() if found else ())
     return names - {"operator"}
+
+
+def with_its_includes(header):
+    """Without the bodies, which ACCEL_COMPILED leaves out."""
+    found, todo = set(), {header}
+    while todo:
+        found |= todo
+        names = (name for one in todo for name in re.findall(r"#include <(accel/.*)>", one.read_text()))
+        todo = {ROOT / "include" / name for name in names if "-inl" not in name} - found
+    return found
 
 
 class Pages(unittest.TestCase):
@@ -66,6 +76,15 @@ class Pages(unittest.TestCase):
         self.assertEqual(names - documented, set())
         uses = "".join(file.read_text() for file in (ROOT / "tests/api").iterdir())
         self.assertEqual(names - set(re.findall(r"accel::(?:cuda::)?(\w+)", uses)), set())
+
+    def test_every_released_include_path_gives_its_names(self):
+        lines = (ROOT / "tests/api/include_paths.txt").read_text().splitlines()
+        listed = {path: names for path, *names in (line.split() for line in lines if not line.startswith("#"))}
+        for path, names in listed.items():
+            with self.subTest(path=path):
+                self.assertEqual(set(names) - public_names(with_its_includes(ROOT / "include" / path)), set())
+        paths = {str(header.relative_to(ROOT / "include")) for header in HEADERS}
+        self.assertEqual({path for path in paths if "/detail/" not in path}, set(listed))
 
     def test_every_variable_is_documented(self):
         read = {name for header in HEADERS for name in re.findall(r'"(ACCEL_[A-Z_]+)"', header.read_text())}

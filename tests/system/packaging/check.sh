@@ -48,10 +48,12 @@ check_package_with_the_oldest_tools() {
   new_project
   local components=gloo
   if has_nccl; then components="gloo;nccl"; else echo "SKIPPED accel::nccl: there is no CUDA toolkit with NCCL"; fi
-  local configure=(cmake -DROUTE=package "-DCMAKE_PREFIX_PATH=$PWD/moved here" -DCMAKE_CXX_COMPILER=g++-11)
+  local configure=(cmake -DROUTE=package "-DCMAKE_PREFIX_PATH=$PWD/moved here" -DCMAKE_CXX_COMPILER=g++-11
+    -DCMAKE_CXX_FLAGS=-O0)
   "${configure[@]}" -B build "-DCOMPONENTS=$components" -DCMAKE_CUDA_HOST_COMPILER=g++-11 -DCMAKE_CUDA_ARCHITECTURES=80
-  cmake --build build -j 1
+  cmake --build build -j 1 --target all compiled
   trains build/minimal
+  [[ $(ACCEL_BACKEND=gloo build/compiled) == "weight 2" ]]
   [[ $(build/on_gloo) == "weight 2" ]]
   if has_nccl; then [[ $(ACCEL_NPROC=1 build/on_nccl 2>&1) == *@("weight 2"|GPU|driver)* ]]; fi
   [[ $("${configure[@]}" -B wrong -DCOMPONENTS=mpi 2>&1) == *"component 'mpi' cannot be had"* ]]
@@ -99,6 +101,23 @@ check_copied_headers() {
   trains ./minimal
 }
 
+# The manual's two lines, unoptimised and with clang. Then both modes in one program, linked in either order.
+check_compiled_by_hand() {
+  cp -r "$root"/{include,src,examples/minimal.cpp,tests/system/packaging/project/mixed.cpp} .
+  local compile=(clang++-19 "${strict[@]}")
+  "${compile[@]}" -DACCEL_COMPILED -c src/*.cpp && ar rcs libaccel.a launch.o shm.o gloo.o nccl.o
+  "${compile[@]}" -DACCEL_COMPILED -c minimal.cpp mixed.cpp
+  "${compile[@]}" minimal.o libaccel.a -o minimal
+  trains ./minimal
+  [[ $("${compile[@]}" minimal.o -o minimal 2>&1) == *"undefined "*accel::* ]]
+  "${compile[@]}" -c mixed.cpp -o header_only.o
+  for objects in "mixed.o header_only.o libaccel.a" "mixed.o libaccel.a header_only.o"; do
+    read -ra objects <<<"$objects"
+    "${compile[@]}" "${objects[@]}" -o mixed
+    [[ $(./mixed) == "weight 2" ]]
+  done
+}
+
 check_no_warnings() {
   for compiler in g++-11 clang++-19; do "$compiler" "${strict[@]}" -fsyntax-only "$root/tests/api/every_name.cpp"; done
   has_nccl || return 0
@@ -135,7 +154,7 @@ run_check() {
 }
 
 
-(($#)) || set -- package_with_the_oldest_tools add_subdirectory no_warnings fetch_content pkg_config copied_headers aarch64 wrong_type
+(($#)) || set -- package_with_the_oldest_tools add_subdirectory no_warnings compiled_by_hand fetch_content pkg_config copied_headers aarch64 wrong_type
 for name; do
   while (($(jobs -rp | wc -l) >= $(nproc))); do wait -n || true; done
   (run_check "$name") >"$work/$name.log" 2>&1 &

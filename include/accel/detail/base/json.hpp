@@ -4,6 +4,7 @@
 #pragma once
 
 #include <accel/core/error.hpp>
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/base/unicode.hpp>
 
 #include <algorithm>
@@ -92,7 +93,7 @@ class JsonParser {
   }
 
   void sort_members(std::vector<Json>& members) const {
-    std::sort(members.begin(), members.end(), [](const Json& a, const Json& b) { return a.key < b.key; });
+    sort_by(members, [](const Json& member) { return std::string_view(member.key); });
     for (std::size_t i = 1; i < members.size(); ++i) {
       if (members[i].key == members[i - 1].key) fail(cat("the key ", quote(members[i].key), " is there twice"));
     }

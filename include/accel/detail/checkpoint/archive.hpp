@@ -103,7 +103,7 @@ class Archive {
       for (std::size_t at = 0; at < bytes; at += checkpoint_chunk) {
         chunk.assign(std::min(checkpoint_chunk, bytes - at), '\0');
         copy(entry, at, chunk, true);
-        if (entry.sharded) run(Operation::reduce, 0, chunk);  // Adding zeros to a byte leaves it as it is.
+        if (entry.sharded) run(Operation::reduce, 0, chunk);  // Other ranks hold zeros, so the sum gathers.
         attempt(writes, [&] { writer->write(chunk); });
       }
     }
@@ -162,7 +162,7 @@ class Archive {
   /// A slow disk is no dead rank, so these calls have no deadline.
   void run(Operation operation, int root, std::string& bytes) {
     const Call call{.operation = operation,
-                    .patient = true,
+                    .no_timeout = true,
                     .root = root,
                     .count = bytes.size(),
                     .purpose = "a checkpoint",

@@ -108,7 +108,7 @@ CheckpointOutcome Checkpoints<B>::after(const DistributedSampler::Step& step) {
   detail::require(!resumed_ || !sampler_.empty(),
                   "after() was given a sampler's step, but resume() was not given the sampler. Pass it.");
   const CheckpointOutcome outcome = after(step.index());
-  // A request takes steps to reach all ranks, and none may follow.
+  // A stop request takes two steps to reach all ranks, so after the last step they are asked directly.
   return step.is_last() && !outcome.stopping && interrupted() ? CheckpointOutcome{true, true} : outcome;
 }
 

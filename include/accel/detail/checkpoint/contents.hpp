@@ -3,6 +3,7 @@
 /// nothing of the rank count, the buckets or the shards.
 #pragma once
 
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/checkpoint/format.hpp>
 
 #include <algorithm>
@@ -42,7 +43,7 @@ class Contents {
       by_name_.push_back(&entry);
       text += cat(entry.header.describe(), '\n');
     }
-    std::sort(by_name_.begin(), by_name_.end(), [](auto* a, auto* b) { return a->header.name < b->header.name; });
+    sort_by(by_name_, [](const StateTensor* entry) { return std::string_view(entry->header.name); });
     for (std::size_t i = 0; i < by_name_.size(); ++i) {
       const std::string& name = by_name_[i]->header.name;
       require(i == 0 || name != by_name_[i - 1]->header.name, "two tensors of a checkpoint are called ", quote(name),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <accel/detail/base/clock.hpp>
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/checkpoint/file.hpp>
 
 #include <dirent.h>
@@ -41,7 +42,7 @@ class CheckpointFolder {
       if (name.starts_with(prefix)) std::from_chars(name.data() + prefix.size(), name.data() + name.size(), steps);
       if (name == name_of(steps)) found.push_back(steps);
     }
-    std::sort(found.begin(), found.end());
+    sort(found);
     return found;
   }
 
@@ -65,7 +66,7 @@ class CheckpointFolder {
     return claimed_;
   }
 
-  /// Those past `latest`, which has just been written, are another run's, and neither count nor go.
+  /// Those past `latest`, which has just been written, are another run's, and are neither counted nor deleted.
   void keep_newest(std::size_t count, std::uint64_t latest) const {
     auto all = list();
     while (!all.empty() && all.back() > latest) all.pop_back();

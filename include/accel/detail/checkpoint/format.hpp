@@ -7,6 +7,7 @@
 #include <accel/core/element.hpp>
 #include <accel/detail/base/crc32.hpp>
 #include <accel/detail/base/json.hpp>
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/step/state.hpp>
 
 #include <algorithm>
@@ -95,7 +96,7 @@ class HeaderDecoder {
       expect(offsets.size() == 2, root.items[i].key);
       places.push_back({number<std::size_t>(offsets[0]), number<std::size_t>(offsets[1]), i});
     }
-    std::sort(places.begin(), places.end());
+    sort(places);
     std::vector<TensorHeader> list;
     std::size_t at = 0;
     for (const auto& [begin, end, position] : places) {

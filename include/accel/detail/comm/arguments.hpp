@@ -62,8 +62,6 @@ inline Collective make_collective(const GroupContext& group, const Call& given, 
   const std::size_t own = parts == 1 ? 0 : static_cast<std::size_t>(world.rank) * part.bytes();
   const bool in_place = part.data == static_cast<std::byte*>(whole.data) + own;
   if (operation == Operation::all_to_all) {
-    if (send.count % ranks != 0)
-      refuse(group, call, "cannot cut ", send.count, " elements into ", ranks, " equal parts. Pass counts.");
     call.count /= ranks;
   } else if (!in_place && overlap(whole.data, whole.bytes(), part.data, part.bytes())) {
     refuse(group, call,

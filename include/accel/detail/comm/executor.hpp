@@ -129,13 +129,13 @@ class CollectiveExecutor {
     streams_->refuse_capture(stream, name_of(call.operation), " at ", call.caller.where);
   }
 
-  /// Most mismatches show when a line first runs, and a program has only so many lines.
+  /// Whether this source line makes its first call. Most mismatches show then, so that call is checked more.
   bool is_first_use(const Where& where) {
     return seen_lines_.insert(mix(reinterpret_cast<std::uintptr_t>(where.file_name()), where.line())).second;
   }
 
   /// For a blocking collective on a backend that does not check calls. Only a line's first use goes through rank 0.
-  /// The ranks can then compare on the device, unless some might have given the same call a stream.
+  /// Barriers and host values are also compared by an allreduce. Other calls may be on a stream on another rank.
   void compare_before_running(const Call& call, bool first_use) {
     if (group_.world().size == 1) return;
     if (first_use) group_.confirm(call);
@@ -149,7 +149,7 @@ class CollectiveExecutor {
     comparison.call.op = ReduceOp::max;
     comparison.call.count = mine.size();
     run_staged(comparison);
-    if (all != mine) group_.dispute(call);
+    if (all != mine) group_.report_mismatch(call);
   }
 
   /// Goes in pieces, through the streams' staging memory.
@@ -197,9 +197,9 @@ class CollectiveExecutor {
 
   void run_batch(const Call& call, Stream& stream) {
     const bool is_collective = call.operation != Operation::send;
-    Collective meeting{call};
-    meeting.call.count = 0;
-    if (is_collective) backend_.run(meeting, stream);
+    Collective barrier{call};
+    barrier.call.count = 0;
+    if (is_collective) backend_.run(barrier, stream);
     const int me = group_.world().rank;
     const auto is_own_receive = [me](const PeerTransfer& one) { return one.peer == me && one.receives; };
     auto receive = batch_.begin();
@@ -211,7 +211,7 @@ class CollectiveExecutor {
       stream.copy((receive++)->data, transfer.data, transfer.bytes);
     }
     if (!to_peers_.empty()) backend_.exchange(to_peers_, stream);
-    if (is_collective && !Device::host_memory) backend_.run(meeting, stream);
+    if (is_collective && !Device::host_memory) backend_.run(barrier, stream);
   }
 
   /// Messages of any size must be under way together, so host values get device memory for the whole batch.
@@ -220,7 +220,8 @@ class CollectiveExecutor {
     std::size_t bytes = 0;
     for (const PeerTransfer& transfer : given) bytes += transfer.on_host ? round_up(transfer.bytes, 16) : 0;
     const bool fits = bytes <= 2 * Streams<B>::staging_bytes;
-    if (!fits) streams_->synchronize();
+    if (bytes != 0) streams_->synchronize(streams_->compute());  // It may be copying into that very host memory.
+    if (!fits) streams_->synchronize(streams_->communication());
     Buffer<std::byte, Device> extra(backend_.device(), fits ? 0 : bytes);
     std::byte* next = fits ? streams_->staged_on_device() : extra.data();
     for (PeerTransfer& transfer : batch_) {

@@ -108,8 +108,14 @@ void ProcessGroup<B>::run_untyped(const detail::Call& call, const Operand& send,
 }
 
 template <Backend B>
-void ProcessGroup<B>::exchange_equal_parts(const detail::Call& given, const Operand& send, const Operand& receive,
+void ProcessGroup<B>::exchange_equal_parts(const detail::Call& given, const Divided& to_send, const Operand& receive,
                                            Stream* on) {
+  const Operand& send = to_send.whole;
+  const std::size_t items = send.bytes() / to_send.item_bytes;
+  if (given.operation == Operation::all_to_all && items % static_cast<std::size_t>(size()) != 0) {
+    detail::refuse(executor_->context(), given, "cannot cut ", items, " items into ", size(),
+                   " equal parts. Pass counts.");
+  }
   detail::Call call = detail::make_collective(executor_->context(), given, send, receive).call;
   call.staged = send.on_host && !Device::host_memory;
   const bool scatters = call.operation == Operation::scatter;
@@ -132,8 +138,7 @@ void ProcessGroup<B>::exchange_equal_parts(const detail::Call& given, const Oper
 }
 
 template <Backend B>
-void ProcessGroup<B>::exchange_parts(const UnevenParts& send, const UnevenParts& receive, Stream* on,
-                                     const Caller& caller) {
+void ProcessGroup<B>::exchange_parts(const Divided& send, const Divided& receive, Stream* on, const Caller& caller) {
   const detail::GroupContext& context = executor_->context();
   const detail::Call call{.operation = Operation::all_to_all,
                           .type = send.whole.type,

@@ -154,7 +154,7 @@ class Streams {
     for (B* backend : backends_) backend->check();
   }
 
-  /// The others hear at once: their collectives now wait for ever, and freeing memory here can wait for those.
+  /// Fails the job and aborts the backends, or freeing memory could wait for a collective that never ends.
   void give_up(const std::exception& error) noexcept {
     job_.fail(message_of(error));
     for (B* backend : backends_) backend->abort();

@@ -70,15 +70,15 @@ struct Call {
   Operation operation = Operation::set_up;
   DataType type = DataType::u8;
   ReduceOp op = ReduceOp::sum;
-  bool staged = false;   ///< Host values that pass through device memory, and so are sent in other pieces.
-  bool patient = false;  ///< Has no deadline while the other ranks are alive.
-  bool uneven = false;   ///< Its parts differ in size, and are checked as messages.
+  bool staged = false;      ///< Host values that pass through device memory, and so are sent in other pieces.
+  bool no_timeout = false;  ///< Has no deadline while the other ranks are alive.
+  bool uneven = false;      ///< Its parts differ in size, and are checked as messages.
   int root = 0;
   std::size_t count = 0;          ///< Of one rank's part where there are parts, else of the whole.
   const char* purpose = nullptr;  ///< A literal that names the part of accel which made the call.
   Caller caller = {};
 
-  // GroupContext::begin fills these in.
+  // CallSequence::append fills these in.
   SequenceId sequence = {};
   std::uint64_t number = 0;  ///< In its sequence, from 1.
   std::uint64_t hash = 0;    ///< Of the signatures of its sequence, up to and including this one.

@@ -6,6 +6,7 @@
 /// two ranks send their calls as text.
 #pragma once
 
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/control/protocol.hpp>
 #include <accel/detail/net/failure.hpp>
 
@@ -16,7 +17,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,24 +45,22 @@ class CallChecker {
         while (!message.at_end()) advance(rank, Position::read(message));
         return;
       case MessageType::confirm: return confirm(rank, Position::read(message));
-      case MessageType::history: (void)read_history(rank, message); return conclude_dispute();
-      case MessageType::exchange: return exchange(rank, message);
+      case MessageType::history: (void)read_history(rank, message); return conclude_diagnosis();
+      case MessageType::text: return share_text(rank, message);
       default: throw JobError("a message of an unknown type");
     }
   }
 
-  /// Compares the sequences that have moved. Call it once for each heartbeat.
+  /// Compares the sequences in which all ranks have moved. Call it once for each heartbeat.
   void compare_all() {
-    for (const SequenceId& id : std::exchange(moved_, {})) {
-      if (const auto found = sequences_.find(id); found != sequences_.end()) compare(id, found->second);
-    }
+    for (auto& [id, sequence] : sequences_) compare(id, sequence);
   }
 
   [[nodiscard]] bool has_left(int rank) const { return groups_.at(0).members[static_cast<std::size_t>(rank)].closed; }
   [[nodiscard]] bool all_have_left() const { return groups_.at(0).open == 0; }
 
-  /// Whether some ranks have shown that they can work without rank 0.
-  [[nodiscard]] bool has_subsets() const noexcept { return has_subsets_; }
+  /// Whether any rank has made a sub-group or sent a message, so that ranks may go on without rank 0.
+  [[nodiscard]] bool has_independent_ranks() const noexcept { return has_independent_ranks_; }
 
   /// The ranks that are furthest behind `rank`: in `first` if there are any, or else in another of its sequences.
   [[nodiscard]] std::vector<int> awaited_by(int rank, const SequenceId& first) const {
@@ -85,7 +83,7 @@ class CallChecker {
   struct Member {
     int rank = -1;  ///< In the job. It is not known before the member has opened the group.
     bool closed = false;
-    std::optional<std::vector<PastCall>> history = {};  ///< Newest first. Sent on closing, or for a dispute.
+    std::optional<std::vector<PastCall>> history = {};  ///< Newest first. Sent on closing, or for a mismatch.
 
     [[nodiscard]] const PastCall* find(const SequenceId& id, std::uint64_t number) const {
       for (const PastCall& call : *history) {
@@ -97,7 +95,6 @@ class CallChecker {
 
   struct Group {
     std::vector<Member> members;
-    std::map<int, std::size_t> places;  ///< By rank in the job.
     std::size_t open = 0;
   };
 
@@ -107,7 +104,7 @@ class CallChecker {
     std::uint64_t hash = unknown_hash;
     std::optional<std::uint64_t> probed_hash = {};
     std::uint64_t confirming = 0;  ///< The call that it waits to have compared, or 0.
-    std::optional<std::string> offer = {};
+    std::optional<std::string> text = {};
   };
 
   struct Sequence {
@@ -116,7 +113,7 @@ class CallChecker {
     std::uint64_t probed = 0;  ///< Above `compared` while answers are missing.
     std::size_t unanswered = 0;
     std::size_t confirming = 0;
-    std::size_t offers = 0;
+    std::size_t texts = 0;
     std::uint64_t first_departure = UINT64_MAX;
 
     [[nodiscard]] std::uint64_t fewest_calls() const {
@@ -130,12 +127,12 @@ class CallChecker {
       for (const Participant& one : all) {
         if (one.calls == calls && one.member->rank >= 0) ranks.push_back(one.member->rank);
       }
-      std::sort(ranks.begin(), ranks.end());
+      sort(ranks);
       return ranks;
     }
   };
 
-  struct Dispute {
+  struct Mismatch {
     Position at;
     std::array<const Member*, 2> members;
   };
@@ -150,14 +147,17 @@ class CallChecker {
     if (group.members.empty()) group.members.resize(group.open = size);
     expect(group.members.size() == size && group.members[place].rank < 0);
     group.members[place].rank = rank;
-    group.places[rank] = place;
-    has_subsets_ = has_subsets_ || id != 0;
+    has_independent_ranks_ = has_independent_ranks_ || id != 0;
   }
 
   std::pair<Group&, std::size_t> place_of(int rank, std::uint64_t id) {
     const auto group = groups_.find(id);
-    expect(group != groups_.end() && group->second.places.contains(rank));
-    return {group->second, group->second.places[rank]};
+    expect(group != groups_.end());
+    const std::vector<Member>& members = group->second.members;
+    std::size_t place = id == 0 ? static_cast<std::size_t>(rank) : 0;
+    while (place < members.size() && members[place].rank != rank) ++place;
+    expect(place < members.size());
+    return {group->second, place};
   }
 
   /// A sequence is made when it is first heard of.
@@ -168,7 +168,7 @@ class CallChecker {
     expect(!id.is_pair() || (std::max(from, to) < group.members.size() && (place == from) != (place == to)));
     Sequence& sequence = sequences_[id];
     if (sequence.all.empty()) {
-      has_subsets_ = has_subsets_ || id.is_pair();
+      has_independent_ranks_ = has_independent_ranks_ || id.is_pair();
       if (id.is_pair()) sequence.all = {{&group.members[from]}, {&group.members[to]}};
       for (std::size_t i = 0; i < group.members.size() && !id.is_pair(); ++i)
         sequence.all.push_back({&group.members[i]});
@@ -182,7 +182,6 @@ class CallChecker {
     if (position.calls > one.calls) {
       one.calls = position.calls;
       one.hash = position.hash;
-      moved_.insert(position.sequence);
     } else if (position.calls == sequence.probed && !one.probed_hash) {
       answer(position.sequence, sequence, one, position.hash);
     }
@@ -199,7 +198,7 @@ class CallChecker {
   /// Begins a comparison at the newest call that all have made, unless one is under way.
   void compare(const SequenceId& id, Sequence& sequence) {
     const std::uint64_t common = sequence.fewest_calls();
-    if (dispute_ || sequence.unanswered > 0 || common <= sequence.compared) return;
+    if (mismatch_ || sequence.unanswered > 0 || common <= sequence.compared) return;
     sequence.probed = common;
     sequence.unanswered = sequence.all.size();
     for (Participant& one : sequence.all) one.probed_hash.reset();
@@ -219,20 +218,19 @@ class CallChecker {
     answer(id, sequence, one, call != nullptr ? call->position.hash : unknown_hash);
   }
 
-  /// A hash that is unknown costs only time: every later one covers the same calls.
+  /// Records one rank's hash. An unknown one is skipped: hashes are rolling, so a later comparison covers it.
   void answer(const SequenceId& id, Sequence& sequence, Participant& one, std::uint64_t hash) {
     one.probed_hash = hash;
-    if (--sequence.unanswered > 0 || dispute_) return;
+    if (--sequence.unanswered > 0 || mismatch_) return;
     const Participant* first = nullptr;
     for (const Participant& other : sequence.all) {
       if (other.probed_hash == unknown_hash) continue;
       if (first == nullptr) first = &other;
       if (other.probed_hash != first->probed_hash)
-        return begin_dispute({{id, sequence.probed}, {first->member, other.member}});
+        return begin_diagnosis({{id, sequence.probed}, {first->member, other.member}});
     }
     sequence.compared = sequence.probed;
     release_confirmed(sequence);
-    if (sequence.fewest_calls() > sequence.compared) moved_.insert(id);
   }
 
   void release_confirmed(Sequence& sequence) {
@@ -244,18 +242,18 @@ class CallChecker {
     }
   }
 
-  void begin_dispute(const Dispute& dispute) {
-    dispute_ = dispute;
-    for (const Member* member : dispute.members) {
-      if (!member->history) send_(member->rank, Message(MessageType::history, dispute.at.sequence.group));
+  void begin_diagnosis(const Mismatch& mismatch) {
+    mismatch_ = mismatch;
+    for (const Member* member : mismatch.members) {
+      if (!member->history) send_(member->rank, Message(MessageType::history, mismatch.at.sequence.group));
     }
-    conclude_dispute();
+    conclude_diagnosis();
   }
 
   /// Once both histories are there, fails the job with the first call in which they differ.
-  void conclude_dispute() {
-    if (!dispute_ || !dispute_->members[0]->history || !dispute_->members[1]->history) return;
-    const auto& [at, members] = *dispute_;
+  void conclude_diagnosis() {
+    if (!mismatch_ || !mismatch_->members[0]->history || !mismatch_->members[1]->history) return;
+    const auto& [at, members] = *mismatch_;
     std::string calls =
         cat(", number ", at.calls, " or an earlier one of ranks ", members[0]->rank, " and ", members[1]->rank, '.');
     for (std::uint64_t number = at.calls; number > 0; --number) {
@@ -304,13 +302,13 @@ class CallChecker {
       }
       if (group.open == 0) check_ending(id, sequence);
     }
-    conclude_dispute();
-    if (group.open > 0 || closed == 0 || dispute_) return;
+    conclude_diagnosis();
+    if (group.open > 0 || closed == 0 || mismatch_) return;
     sequences_.erase(first, last);
     groups_.erase(closed);
   }
 
-  /// The others need only the lowest count, and to know that the coordinator may soon go.
+  /// Announces that a rank has left, if it made the fewest calls so far or is rank 0.
   void announce_departure(const SequenceId& id, Sequence& sequence, const Participant& one) {
     const bool is_main = id == SequenceId{} && one.member->rank == 0;
     if (!one.member->closed || (one.calls >= sequence.first_departure && !is_main)) return;
@@ -326,7 +324,7 @@ class CallChecker {
     compare(id, sequence);
     const std::uint64_t fewest = sequence.fewest_calls();
     for (const Participant& one : sequence.all) {
-      if (one.calls == fewest || dispute_) continue;
+      if (one.calls == fewest || mismatch_) continue;
       const PastCall* call = one.member->find(id, fewest + 1);
       fail_({Failure::Kind::mismatch,
              cat(numbered("rank", sequence.ranks_at(fewest)), " finished without making ",
@@ -335,16 +333,16 @@ class CallChecker {
     }
   }
 
-  void exchange(int rank, Message& message) {
+  void share_text(int rank, Message& message) {
     const SequenceId id = read_sequence(message);
     const auto [sequence, one] = find(rank, id);
-    if (!std::exchange(one.offer, message.text())) ++sequence.offers;
-    if (sequence.offers < sequence.all.size()) return;
-    sequence.offers = 0;
-    Message offers(MessageType::exchange);
-    add_sequence(offers, id);
-    for (Participant& other : sequence.all) offers.add(*std::exchange(other.offer, std::nullopt));
-    for (const Participant& other : sequence.all) send_(other.member->rank, offers);
+    if (!std::exchange(one.text, message.text())) ++sequence.texts;
+    if (sequence.texts < sequence.all.size()) return;
+    sequence.texts = 0;
+    Message texts(MessageType::text);
+    add_sequence(texts, id);
+    for (Participant& other : sequence.all) texts.add(*std::exchange(other.text, std::nullopt));
+    for (const Participant& other : sequence.all) send_(other.member->rank, texts);
   }
 
   Send send_;
@@ -352,9 +350,8 @@ class CallChecker {
   int ranks_;
   std::map<std::uint64_t, Group> groups_;
   std::map<SequenceId, Sequence> sequences_;
-  std::set<SequenceId> moved_;
-  std::optional<Dispute> dispute_;
-  bool has_subsets_ = false;
+  std::optional<Mismatch> mismatch_;
+  bool has_independent_ranks_ = false;
 };
 
 }  // namespace accel::detail

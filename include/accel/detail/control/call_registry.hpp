@@ -32,7 +32,7 @@ class CallSequence {
     const std::uint64_t calls = calls_.load(std::memory_order_relaxed);
     call.sequence = id_;
     call.number = calls + 1;
-    call.hash = mix(hashes_[calls % 2].load(std::memory_order_relaxed) + call.signature() + salt);
+    call.hash = mix(hashes_[calls % 2].load(std::memory_order_relaxed) + call.signature() + mix(salt));
     log_.add(call);
     hashes_[call.number % 2].store(call.hash, std::memory_order_release);
     calls_.store(call.number, std::memory_order_release);
@@ -89,21 +89,25 @@ class CallRegistry {
     return calls;
   }
 
-  /// Backends wait on altered copies of a call, so the logged one is preferred.
+  /// Describes the call as it was logged, since a backend may have changed its copy's type or count.
   [[nodiscard]] std::string describe(const Call& call) const {
     return with_group(log_.find(call.sequence, call.number).value_or(call));
   }
 
-  /// The positions of at most `limit` sequences that have moved since they were last reported. Each gets its turn.
+  /// The positions of the sequences that have moved since they were last reported. Those of pairs take turns, at most
+  /// `limit` at a time.
   [[nodiscard]] Message progress(std::size_t limit = SIZE_MAX) {
     const std::lock_guard lock(mutex_);
     Message message(MessageType::progress);
     auto next = sequences_.upper_bound(last_reported_);
-    for (std::size_t left = sequences_.size(); left > 0 && limit > 0; --left, ++next) {
+    for (std::size_t left = sequences_.size(); left > 0; --left, ++next) {
       if (next == sequences_.end()) next = sequences_.begin();
+      const bool is_pair = next->first.is_pair();
+      if (is_pair && limit == 0) continue;
       const Position position = next->second.calls->position();
       if (std::exchange(next->second.reported, position.calls) == position.calls) continue;
       position.add_to(message);
+      if (!is_pair) continue;
       last_reported_ = next->first;
       --limit;
     }

@@ -17,7 +17,6 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -118,7 +117,7 @@ class Coordinator {
   /// Rank 0 takes the coordinator with it, so it stays for as long as others may go on without it.
   void release_main() {
     if (!main_waits_for_all_ || failed_) return;
-    if (!checker_.all_have_left() && (*main_waits_for_all_ || checker_.has_subsets())) return;
+    if (!checker_.all_have_left() && (*main_waits_for_all_ || checker_.has_independent_ranks())) return;
     main_waits_for_all_.reset();
     members_[0].connection.queue(Message(MessageType::finish));
   }
@@ -138,28 +137,31 @@ class Coordinator {
     }
   }
 
-  /// A silent rank explains everything. Otherwise blame those furthest behind, and whoever they wait for in turn.
+  /// Names the ranks that do not respond or, if all do, those furthest behind and whoever they wait for in turn.
   [[nodiscard]] std::string awaited(int rank, const SequenceId& sequence) {
     std::vector<int> ranks;
     for (const Member& one : members_) {
       if (silent(one)) ranks.push_back(one.rank);
     }
-    if (!ranks.empty()) return whereabouts(ranks, "not responding");
+    if (!ranks.empty()) return describe_ranks(ranks, "not responding");
     constexpr std::size_t longest_chain = 8;
     std::string text;
-    for (std::set<int> seen{rank}; seen.size() <= longest_chain; rank = ranks[0]) {
+    for (std::vector<int> seen{rank}; seen.size() <= longest_chain; rank = ranks[0]) {
       ranks = checker_.awaited_by(rank, sequence);
       if (ranks.empty()) break;
       if (!text.empty()) text += ", which waits for ";
-      if (!seen.insert(ranks[0]).second) return cat(text, "rank ", ranks[0], ": a deadlock");
-      text += whereabouts(ranks, "alive");
+      if (std::count(seen.begin(), seen.end(), ranks[0]) != 0) return cat(text, "rank ", ranks[0], ": a deadlock");
+      seen.push_back(ranks[0]);
+      text += describe_ranks(ranks, "alive");
     }
     if (!text.empty()) return text;
     return cat("a device or the network: every rank has made the call",
-               checker_.has_subsets() ? ", but perhaps not in the same order among its other groups and messages" : "");
+               checker_.has_independent_ranks()
+                   ? ", but perhaps not in the same order among its other groups and messages"
+                   : "");
   }
 
-  [[nodiscard]] std::string whereabouts(const std::vector<int>& ranks, std::string_view state) {
+  [[nodiscard]] std::string describe_ranks(const std::vector<int>& ranks, std::string_view state) {
     const Member& first = member(ranks[0]);
     return cat(numbered("rank", ranks), " (on ", first.host.name, ", ", state, ", last seen in or after ",
                first.last_call, ')');

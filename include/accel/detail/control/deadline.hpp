@@ -19,7 +19,7 @@ class Deadline {
     job_.check();
     job_.check_departures();
     const double seconds = clock_.seconds();
-    const bool gave_up = !call_.patient && seconds > job_.timeout();
+    const bool gave_up = !call_.no_timeout && seconds > job_.timeout();
     if (!gave_up && seconds < next_notice_) return;
     next_notice_ *= 2;
     const std::string call = job_.calls().describe(call_);

@@ -3,6 +3,7 @@
 /// A rank's groups share its Job, and with it the first failure.
 #pragma once
 
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/control/deadline.hpp>
 #include <accel/detail/control/job.hpp>
 
@@ -40,14 +41,14 @@ class GroupContext {
   GroupContext& operator=(const GroupContext&) = delete;
 
   ~GroupContext() {
-    if (!is_root()) leave();
+    if (!is_world()) leave();
   }
 
   [[nodiscard]] Job& job() const noexcept { return *job_; }
   [[nodiscard]] const std::shared_ptr<Job>& shared_job() const noexcept { return job_; }
   [[nodiscard]] const World& world() const noexcept { return world_; }
-  [[nodiscard]] bool is_root() const noexcept { return id_ == 0; }
-  [[nodiscard]] int job_rank(int rank) const { return is_root() ? rank : job_ranks_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] bool is_world() const noexcept { return id_ == 0; }
+  [[nodiscard]] int job_rank(int rank) const { return is_world() ? rank : job_ranks_[static_cast<std::size_t>(rank)]; }
   [[nodiscard]] const Host& host(int rank) const { return job_->host(job_rank(rank)); }
   [[nodiscard]] bool shares_host(int rank) const { return host(rank).id == host(world_.rank).id; }
   [[nodiscard]] int first_on_host() const {
@@ -63,7 +64,7 @@ class GroupContext {
   /// "ranks 0, 2", for these ranks of the group.
   [[nodiscard]] std::string name_ranks(std::vector<int> ranks) const {
     for (int& rank : ranks) rank = job_rank(rank);
-    std::sort(ranks.begin(), ranks.end());
+    sort(ranks);
     return numbered("rank", ranks);
   }
 
@@ -99,23 +100,23 @@ class GroupContext {
   }
 
   /// For a backend that has seen another rank make a different call. The coordinator has one error thrown at all.
-  [[noreturn]] void dispute(const Call& call) {
+  [[noreturn]] void report_mismatch(const Call& call) {
     confirm(call);
     job_->fail(cat("ranks are out of step in ", job_->calls().describe(call), '.'));
     job_->failure()->raise();
   }
 
   /// Gives every rank's text to all, by rank. For set-up: ids and addresses.
-  std::vector<std::string> exchange(std::string_view mine, const char* purpose) {
+  std::vector<std::string> all_gather_text(std::string_view mine, const char* purpose) {
     Call call{.purpose = purpose};
     begin(call);
-    offer(call.sequence, mine);
+    publish(call.sequence, mine);
     return collect(call.sequence, call);
   }
 
-  /// The same between two ranks, in two halves, so that a rank can first make all of its offers.
-  void offer_to(int peer, std::string_view mine) { offer(pair_with(peer), mine); }
-  [[nodiscard]] std::string offer_of(int peer, const Call& waiting) {
+  /// The same between two ranks, in two halves, so that a rank can publish to all of its peers first.
+  void publish_to(int peer, std::string_view mine) { publish(pair_with(peer), mine); }
+  [[nodiscard]] std::string fetch_from(int peer, const Call& waiting) {
     return collect(pair_with(peer), waiting).at(peer < world_.rank ? 0 : 1);
   }
 
@@ -126,7 +127,7 @@ class GroupContext {
   [[nodiscard]] std::string name() const {
     constexpr std::size_t longest = 80;  // It is in every heartbeat.
     std::vector<int> ranks = job_ranks_;
-    std::sort(ranks.begin(), ranks.end());
+    sort(ranks);
     std::string list = numbered("rank", ranks);
     if (list.size() > longest) list = cat(list.substr(0, list.rfind(',', longest)), " and more");
     return " in the group of " + list;
@@ -136,8 +137,8 @@ class GroupContext {
     return {id_, std::min(peer, world_.rank), std::max(peer, world_.rank)};
   }
 
-  void offer(const SequenceId& sequence, std::string_view mine) {
-    Message message(MessageType::exchange);
+  void publish(const SequenceId& sequence, std::string_view mine) {
+    Message message(MessageType::text);
     add_sequence(message, sequence);
     message.add(mine);
     job_->send(message);
@@ -146,7 +147,7 @@ class GroupContext {
   std::vector<std::string> collect(const SequenceId& sequence, const Call& waiting) {
     for (Deadline deadline(*job_, waiting);;) {
       const bool abandoned = !job_->has_coordinator();
-      if (auto answer = job_->take_answer(MessageType::exchange, sequence)) {
+      if (auto answer = job_->take_answer(MessageType::text, sequence)) {
         std::vector<std::string> texts;
         while (!answer->at_end()) texts.push_back(answer->text());
         return texts;

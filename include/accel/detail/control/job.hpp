@@ -20,7 +20,6 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -136,8 +135,11 @@ class Job {
     const auto departure = calls_.missed_rank();
     if (!departure) return;
     const auto& [sequence, calls, hash] = departure->position;
-    if (const std::uint64_t mine = calls_.hash_after(departure->position); mine != unknown_hash && mine != hash) {
-      std::unique_lock lock(mutex_);  // The two disagreed about an earlier call. That is the cause, and is found soon.
+    // The cause may be on its way: the two disagreed about an earlier call, or an exception took that rank out of a
+    // sub-group's scope.
+    const std::uint64_t mine = calls_.hash_after(departure->position);
+    if ((mine != unknown_hash && mine != hash) || sequence.group != 0) {
+      std::unique_lock lock(mutex_);
       send_status();
       await_failure(lock);
     }
@@ -158,14 +160,21 @@ class Job {
     connection_.send(message);
   }
 
-  /// The coordinator's answer of this type, if it comes within a heartbeat's time. An exchange is answered by sequence.
+  /// The coordinator's answer of this type, if it comes within a heartbeat's time. `sequence` selects among texts.
   [[nodiscard]] std::optional<Message> take_answer(MessageType type, const SequenceId& sequence = {}) {
     std::unique_lock lock(mutex_);
-    const std::pair key{type, sequence};
+    const auto arrived = [&] {
+      return std::find_if(answers_.begin(), answers_.end(),
+                          [&](const Answer& one) { return one.message.type() == type && one.sequence == sequence; });
+    };
     changed_.wait_for(lock, std::chrono::milliseconds(heartbeat_ms),
-                      [&] { return failed_ || !connection_.open() || answers_.contains(key); });
-    auto answer = answers_.extract(key);
-    return answer ? std::optional(std::move(answer.mapped())) : std::nullopt;
+                      [&] { return failed_ || !connection_.open() || arrived() != answers_.end(); });
+    const auto answer = arrived();
+    if (answer == answers_.end()) return std::nullopt;
+    std::swap(*answer, answers_.back());
+    std::optional message(std::move(answers_.back().message));
+    answers_.pop_back();
+    return message;
   }
 
   /// False once rank 0 has gone.
@@ -193,6 +202,11 @@ class Job {
   }
 
  private:
+  struct Answer {
+    SequenceId sequence;
+    Message message;
+  };
+
   static constexpr std::string_view last_call_follows = "\n  Its last collective was ";
 
   /// Bounds a heartbeat, however many peers a rank sends to.
@@ -210,10 +224,9 @@ class Job {
 
   void release_coordinator(bool waits_for_all) {
     std::unique_lock lock(mutex_);
-    const std::pair answer{MessageType::finish, SequenceId{}};
-    if (answers_.contains(answer)) return;
+    if (released_) return;
     connection_.send(Message(MessageType::finish, waits_for_all));
-    changed_.wait(lock, [&] { return failed_ || answers_.contains(answer); });
+    changed_.wait(lock, [&] { return failed_ || released_; });
   }
 
   void hang_up() noexcept {
@@ -293,6 +306,8 @@ class Job {
     } else if (type == MessageType::failed) {
       const Failure failure = Failure::read(message);
       record(failure, message.number() != 0);
+    } else if (type == MessageType::finish) {
+      released_ = true;
     } else if (type == MessageType::departed) {
       const Departure departure{Position::read(message), static_cast<int>(message.number())};
       main_left_ = main_left_ || (departure.rank == 0 && departure.position.sequence == SequenceId{});
@@ -300,8 +315,8 @@ class Job {
     } else if (type == MessageType::probe || type == MessageType::history) {
       if (const auto answer = calls_.answer(message)) connection_.queue(*answer);
     } else {
-      const SequenceId sequence = type == MessageType::exchange ? read_sequence(message) : SequenceId{};
-      answers_.insert_or_assign({type, sequence}, std::move(message));
+      const SequenceId sequence = type == MessageType::text ? read_sequence(message) : SequenceId{};
+      answers_.push_back({sequence, std::move(message)});
     }
   }
 
@@ -321,7 +336,8 @@ class Job {
   std::condition_variable changed_;
   Connection connection_;
   ProcessId main_process_;
-  std::map<std::pair<MessageType, SequenceId>, Message> answers_;
+  std::vector<Answer> answers_;
+  bool released_ = false;  // The coordinator no longer needs rank 0.
   bool main_left_ = false;
 
   std::thread coordinator_;

@@ -24,7 +24,7 @@ template <class Predicate>
 void await_communicator(ncclComm_t& communicator, ncclResult_t result, Stopwatch& clock, double timeout,
                         const Predicate& ready) {
   const auto give_up = [&](const auto& error) {
-    const HardExit hard_exit(abort_patience, "NCCL did not abort in time, so the process ends.");
+    const HardExit hard_exit(abort_timeout, "NCCL did not abort in time, so the process ends.");
     (void)ncclCommAbort(std::exchange(communicator, nullptr));  // The first error is the one to report.
     throw error;
   };
@@ -43,7 +43,7 @@ void await_communicator(ncclComm_t& communicator, ncclResult_t result, Stopwatch
 /// Its memory is stream-ordered, because a cudaMalloc could wait for another thread's half of this very broadcast.
 inline void broadcast_through(ncclComm_t& communicator, const Cuda& device, std::span<std::byte> bytes,
                               double timeout) {
-  const HardExit hard_exit(std::chrono::duration<double>(timeout) + abort_patience,
+  const HardExit hard_exit(std::chrono::duration<double>(timeout) + abort_timeout,
                            "join is stuck inside a blocking NCCL communicator. Does every rank call it?");
   Cuda::Stream stream = device.make_stream();
   Cuda::Event done = device.make_event();

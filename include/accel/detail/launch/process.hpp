@@ -169,7 +169,7 @@ class Process {
     const World& world = job->world();
     const auto agree = [&](std::size_t, const std::shared_ptr<Job>&) {
       if (world.local_size < world.size && !candidates_[choice.index].spans_hosts) choice = choose(true);
-      const auto chosen = GroupContext(job).exchange(choice.backend, "the choice of a backend");
+      const auto chosen = GroupContext(job).all_gather_text(choice.backend, "the choice of a backend");
       require(chosen[0] == choice.backend, "it chose the backend ", choice.backend, ", but rank 0 chose ", chosen[0],
               ". Check that every rank sees a GPU",
               choice.passed_over.empty() ? "." : cat(" (", choice.passed_over, ")."));

@@ -17,7 +17,7 @@
 
 namespace accel::detail {
 
-/// Not thread-safe. Once the peer has gone or has sent an oversized message, the link is no longer `open()`.
+/// Not thread-safe. Once the peer has gone or has sent an oversized message, it is no longer `open()`.
 class Connection {
  public:
   static constexpr std::size_t member_limit = std::size_t{64} << 20U;
@@ -29,7 +29,7 @@ class Connection {
   [[nodiscard]] bool open() const noexcept { return socket_ && !ended_; }
   [[nodiscard]] int fd() const noexcept { return socket_.get(); }
 
-  /// What to poll for. poll() skips a link that is not open.
+  /// What to poll for. poll() skips a connection that is not open.
   [[nodiscard]] pollfd interest() const noexcept {
     return {open() ? fd() : -1, static_cast<short>(outgoing_.empty() ? POLLIN : POLLIN | POLLOUT), 0};
   }

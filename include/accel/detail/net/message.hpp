@@ -23,7 +23,7 @@ enum class MessageType : std::uint8_t {
   heartbeat,  // The sender's process. To the coordinator, also this rank's newest call.
   waiting,    // To the coordinator: this rank has waited long, or too long.
   failed,     // To the coordinator: this rank cannot go on. From it: the job's first failure.
-  finish,     // From rank 0: it wants to end the coordinator. To it: it may.
+  finish,     // Rank 0 asks to stop the coordinator, which answers once no rank needs it.
 
   // Groups and their calls.
   open,      // To the coordinator: this rank is in a new group.
@@ -32,8 +32,8 @@ enum class MessageType : std::uint8_t {
   progress,  // To the coordinator: the hashes of some sequences, each after so many calls.
   probe,     // Asks for a hash after an earlier call; answered by progress.
   confirm,   // To the coordinator: this rank waits for a call to be compared. From it: all made it alike.
-  history,   // Asks for a sequence's calls, or gives them.
-  exchange,  // To the coordinator: this rank's part of an exchange of texts. From it: every rank's.
+  history,   // Asks for a group's recent calls, or gives them.
+  text,      // To the coordinator: a text for the other ranks of a sequence. From it: every rank's.
 };
 
 class Message {

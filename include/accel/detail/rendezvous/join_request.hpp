@@ -43,7 +43,7 @@ struct JoinRequest {
   bool address_may_be_stale = false;
 
   std::string interface = {};
-  int host_number = 0;  ///< Ranks that their launcher puts on different hosts are so, even on one machine.
+  int host_number = 0;  ///< Ranks with different numbers count as being on different hosts, even on one machine.
   std::string_view noun = "rank";
   std::string payload = {};  ///< If not empty, what the others are told in place of the host's id.
 

@@ -41,7 +41,7 @@ class BucketExchange {
     } else if (in_place_) {
       ranges_ = bucket_ranges(group, plan, caller);
     }
-    // A sum can overflow f16 when every rank's value fits, and an engine's mean rounds 1/N to the wire's type.
+    // A sum can overflow f16 when every rank's value fits, and a backend's mean rounds 1/N to the wire's type.
     const bool casts = plan.wire_type != plan.gradient_type;
     const auto ranks = static_cast<float>(group.size());
     op_ = plan.wire_type == DataType::f16 ? ReduceOp::mean : casts ? ReduceOp::sum : op;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <accel/core/error.hpp>
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/kernels/segment.hpp>
 #include <accel/train/bucket_options.hpp>
 #include <accel/train/parameter.hpp>
@@ -143,7 +144,7 @@ class BucketPlan {
         by_address.push_back({reinterpret_cast<std::uintptr_t>(address), p});
       }
     }
-    std::sort(by_address.begin(), by_address.end());
+    sort(by_address);
     for (std::size_t i = 1; i < by_address.size(); ++i) {
       if (by_address[i][0] != by_address[i - 1][0]) continue;
       const Parameter& a = parameters[tied_to[by_address[i][1]] = tied_to[by_address[i - 1][1]]];
@@ -190,7 +191,7 @@ class BucketPlan {
         if (memory && info.size > 0) spans.push_back({start, start + info.size * size_of(memory.type), info.parameter});
       }
     }
-    std::sort(spans.begin(), spans.end());
+    sort(spans);
     for (std::size_t i = 1; i < spans.size(); ++i) {
       if (spans[i][0] >= spans[i - 1][1]) continue;
       throw UsageError(cat("the memory of ", describe_tensor(parameters[spans[i - 1][2]]), " runs into that of ",

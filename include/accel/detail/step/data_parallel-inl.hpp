@@ -45,7 +45,7 @@ DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> par
   engine_->reducer().set_scale({&state_.data()->scale, &state_.data()->unscale});
   weights_->broadcast_weights(engine_->caller());
   weights_->broadcast_buffers(engine_->caller());
-  if (check_every_ > 0) check_replicas(where);  // Whatever a check allocates, it does now.
+  if (check_every_ > 0) check_replicas(where);  // So that later checks allocate nothing.
   group.synchronize();
 }
 
@@ -73,7 +73,7 @@ BackwardPass<B> DataParallel<B>::begin_pass(bool last, double default_count, boo
                   "micro-batches on any rank count. Set the sampler's fixed_micro_batches.");
   engine_->require_turn(!engine_->is_reduced(), "backward_pass");
   const bool follows_another = engine_->in_pass();
-  if (follows_another) losses_->require_seeded();
+  if (follows_another) losses_->require_scale_read();
   engine_->begin_pass(last);
   if (follows_another) losses_->end_pass();
   losses_->begin_pass(default_count);
@@ -84,7 +84,7 @@ template <Backend B>
 void DataParallel<B>::require_can_finish() const {
   engine_->require_turn(!engine_->is_reduced(), "finish");
   engine_->refuse_capture();
-  if (engine_->in_pass()) losses_->require_seeded();
+  if (engine_->in_pass()) losses_->require_scale_read();
 }
 
 template <Backend B>

@@ -65,7 +65,7 @@ class StepEngine {
   [[nodiscard]] Trace<B>& trace() noexcept { return trace_; }
   [[nodiscard]] Updater& updater() noexcept { return updater_; }
 
-  /// Makes a call this model's. By default it is reported where the model was made.
+  /// The Caller for this model's collectives: at `where`, or else at the line that made the model.
   [[nodiscard]] const Caller& caller() const noexcept { return caller_; }
   [[nodiscard]] Caller caller(const Where& where) const noexcept { return {where, caller_.owner}; }
 
@@ -156,7 +156,7 @@ class StepEngine {
   Shard shard_;
   Caller caller_;
   ReadyTracker ready_;
-  Trace<B> trace_;  // The guards of the next two protect its memory as well.
+  Trace<B> trace_;  // Destroyed after reducer_ and stats_, which wait for the streams.
   GradientReducer<B> reducer_;
   StepStatsReducer<B> stats_;
   std::mutex mutex_;

@@ -26,20 +26,21 @@ class LossAccumulator {
   void begin_pass(double default_count) {
     count_ = {default_count};
     loss_ = {};
-    counted_ = seeded_ = has_loss_ = false;
+    counted_ = scale_read_ = has_loss_ = false;
   }
 
   void end_pass() { group_.stream().for_each(1, AddPass{record_, loss_, count_, mean_, exact_}); }
 
-  const float* seed() {
+  const float* loss_scale() {
     scale_unread_ = false;
     if (!mean_) return &state_->scale;
-    if (!std::exchange(seeded_, true)) group_.stream().for_each(1, SeedMean{state_, count_});
+    if (!std::exchange(scale_read_, true)) group_.stream().for_each(1, SeedMean{state_, count_});
     return &state_->seed;
   }
 
   void count(const Scalar& count) {
-    require(!seeded_, group_.who(), ": with a mean loss, loss_scale() depends on the count. Call count() before it.");
+    require(!scale_read_, group_.who(),
+            ": with a mean loss, loss_scale() depends on the count. Call count() before it.");
     require(is_finite(count.value) && count.value >= 0, group_.who(), ": a pass counted ", count.value,
             ". Give the number of tokens or samples.");
     require(!std::exchange(counted_, true), group_.who(),
@@ -55,10 +56,10 @@ class LossAccumulator {
 
   /// A loss that was not scaled, or a mean that was not weighted, would silently give a gradient that is too small.
   /// The scale's address never changes, so a program may ask for it only once.
-  void require_seeded() const {
+  void require_scale_read() const {
     require(!scale_unread_ || (count_.address == nullptr && count_.value == 0), group_.who(),
             ": loss scaling is on, but no pass has read loss_scale(). Multiply the loss by it.");
-    require(!mean_ || seeded_ || (count_.address == nullptr && count_.value <= 1), group_.who(),
+    require(!mean_ || scale_read_ || (count_.address == nullptr && count_.value <= 1), group_.who(),
             ": a pass with a mean loss never read loss_scale(). Multiply the loss by it, even with scaling off: ",
             "it holds the pass's weight.");
   }
@@ -80,7 +81,7 @@ class LossAccumulator {
   Scalar count_;
   Scalar loss_;
   bool counted_ = false;
-  bool seeded_ = false;
+  bool scale_read_ = false;
   bool has_loss_ = false;
 };
 

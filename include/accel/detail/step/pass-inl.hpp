@@ -14,7 +14,7 @@ namespace accel {
 template <Backend B>
 const float* BackwardPass<B>::loss_scale() const {
   require_open();
-  return losses_->seed();
+  return losses_->loss_scale();
 }
 
 template <Backend B>

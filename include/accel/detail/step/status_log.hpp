@@ -93,7 +93,7 @@ class StatusLog {
   StepEngine<B>& engine_;
   StepStatsReducer<B>& stats_;
   World world_;
-  LossScaler scaler_;  // As it started.
+  LossScaler scaler_;  // The initial settings; the live one is on the device.
   std::array<StepStatus, StepStatsReducer<B>::depth> ring_;
   bool stopping_ = false;
   bool warned_of_empty_ = false;

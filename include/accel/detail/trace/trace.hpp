@@ -72,7 +72,7 @@ class Trace {
     end_range(span);
   }
 
-  /// Passes that the table has no room for lengthen its last.
+  /// Passes beyond TimestampTable::passes are counted as part of the last one.
   void begin_pass() {
     if (!on_) return;
     end_backward();

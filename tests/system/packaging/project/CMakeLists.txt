@@ -19,3 +19,8 @@ foreach(backend IN LISTS COMPONENTS)
   add_executable(on_${backend} on_backend.cpp)
   target_link_libraries(on_${backend} PRIVATE accel::${backend})
 endforeach()
+
+# accel::compiled comes last, and must still bring the bodies of both backends.
+add_executable(compiled EXCLUDE_FROM_ALL on_backend.cpp)
+list(TRANSFORM COMPONENTS PREPEND accel::)
+target_link_libraries(compiled PRIVATE ${COMPONENTS} accel::compiled)

@@ -33,17 +33,17 @@ class GlooEngine {
 
   void exchange(std::span<const PeerTransfer> transfers) {
     if (!hosts_) return local_.exchange(transfers);
-    near_.clear();
-    far_.clear();
+    same_host_.clear();
+    other_hosts_.clear();
     for (const PeerTransfer& transfer : transfers) {
       if (group_.shares_host(transfer.peer)) {
-        near_.emplace_back(transfer).peer = static_cast<int>(hosts_->layout().of(transfer.peer).local_rank);
+        same_host_.emplace_back(transfer).peer = static_cast<int>(hosts_->layout().of(transfer.peer).local_rank);
       } else {
-        far_.push_back(transfer);
+        other_hosts_.push_back(transfer);
       }
     }
-    if (far_.empty()) return local_.exchange(near_);
-    (peers_ ? *peers_ : peers_.emplace(group_)).run(far_, [this] { local_.exchange(near_); });
+    if (other_hosts_.empty()) return local_.exchange(same_host_);
+    (peers_ ? *peers_ : peers_.emplace(group_)).run(other_hosts_, [this] { local_.exchange(same_host_); });
   }
 
   void abort() noexcept { aborted_ = true; }
@@ -53,8 +53,8 @@ class GlooEngine {
   ShmEngine local_;
   std::optional<HierarchicalCollectives> hosts_;
   std::optional<PeerConnections> peers_;
-  std::vector<PeerTransfer> near_;
-  std::vector<PeerTransfer> far_;
+  std::vector<PeerTransfer> same_host_;
+  std::vector<PeerTransfer> other_hosts_;
   bool aborted_ = false;
 };
 

@@ -33,7 +33,7 @@ class HierarchicalCollectives {
     if (me_.local_rank == 0) {
       hosts_.emplace(group, layout_.leaders, static_cast<int>(me_.host));
     } else {
-      group.exchange({}, HostConnections::purpose);
+      group.all_gather_text({}, HostConnections::purpose);
     }
   }
 
@@ -62,15 +62,15 @@ class HierarchicalCollectives {
  private:
   /// Returns once every rank of the group has made this call.
   void agree(const Call& call) {
-    local_.meet(call);
+    local_.barrier(call);
     if (hosts_) {
       hashes_[me_.host] = call.hash;
       hosts_->all_gather(call, hashes_.data(), sizeof(std::uint64_t));
       if (std::any_of(hashes_.begin(), hashes_.end(), [&](std::uint64_t s) { return s != call.hash; })) {
-        group_.dispute(call);  // Every leader does, and the coordinator throws one error at all ranks.
+        group_.report_mismatch(call);  // Every leader does, and the coordinator throws one error at all ranks.
       }
     }
-    local_.meet(call);
+    local_.barrier(call);
   }
 
   /// One stage within the host, on bytes.

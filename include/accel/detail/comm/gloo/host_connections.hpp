@@ -20,13 +20,13 @@ class HostConnections {
  public:
   static constexpr const char* purpose = "connections between hosts";
 
-  /// `leaders` are the first ranks of the hosts, this one among them. The others make one `exchange` meanwhile.
+  /// `leaders` are the first ranks of the hosts, this one among them. The others make one `all_gather_text` meanwhile.
   HostConnections(GroupContext& group, const std::vector<int>& leaders, int host)
       : session_(group, host, static_cast<int>(leaders.size())) {
     const int hosts = session_.context()->size;
-    Message mine(MessageType::exchange);
+    Message mine(MessageType::text);
     for (int peer = 0; peer < hosts; ++peer) mine.add(peer == host ? "" : session_.listen_for(peer));
-    const auto all = group.exchange(mine.bytes(), purpose);
+    const auto all = group.all_gather_text(mine.bytes(), purpose);
     session_.run(group.job().newest_call(), [&] {
       for (int peer = 0; peer < hosts; ++peer) {
         Message addresses = Message::parse(all[static_cast<std::size_t>(leaders[static_cast<std::size_t>(peer)])]);

@@ -1,6 +1,6 @@
 /// @file
 /// Messages between two ranks on different hosts, over a connection of their own that is made on first use.
-/// A message's tag is its Gloo slot, so a send and a receive that disagree never meet. Gloo would abort the process.
+/// A message's tag is its Gloo slot, so a send and a receive that disagree never meet. If they met, Gloo would abort.
 #pragma once
 
 #include <accel/detail/comm/collective.hpp>
@@ -63,9 +63,9 @@ class PeerConnections {
     for (const PeerTransfer& transfer : transfers) {
       if (!connected_.contains(transfer.peer)) missing.try_emplace(transfer.peer, &transfer.call);
     }
-    for (const auto& [peer, call] : missing) group_.offer_to(peer, session_.listen_for(peer));
+    for (const auto& [peer, call] : missing) group_.publish_to(peer, session_.listen_for(peer));
     for (const auto& entry : missing) {
-      const std::string address = group_.offer_of(entry.first, *entry.second);
+      const std::string address = group_.fetch_from(entry.first, *entry.second);
       session_.run(*entry.second, [&] { session_.context()->connect(entry.first, address); });
       connected_.insert(entry.first);
     }

@@ -12,6 +12,7 @@
 
 #include <nccl.h>
 #include <unistd.h>
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -34,14 +35,14 @@ inline bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::durat
   return !stop.stop_requested();  // Not the wait's result: libstdc++ gives false for a request that races with it.
 }
 
-inline constexpr std::chrono::seconds abort_patience{30};
+inline constexpr std::chrono::seconds abort_timeout{30};
 
 /// Ends the process unless it is destroyed in time, because even an abort has been known to hang.
 class HardExit {
  public:
-  HardExit(std::chrono::duration<double> patience, std::string why)
-      : timer_([patience, why = std::move(why)](const std::stop_token& stop) {
-          if (!sleep_unless_stopped(stop, patience)) return;
+  HardExit(std::chrono::duration<double> timeout, std::string why)
+      : timer_([timeout, why = std::move(why)](const std::stop_token& stop) {
+          if (!sleep_unless_stopped(stop, timeout)) return;
           notice(why);
           ::_exit(1);
         }) {}
@@ -56,7 +57,7 @@ class NcclCommunicator {
   /// frees it, so the destructor then sets the variable to null.
   explicit NcclCommunicator(GroupContext& group, ncclComm_t* borrowed = nullptr)
       : group_(group), job_(group.job()), borrowed_(borrowed), handle_(borrowed != nullptr ? *borrowed : nullptr) {
-    check_nccl_version(group.is_root() && group.world().rank == 0);
+    check_nccl_version(group.is_world() && group.world().rank == 0);
   }
 
   NcclCommunicator(const NcclCommunicator&) = delete;
@@ -74,7 +75,7 @@ class NcclCommunicator {
     ncclUniqueId id{};
     const World& world = group_.world();
     if (world.rank == 0) call(job_.newest_call(), "ncclGetUniqueId", [&](auto) { return ncclGetUniqueId(&id); });
-    const auto ids = group_.exchange({id.internal, world.rank == 0 ? sizeof id.internal : 0}, "the NCCL id");
+    const auto ids = group_.all_gather_text({id.internal, world.rank == 0 ? sizeof id.internal : 0}, "the NCCL id");
     ids[0].copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
@@ -120,7 +121,7 @@ class NcclCommunicator {
   /// From any thread.
   void abort() noexcept {
     if (closed_ || aborted_.exchange(true)) return;
-    const HardExit hard_exit(abort_patience,
+    const HardExit hard_exit(abort_timeout,
                              cat(who(job_.world()), ": NCCL did not abort in time, so the process ends."));
     const std::lock_guard lock(mutex_);
     const RelaxedCapture relaxed;
@@ -132,7 +133,8 @@ class NcclCommunicator {
     const std::lock_guard lock(mutex_);
     if (handle_ == nullptr) return;
     ncclResult_t result = state_after(ncclCommFinalize(handle_), handle_);
-    for (Stopwatch clock; result == ncclInProgress && !aborted_ && clock.seconds() < job_.timeout();) {
+    const double limit = std::min(job_.timeout(), close_timeout());
+    for (Stopwatch clock; result == ncclInProgress && !aborted_ && clock.seconds() < limit;) {
       sleep_for(100e-6);
       result = state_of(handle_);
     }
@@ -142,8 +144,13 @@ class NcclCommunicator {
   }
 
  private:
+  /// The job goes on after a sub-group, so a rank that keeps one for longer must not hold up the others.
+  [[nodiscard]] double close_timeout() const noexcept {
+    return group_.is_world() ? std::numeric_limits<double>::max() : 5;
+  }
+
   /// ncclCommDestroy waits for the host's slowest rank and cannot be aborted. So it gets a thread, which is left behind
-  /// if the job fails meanwhile, or if another rank keeps a sub-group for longer.
+  /// if the job fails meanwhile, or at the timeout.
   void destroy(int gpu) {
     const auto done = std::make_shared<std::atomic<bool>>(false);
     std::thread destroyer([handle = std::exchange(handle_, nullptr), gpu, done] {
@@ -152,12 +159,11 @@ class NcclCommunicator {
       warn_unless_done(ncclCommDestroy(handle), "ncclCommDestroy");
       *done = true;
     });
-    const double limit = group_.is_root() ? std::numeric_limits<double>::max() : 5;
-    for (Stopwatch clock; !*done && !aborted_ && clock.seconds() < limit;) sleep_for(1e-3);
+    for (Stopwatch clock; !*done && !aborted_ && clock.seconds() < close_timeout();) sleep_for(1e-3);
     *done ? destroyer.join() : destroyer.detach();
   }
 
-  /// Whether this is the job's first failure. A broken connection is mostly the echo of another rank's end, so the
+  /// Whether this is the job's first failure. A broken connection is usually caused by another rank's death, so the
   /// control channel is given time to name that. A killed process may close it only after its GPU has been released.
   bool fail_job(ncclResult_t result, const std::string& what) {
     const double grace = result == ncclRemoteError ? 3 : result == ncclSystemError ? 0.25 : 0;

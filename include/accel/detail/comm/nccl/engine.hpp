@@ -8,12 +8,17 @@
 #include <accel/detail/comm/nccl/network.hpp>
 #include <accel/detail/comm/nccl/placement.hpp>
 #include <accel/detail/comm/nccl/watchdog.hpp>
+#include <accel/device/buffer.hpp>
 
 #include <nccl.h>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
+#include <optional>
 #include <span>
+#include <utility>
+#include <vector>
 
 namespace accel::detail {
 
@@ -23,6 +28,8 @@ class NcclEngine {
   NcclEngine(GroupContext& group, const Cuda& device, ncclComm_t* borrowed)
       : group_(group),
         gpu_(device.index()),
+        connected_(static_cast<std::size_t>(group.world().size)),
+        scratch_(std::in_place, device, 16 * (connected_.size() + 1)),
         lockstep_(group, survey_ranks(group, device)),
         communicator_(group, borrowed),
         watchdog_(group.job(), communicator_, device) {
@@ -39,28 +46,25 @@ class NcclEngine {
     } else {
       // Closing can wait for the other ranks, so one that still needs this rank must hear of it first.
       group_.leave();
-      communicator_.borrowed() ? lockstep_.part() : communicator_.close(gpu_);
+      scratch_.reset();
+      communicator_.borrowed() ? lockstep_.final_barrier() : communicator_.close(gpu_);
     }
   }
 
   void run(const Collective& collective, Cuda::Stream& stream) {
     const Call& call = collective.call;
-    if (call.operation >= Operation::scatter) return lockstep_.meet(call);
+    if (call.operation >= Operation::scatter) return lockstep_.barrier(call);
     if (call.count == 0 || call.operation <= Operation::barrier) return;
-    lockstep_.meet(call);
+    lockstep_.barrier(call);
     launch(call, stream, [&](ncclComm_t handle) { return issue(collective, handle, stream.get()); });
-    lockstep_.meet(call);
+    lockstep_.barrier(call);
   }
 
   void exchange(std::span<const PeerTransfer> transfers, Cuda::Stream& stream) {
-    const auto issue_all = [&](ncclComm_t handle) {
-      return issue_each(transfers, [&](const PeerTransfer& one) {
-        const ncclDataType_t type = type_of(one.call);
-        return one.receives ? ncclRecv(one.data, one.call.count, type, one.peer, handle, stream.get())
-                            : ncclSend(one.data, one.call.count, type, one.peer, handle, stream.get());
-      });
-    };
-    lockstep_.around(transfers, [&] { launch(transfers[0].call, stream, issue_all); });
+    lockstep_.launch_batch(transfers, [&] {
+      connect(transfers, stream);
+      launch_messages(transfers, stream);
+    });
   }
 
   void check() {
@@ -81,6 +85,34 @@ class NcclEngine {
     select_gpu(gpu_);  // A lone rank's work goes to the current device, not the communicator's.
     communicator_.call(call, name_of(call.operation), issue);
     watchdog_.follow(stream);
+  }
+
+  void launch_messages(std::span<const PeerTransfer> transfers, const Cuda::Stream& stream) {
+    launch(transfers[0].call, stream, [&](ncclComm_t handle) {
+      return issue_each(transfers, [&](const PeerTransfer& one) {
+        const ncclDataType_t type = type_of(one.call);
+        return one.receives ? ncclRecv(one.data, one.call.count, type, one.peer, handle, stream.get())
+                            : ncclSend(one.data, one.call.count, type, one.peer, handle, stream.get());
+      });
+    });
+  }
+
+  /// NCCL connects each direction at its first use, and launches nothing of a batch before that. A peer that receives
+  /// now and answers in a later call would never come, so a byte goes both ways at a pair's first message.
+  void connect(std::span<const PeerTransfer> transfers, const Cuda::Stream& stream) {
+    std::vector<PeerTransfer> first_messages;
+    for (PeerTransfer transfer : transfers) {
+      const auto peer = static_cast<std::size_t>(transfer.peer);
+      if (std::exchange(connected_[peer], 1) != 0) continue;
+      transfer.call.type = DataType::u8;
+      transfer.call.count = 1;
+      for (const bool receives : {false, true}) {
+        transfer.receives = receives;
+        transfer.data = scratch_->data() + 16 * (receives ? peer + 1 : 0);
+        first_messages.push_back(transfer);
+      }
+    }
+    if (!first_messages.empty()) launch_messages(first_messages, stream);
   }
 
   /// An NCCL group is one launch, however many calls it has.
@@ -117,6 +149,8 @@ class NcclEngine {
 
   GroupContext& group_;
   int gpu_;
+  std::vector<std::uint8_t> connected_;             // By peer.
+  std::optional<Buffer<std::byte, Cuda>> scratch_;  // Optional, so that it can be freed before the final barrier.
   Lockstep lockstep_;
   NcclCommunicator communicator_;
   NcclWatchdog watchdog_;

@@ -1,7 +1,7 @@
 /// @file
 /// Keeps ranks that are threads of one process from deadlocking in CUDA. There an allocation, or a kernel's first
 /// launch, can wait for the NCCL kernels of other GPUs and hold up the other threads' calls meanwhile. So the threads
-/// of a call meet before and after they launch it: outside that window, no NCCL kernel is short of a peer from this
+/// of a call meet before and after they launch it: outside that window, no NCCL kernel waits for a thread of this
 /// process. Costs two meetings a call, and nothing with one process for each GPU.
 #pragma once
 
@@ -32,34 +32,32 @@ class Lockstep {
   }
 
   /// For a collective: call it before and after the launch.
-  void meet(const Call& call) {
+  void barrier(const Call& call) {
     if (threads_.empty()) return;
-    const std::uint64_t meeting = ++counter(meetings, me_, me_);
-    const auto has_come = [&](const auto& thread) {
-      return counter(meetings, thread.second, thread.second) >= meeting;
-    };
+    const std::uint64_t number = ++counter(barriers, me_, me_);
+    const auto has_come = [&](const auto& thread) { return counter(barriers, thread.second, thread.second) >= number; };
     poll_until(job_, call, [&] { return std::all_of(threads_.begin(), threads_.end(), has_come); });
   }
 
-  /// For a batch of messages. It meets the threads that its peers, and theirs in turn, are waiting for. Of each peer it
+  /// For a batch of messages. Waits for this batch's peers, and for their peers in turn. Of each peer it
   /// needs only the first message, because a peer may make its side of the batch in several calls.
   template <class Launch>
-  void around(std::span<const PeerTransfer> transfers, const Launch& launch) {
+  void launch_batch(std::span<const PeerTransfer> transfers, const Launch& launch) {
     if (threads_.empty()) return launch();
     for_each_thread(transfers,
                     [&](std::size_t other) { counter(needed, me_, other) = counter(arrived, me_, other) + 1; });
-    pass(arrived, transfers);
+    advance(arrived, transfers);
     await(arrived, transfers);
     launch();
-    pass(launched, transfers);
+    advance(launched, transfers);
     await(launched, transfers);
-    pass(left, transfers);
+    advance(left, transfers);
   }
 
   /// Before a communicator goes back to the program, whose next collective must not find a thread still in cudaFree.
-  void part() noexcept {
+  void final_barrier() noexcept {
     try {
-      meet({});
+      barrier({});
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the job has failed, and nothing is left to protect.
     }
   }
@@ -67,7 +65,7 @@ class Lockstep {
  private:
   /// The last three count how many of its messages with another thread a thread has brought to that stage. `needed` is
   /// the number of the first of them in its newest batch.
-  enum Counter : std::size_t { meetings, needed, arrived, launched, left };
+  enum Counter : std::size_t { barriers, needed, arrived, launched, left };
 
   [[nodiscard]] std::atomic_ref<std::uint64_t> counter(std::size_t which, std::size_t of,
                                                        std::size_t with) const noexcept {
@@ -81,7 +79,7 @@ class Lockstep {
     }
   }
 
-  void pass(Counter stage, std::span<const PeerTransfer> transfers) const {
+  void advance(Counter stage, std::span<const PeerTransfer> transfers) const {
     for_each_thread(transfers, [&](std::size_t other) { ++counter(stage, me_, other); });
   }
 

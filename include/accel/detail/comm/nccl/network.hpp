@@ -65,7 +65,7 @@ inline std::string unused_efa_warning(const NcclNetwork& network, std::string_vi
 
 inline void report_nccl_network(const GroupContext& group) {
   const World& world = group.world();
-  if (!group.is_root() || world.local_size == world.size || world.local_rank != 0) return;
+  if (!group.is_world() || world.local_size == world.size || world.local_rank != 0) return;
   const char* forced = std::getenv("NCCL_NET");
   const NcclNetwork network = find_nccl_network(forced != nullptr ? forced : "");
   if (world.rank == 0) notice("between hosts NCCL uses ", network.name);

@@ -33,8 +33,8 @@ inline ThreadPeers survey_ranks(GroupContext& group, const Cuda& device) {
   const cudaUUID_t uuid = device.properties().uuid;
   const std::string gpu(uuid.bytes, sizeof uuid.bytes);
   const std::string process = cat(group.host(world.rank).id, ' ', ::getpid());
-  const auto gpus = group.exchange(cat(gpu, variable("NCCL_HOSTID")), "the ranks' GPUs");
-  const auto processes = group.exchange(process, "the ranks' processes");
+  const auto gpus = group.all_gather_text(cat(gpu, variable("NCCL_HOSTID")), "the ranks' GPUs");
+  const auto processes = group.all_gather_text(process, "the ranks' processes");
 
   ThreadPeers peers;
   std::map<std::string_view, int> first_on_gpu;
@@ -56,7 +56,7 @@ inline ThreadPeers survey_ranks(GroupContext& group, const Cuda& device) {
     local_rank += group.shares_host(rank) ? 1 : 0;
   }
   const auto shares_my_gpu = [&](const std::string& other) { return other.starts_with(gpu); };
-  if (group.is_root() && world.rank == 0 && std::count_if(gpus.begin(), gpus.end(), shares_my_gpu) > 1) {
+  if (group.is_world() && world.rank == 0 && std::count_if(gpus.begin(), gpus.end(), shares_my_gpu) > 1) {
     warn("several ranks share one GPU, as NCCL's variables ask. That is for tests: they take turns on it.");
   }
   return peers;

@@ -38,7 +38,7 @@ class ShmEngine {
       if (bytes != 0 && send != receive) std::memmove(receive, send, bytes);
       return;
     }
-    if (bytes == 0) return meet(call);  // Or a rank that disagrees would go unnoticed.
+    if (bytes == 0) return barrier(call);  // Or a rank that disagrees would go unnoticed.
     if (!collective.ranges.empty()) return reduce_ranges(call, collective.ranges);
     switch (call.operation) {
       case Operation::reduce_scatter: find_parts(collective, send, bytes); return reduce_scatter(call, receive);
@@ -53,9 +53,9 @@ class ShmEngine {
   }
 
   /// A barrier.
-  void meet(const Call& call) {
+  void barrier(const Call& call) {
     rounds_.open(0);
-    rounds_.meet(call);
+    rounds_.barrier(call);
   }
 
  private:
@@ -99,7 +99,7 @@ class ShmEngine {
   /// Every rank adds up everything.
   void reduce_everywhere(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
     std::memcpy(rounds_.open(bytes), send, bytes);
-    rounds_.meet(call);
+    rounds_.barrier(call);
     if (receive == nullptr) return;
     point_sources(0, send);
     add_up(call, receive, nullptr, bytes);
@@ -116,7 +116,7 @@ class ShmEngine {
     const auto stage = [&](std::byte* slot, std::size_t at) {
       std::memcpy(slot, send + edge(at, 0), edge(at, me) - edge(at, 0));
       std::memcpy(slot + (me + 1) * part, send + edge(at, me + 1), edge(at + piece, 0) - edge(at, me + 1));
-      rounds_.meet(call);
+      rounds_.barrier(call);
     };
     stage(rounds_.open(piece), 0);
     for (std::size_t at = 0; at < bytes; at += piece) {
@@ -155,7 +155,7 @@ class ShmEngine {
       for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
         if (rank != rounds_.rank()) parts_[rank].read(slot + rank * piece, piece);
       }
-      rounds_.meet(call);
+      rounds_.barrier(call);
       own.advance(piece, [&](std::byte* data, std::size_t at, std::size_t size) {
         point_sources(rounds_.rank() * piece + at, data);
         add_up(call, next_result(receive, data, size), nullptr, size);
@@ -172,7 +172,7 @@ class ShmEngine {
     if (is_pair()) return exchange_with_pair(call, own, parts_[other()], copy_and_refill);
     while (const std::size_t piece = next_piece(Rounds::slot_bytes)) {
       own.read(rounds_.open(piece), piece);
-      rounds_.meet(call);
+      rounds_.barrier(call);
       for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
         if (rank != rounds_.rank()) parts_[rank].write(rounds_.data(rank), piece);
       }
@@ -185,7 +185,7 @@ class ShmEngine {
       const std::size_t piece = std::min(bytes - at, Rounds::slot_bytes);
       std::byte* slot = rounds_.open(piece);
       if (rounds_.rank() == root) std::memcpy(slot, send + at, piece);
-      rounds_.meet(call);
+      rounds_.barrier(call);
       const std::byte* source = rounds_.rank() == root ? send + at : rounds_.data(root);
       if (source != receive + at) std::memcpy(receive + at, source, piece);
     }
@@ -200,7 +200,7 @@ class ShmEngine {
     std::size_t left = std::max(outgoing.left(), incoming.left());
     outgoing.read(rounds_.open(left), piece);
     for (;; left -= piece) {
-      rounds_.meet(call);
+      rounds_.barrier(call);
       std::byte* const slot = rounds_.data(other());
       const std::size_t taken = incoming.advance(piece, [&](std::byte* data, std::size_t at, std::size_t size) {
         const std::size_t both = outgoing.advance(size, [&](const std::byte* next, std::size_t skip, std::size_t run) {
@@ -233,7 +233,7 @@ class ShmEngine {
     if (refill.from != nullptr) std::memcpy(refill.to + at, refill.from + at, bytes - at);
   }
 
-  /// This rank's share is read from the user's buffer, which no other core is pulling at.
+  /// This rank's share is read from the user's buffer, which no other core reads.
   void point_sources(std::size_t offset, const std::byte* own) noexcept {
     for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) sources_[rank] = rounds_.data(rank) + offset;
     sources_[rounds_.rank()] = own;

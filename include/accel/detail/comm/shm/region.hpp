@@ -83,7 +83,7 @@ class SharedRegion {
     if (error != 0) throw_errno(cat("reserving ", bytes, " bytes of shared memory"), error);
     const std::string token = random_token();
     const Fd listener = listen_on(local_address(token));
-    group.exchange(token, purpose);
+    group.all_gather_text(token, purpose);
     Deadline deadline(group.job(), group.job().newest_call());
     for (int served = 1; served < group.world().local_size;) {
       if (const Fd socket = accept_from(listener)) {
@@ -98,7 +98,7 @@ class SharedRegion {
 
   static Fd fetch(GroupContext& group) {
     const int leader = group.first_on_host();
-    const Address address = local_address(group.exchange({}, purpose)[static_cast<std::size_t>(leader)]);
+    const Address address = local_address(group.all_gather_text({}, purpose)[static_cast<std::size_t>(leader)]);
     Fd socket;
     for (Deadline deadline(group.job(), group.job().newest_call());; deadline.poll()) {
       if (!socket) socket = try_connect(address, 0.05);

@@ -47,7 +47,7 @@ class Rounds {
   }
 
   /// Waits for every rank to have written, and checks that all are in the same call.
-  void meet(const Call& call) {
+  void barrier(const Call& call) {
     slot(rank_).hash = call.hash;
     slot(rank_).round.store(round_);
     arrived_ = 0;
@@ -55,7 +55,7 @@ class Rounds {
     waiter_.wait(futex, call, [this] { return all_arrived(); });
     Waiter::wake(futex);
     for (std::size_t rank = 0; rank < ranks_; ++rank) {
-      if (rank != rank_ && slot(rank).hash != call.hash) group_.dispute(call);
+      if (rank != rank_ && slot(rank).hash != call.hash) group_.report_mismatch(call);
     }
   }
 

@@ -65,17 +65,10 @@ class Worker {
     if constexpr (sizeof(Task) > sizeof(Slot::bytes) || alignof(Task) > alignof(Slot)) {
       push([large = std::make_unique<Task>(std::move(task))] { (*large)(); });
     } else {
-      std::unique_lock lock(progress_->mutex_);
-      progress_->changed_.wait(lock, [this] { return pushed_ - progress_->finished_ < slots_.size(); });
-      Slot& slot = slots_[pushed_ % slots_.size()];
-      new (slot.bytes.data()) Task(std::move(task));
-      slot.consume = [](void* bytes, bool run) {
-        const std::unique_ptr<Task, void (*)(Task*)> stored(std::launder(static_cast<Task*>(bytes)), std::destroy_at);
-        if (run) (*stored)();
-      };
-      ++pushed_;  // Only now, because moving the task may throw.
-      lock.unlock();
-      progress_->changed_.notify_all();
+      const auto move = [](void* from, void* to) { new (to) Task(std::move(*static_cast<Task*>(from))); };
+      const auto run = [](void* bytes) { (*std::launder(static_cast<Task*>(bytes)))(); };
+      const auto destroy = [](void* bytes) noexcept { std::launder(static_cast<Task*>(bytes))->~Task(); };
+      push_erased(&task, move, run, destroy);
     }
   }
 
@@ -84,9 +77,23 @@ class Worker {
 
  private:
   struct alignas(16) Slot {
-    std::array<std::byte, 248> bytes;
-    void (*consume)(void* bytes, bool run);
+    std::array<std::byte, 240> bytes;
+    void (*run)(void* bytes);
+    void (*destroy)(void* bytes) noexcept;
   };
+
+  /// Not a template, because there is a task type for every kernel, and each would be slow to compile.
+  void push_erased(void* task, void (*move)(void*, void*), void (*run)(void*), void (*destroy)(void*) noexcept) {
+    std::unique_lock lock(progress_->mutex_);
+    progress_->changed_.wait(lock, [this] { return pushed_ - progress_->finished_ < slots_.size(); });
+    Slot& slot = slots_[pushed_ % slots_.size()];
+    move(task, slot.bytes.data());
+    slot.run = run;
+    slot.destroy = destroy;
+    ++pushed_;  // Only now, because moving the task may throw.
+    lock.unlock();
+    progress_->changed_.notify_all();
+  }
 
   void serve() noexcept {
     Progress& progress = *progress_;
@@ -97,11 +104,12 @@ class Worker {
       Slot& slot = slots_[progress.finished_ % slots_.size()];
       lock.unlock();
       try {
-        slot.consume(slot.bytes.data(), !progress.failed_);
+        if (!progress.failed_) slot.run(slot.bytes.data());
       } catch (...) {
         progress.error_ = std::current_exception();
         progress.failed_ = true;
       }
+      slot.destroy(slot.bytes.data());
       lock.lock();
       ++progress.finished_;
       progress.changed_.notify_all();
