@@ -15,8 +15,11 @@ LIBRARY = ROOT / "include"
 
 
 @cache
-def includes(file: Path) -> list[str]:
-    return re.findall(r'^#include [<"](.+?)[>"]', file.read_text(), re.MULTILINE)
+def includes(file: Path, compiled: bool = False) -> list[str]:
+    text = file.read_text()
+    if compiled:
+        text = re.sub(r"#ifndef ACCEL_COMPILED.*?#endif", "", text, flags=re.DOTALL)
+    return re.findall(r'^#include [<"](.+?)[>"]', text, re.MULTILINE)
 
 
 def reach(unit: Path, command: str) -> set[Path]:
@@ -25,7 +28,7 @@ def reach(unit: Path, command: str) -> set[Path]:
     found, todo = {unit}, [unit]
     while todo:
         file = todo.pop()
-        for name in includes(file):
+        for name in includes(file, "-DACCEL_COMPILED" in command):
             if "ACCEL_WITH_" in file.read_text() and not enabled(name, command):
                 continue
             path = next((f / name for f in [file.parent, *folders] if (f / name).is_file()), None)
@@ -63,6 +66,8 @@ def trusting_the_library(entry: dict[str, str]) -> dict[str, str]:
 def tidy(entry: dict[str, str]) -> bool:
     words = split(entry["command"])[1:]
     flags = [word for word in words[: words.index("-o")] if not word.startswith("-Wno-")]
+    if Path(entry["file"]).parent == ROOT / "src":
+        flags.append("-UACCEL_COMPILED")  # Or the bodies would be reported for not being inline.
     command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT}/.clang-tidy", entry["file"], "--", *flags]
     command += ["-Wno-unknown-pragmas", "-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=entry["directory"], check=False)

@@ -76,7 +76,7 @@ TEST_CASE("two models' gradients are never added together") {
 }
 
 TEST_CASE("a send and a receive that disagree are shown to all") {
-  const auto pair_of = [](auto sent, auto received) {
+  const auto pair_of = [](const auto& sent, const auto& received) {
     return [=](Group& group) {
       if (group.rank() == 1) group.send(sent, 2);
       if (auto room = received; group.rank() == 2) group.receive(room, 1);

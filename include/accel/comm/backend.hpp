@@ -7,6 +7,8 @@
 #include <accel/detail/device/inventory.hpp>
 #include <accel/device/cpu/cpu.hpp>
 #include <accel/device/device.hpp>
+#include <accel/job/exit_status.hpp>
+#include <accel/job/world.hpp>
 
 #include <concepts>
 #include <optional>
