@@ -66,9 +66,9 @@ def trusting_the_library(entry: dict[str, str]) -> dict[str, str]:
 def tidy(entry: dict[str, str]) -> bool:
     words = split(entry["command"])[1:]
     flags = [word for word in words[: words.index("-o")] if not word.startswith("-Wno-")]
-    if Path(entry["file"]).parent == ROOT / "src":
-        flags.append("-UACCEL_COMPILED")  # Or the bodies would be reported for not being inline.
     command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT}/.clang-tidy", entry["file"], "--", *flags]
+    if Path(entry["file"]).parent == ROOT / "src":
+        command.insert(1, "--checks=-misc-definitions-in-headers")  # Here the bodies are meant not to be inline.
     command += ["-Wno-unknown-pragmas", "-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=entry["directory"], check=False)
     if result.returncode != 0:
