@@ -257,9 +257,7 @@ class ProcessGroup {
   }
 
   /// Returns when every rank has come here and has finished the work on its `stream()`.
-  void barrier(Caller caller = Where::current()) {
-    run_untyped({.operation = Operation::barrier, .caller = caller}, {}, {});
-  }
+  void barrier(Caller caller = Where::current()) { run_barrier({.operation = Operation::barrier, .caller = caller}); }
 
   /// Runs `work` on rank 0 and then on the others, say to download a data set once. It may take longer than the
   /// timeout, and must make no collective call.
@@ -267,8 +265,7 @@ class ProcessGroup {
   void main_first(Work&& work, Caller caller = Where::current()) {
     for (const bool turn : {is_main(), !is_main()}) {
       if (turn) work();
-      run_untyped({.operation = Operation::barrier, .no_timeout = true, .purpose = "main_first", .caller = caller}, {},
-                  {});
+      run_barrier({.operation = Operation::barrier, .no_timeout = true, .purpose = "main_first", .caller = caller});
     }
   }
 
@@ -291,7 +288,7 @@ class ProcessGroup {
 
   /// An assertion, because a constraint would bury the cause among the overloads that do not fit.
   template <class S, class R, class... On>
-  void run_reduction(const detail::Call& call, S& send, R& receive, On&... stream) {
+  [[gnu::always_inline]] void run_reduction(const detail::Call& call, S& send, R& receive, On&... stream) {
     constexpr bool is_element = ElementView<S>;
     static_assert(is_element,
                   "only an accel::Element can be reduced: float, double, half, bfloat16, int32_t, int64_t, uint8_t, or "
@@ -310,14 +307,21 @@ class ProcessGroup {
                   "a collective on a stream needs device memory: pass a DeviceSpan or a Buffer");
   }
 
+  /// Inlined, so that the call is written once, in place. Copying it would add a fifth to the smallest allreduce.
   template <class S, class R, class... On>
-  void run(const detail::Call& call, S& send, R& receive, On&... stream) {
+  [[gnu::always_inline]] void run(const detail::Call& call, S& send, R& receive, On&... stream) {
     check_views<S, R, sizeof...(On) != 0>();
-    run_untyped(call, detail::operand(send), detail::operand(receive), &stream...);
+    detail::Collective collective{call};
+    run_untyped(collective, detail::operand(send), detail::operand(receive), &stream...);
+  }
+
+  void run_barrier(const detail::Call& call) {
+    detail::Collective collective{call};
+    run_untyped(collective, {}, {});
   }
 
   // These block if they are given no stream.
-  void run_untyped(const detail::Call& call, const Operand& send, const Operand& receive, Stream* on = nullptr);
+  void run_untyped(detail::Collective& collective, const Operand& send, const Operand& receive, Stream* on = nullptr);
   void exchange_equal_parts(const detail::Call& call, const Divided& send, const Operand& receive, Stream* on);
   void exchange_parts(const Divided& send, const Divided& receive, Stream* on, const Caller& caller);
   void exchange(std::span<const Transfer> batch, Stream* on, const Caller& caller);

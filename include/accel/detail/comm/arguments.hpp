@@ -32,11 +32,12 @@ inline void check_pointer(const GroupContext& group, const Call& call, const Ope
   refuse(group, call, "was given a null pointer for ", operand.count, " elements.");
 }
 
-/// A collective with equal parts, or with none.
-inline Collective make_collective(const GroupContext& group, const Call& given, const Operand& send,
-                                  const Operand& receive) {
+/// Checks the memory of a collective with equal parts, or with none, and enters it.
+inline void bind_operands(const GroupContext& group, Collective& collective, const Operand& send,
+                          const Operand& receive) {
   const World& world = group.world();
-  Collective collective{given, send.data, receive.data};
+  collective.send = send.data;
+  collective.receive = receive.data;
   Call& call = collective.call;
   const Operation operation = call.operation;
   const auto ranks = static_cast<std::size_t>(world.size);
@@ -49,7 +50,7 @@ inline Collective make_collective(const GroupContext& group, const Call& given, 
   if (call.root < 0 || call.root >= world.size)
     refuse(group, call, "has root ", call.root, ". Pass 0 to ", ranks - 1, '.');
   check_pointer(group, call, part);
-  if (operation == Operation::scatter && call.root != world.rank) return collective;
+  if (operation == Operation::scatter && call.root != world.rank) return;
   if (whole.count != parts * part.count) {
     refuse(group, call, "sends ", send.count, " elements and has room to receive ", receive.count, ". Make ",
            scatters ? "send" : "receive", " hold ", parts * part.count, '.');
@@ -68,7 +69,6 @@ inline Collective make_collective(const GroupContext& group, const Call& given, 
            "has send and receive overlapping. Keep them apart, or pass this rank's own part to work in place.");
   }
   if (operation == Operation::reduce && call.root != world.rank) collective.receive = nullptr;
-  return collective;
 }
 
 inline PeerTransfer make_transfer(const Operand& memory, int peer, bool receives, const Caller& caller,

@@ -66,8 +66,9 @@ class CollectiveExecutor {
   [[nodiscard]] B& backend() noexcept { return backend_; }
   [[nodiscard]] Streams<B>& streams() noexcept { return *streams_; }
 
-  /// Runs `collective` as if on `stream`.
-  void enqueue(Collective collective, Stream& stream) {
+  /// Numbers `collective`, and runs it as if on `stream`.
+  void enqueue(Collective&& collective, Stream& stream) { enqueue(collective, stream); }
+  void enqueue(Collective& collective, Stream& stream) {
     refuse_capture(stream, collective.call);
     group_.begin(collective.call);
     streams_->order(stream, streams_->communication());
@@ -76,7 +77,8 @@ class CollectiveExecutor {
   }
 
   /// Runs `collective` after the work on both streams, and waits for it.
-  void complete(Collective collective, bool on_host) {
+  void complete(Collective&& collective, bool on_host) { complete(collective, on_host); }
+  void complete(Collective& collective, bool on_host) {
     Call& call = collective.call;
     refuse_capture(streams_->compute(), call);
     call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;

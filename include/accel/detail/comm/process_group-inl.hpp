@@ -102,8 +102,9 @@ void ProcessGroup<B>::copy_memory(const Operand& from, const Operand& to) {
 }
 
 template <Backend B>
-void ProcessGroup<B>::run_untyped(const detail::Call& call, const Operand& send, const Operand& receive, Stream* on) {
-  const detail::Collective collective = detail::make_collective(executor_->context(), call, send, receive);
+void ProcessGroup<B>::run_untyped(detail::Collective& collective, const Operand& send, const Operand& receive,
+                                  Stream* on) {
+  detail::bind_operands(executor_->context(), collective, send, receive);
   on != nullptr ? executor_->enqueue(collective, *on) : executor_->complete(collective, send.on_host);
 }
 
@@ -116,7 +117,9 @@ void ProcessGroup<B>::exchange_equal_parts(const detail::Call& given, const Divi
     detail::refuse(executor_->context(), given, "cannot cut ", items, " items into ", size(),
                    " equal parts. Pass counts.");
   }
-  detail::Call call = detail::make_collective(executor_->context(), given, send, receive).call;
+  detail::Collective collective{given};
+  detail::bind_operands(executor_->context(), collective, send, receive);
+  detail::Call& call = collective.call;
   call.staged = send.on_host && !Device::host_memory;
   const bool scatters = call.operation == Operation::scatter;
   auto& batch = executor_->new_batch();

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace accel::detail {
@@ -18,16 +19,11 @@ class CallLog {
  public:
   static constexpr std::uint64_t capacity = 4096;
 
-  /// Copies a word at a time: a wider read of fields that were just written would stall.
   void add(const Call& call) noexcept {
     const std::uint64_t index = size_.load(std::memory_order_relaxed);
-    Entry& entry = entries_[index % capacity];
-    for (std::size_t i = 0; i < words; ++i) {
-      std::uint64_t word = 0;
-      std::memcpy(&word, reinterpret_cast<const std::byte*>(&call) + i * sizeof word, sizeof word);
-      entry[i].store(word, std::memory_order_release);
-    }
+    write(entries_[index % capacity], call, std::make_index_sequence<words>());
     size_.store(index + 1, std::memory_order_release);
+    __builtin_prefetch(&entries_[(index + 2) % capacity], 1);  // The ring is larger than the first-level cache.
   }
 
   /// An unnumbered call if there has been none.
@@ -60,6 +56,17 @@ class CallLog {
  private:
   static constexpr std::size_t words = sizeof(Call) / sizeof(std::uint64_t);
   using Entry = std::array<std::atomic<std::uint64_t>, words>;
+
+  /// Copies a word at a time, without a loop: a wider read of fields that were just written would stall.
+  template <std::size_t... Word>
+  static void write(Entry& entry, const Call& call, std::index_sequence<Word...> /*words*/) noexcept {
+    const auto word_at = [&call](std::size_t index) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, reinterpret_cast<const std::byte*>(&call) + index * sizeof word, sizeof word);
+      return word;
+    };
+    (entry[Word].store(word_at(Word), std::memory_order_release), ...);
+  }
 
   /// Nothing if the writer has come round to this entry again.
   [[nodiscard]] std::optional<Call> read(std::uint64_t index) const noexcept {

@@ -28,11 +28,13 @@ class CallSequence {
   }
 
   /// Numbers `call`. Ranks must agree on `salt` as on the call itself.
-  void append(Call& call, std::uint64_t salt = 0) noexcept {
+  [[gnu::always_inline]] void append(Call& call, std::uint64_t salt = 0) noexcept {
     const std::uint64_t calls = calls_.load(std::memory_order_relaxed);
     call.sequence = id_;
     call.number = calls + 1;
-    call.hash = mix(hashes_[calls % 2].load(std::memory_order_relaxed) + call.signature() + mix(salt));
+    // Cheaper than `mix`, and a bijection too, so two sequences that have differed stay apart.
+    const std::uint64_t sum = hashes_[calls % 2].load(std::memory_order_relaxed) + call.signature() + mix(salt);
+    call.hash = (sum ^ sum >> 32U) * golden_ratio;
     log_.add(call);
     hashes_[call.number % 2].store(call.hash, std::memory_order_release);
     calls_.store(call.number, std::memory_order_release);

@@ -11,6 +11,7 @@
 #include <accel/detail/comm/shm/rounds.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstring>
 #include <utility>
@@ -240,7 +241,8 @@ class ShmEngine {
   }
 
   void add_up(const Call& call, std::byte* out, std::byte* copy, std::size_t bytes, Refill refill = {}) noexcept {
-    combine(simd_, call.type, call.op, {sources_, out, copy, bytes / size_of(call.type), refill});
+    const std::size_t count = bytes >> std::countr_zero(size_of(call.type));  // A division would show at 8 bytes.
+    combine(simd_, call.type, call.op, {sources_, out, copy, count, refill});
   }
 
   SharedRegion region_;
