@@ -3,6 +3,7 @@
 #pragma once
 
 #include <accel/comm/process_group.hpp>
+#include <accel/detail/base/sort.hpp>
 #include <accel/detail/comm/arguments.hpp>
 #include <accel/detail/comm/executor.hpp>
 
@@ -74,7 +75,7 @@ ProcessGroup<B> ProcessGroup<B>::split(int colour, int key, Caller caller) {
   run({.operation = Operation::all_gather, .purpose = "split", .caller = caller}, mine, all);
   synchronize();  // NCCL must not set up a communicator while another has work in flight.
 
-  std::sort(all.begin(), all.end());
+  detail::sort(all);
   std::vector<int> ranks;
   for (const auto& [their_colour, their_key, their_rank] : all) {
     if (their_colour == colour) ranks.push_back(context.job_rank(their_rank));
