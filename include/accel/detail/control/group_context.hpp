@@ -28,11 +28,9 @@ class GroupContext {
   /// A sub-group of these ranks of the job, which all give the same `id`.
   GroupContext(std::shared_ptr<Job> job, std::uint64_t id, std::vector<int> ranks)
       : job_(std::move(job)), id_(id), job_ranks_(std::move(ranks)) {
-    std::vector<const Host*> hosts;
-    hosts.reserve(job_ranks_.size());
-    for (const int rank : job_ranks_) hosts.push_back(&job_->host(rank));
     const auto place = std::find(job_ranks_.begin(), job_ranks_.end(), job_->world().rank) - job_ranks_.begin();
-    world_ = world_of(static_cast<int>(place), hosts);
+    world_ =
+        world_of(static_cast<int>(place), job_ranks_.size(), [this](int rank) -> const Host& { return host(rank); });
     job_->calls().open(id_, name());
     job_->send(Message(MessageType::open, id_, world_.rank, world_.size));
   }

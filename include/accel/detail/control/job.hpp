@@ -35,11 +35,11 @@ namespace accel::detail {
 /// Whether a failure is also printed, once on each host. `launch` wants that; a program that joins has exceptions.
 enum class Reporting { quiet, print };
 
-/// The place of `rank` among ranks that are on these hosts.
-inline World world_of(int rank, const std::vector<const Host*>& hosts) {
-  World world{rank, static_cast<int>(hosts.size()), 0, 0};
+/// The place of `rank` among `size` ranks, where `host_of(r)` is the host of rank r.
+World world_of(int rank, std::size_t size, const auto& host_of) {
+  World world{rank, static_cast<int>(size), 0, 0};
   for (int other = 0; other < world.size; ++other) {
-    if (hosts[static_cast<std::size_t>(other)]->id != hosts[static_cast<std::size_t>(rank)]->id) continue;
+    if (host_of(other).id != host_of(rank).id) continue;
     ++world.local_size;
     world.local_rank += other < rank ? 1 : 0;
   }
@@ -54,10 +54,7 @@ class Job {
       : timeout_(request.timeout), reporting_(reporting), stop_request_(std::move(stop_request)) {
     Roster roster = meet_ranks(request);
     hosts_ = std::move(roster.hosts);
-    std::vector<const Host*> hosts;
-    hosts.reserve(hosts_.size());
-    for (const Host& one : hosts_) hosts.push_back(&one);
-    world_ = world_of(roster.rank, hosts);
+    world_ = world_of(roster.rank, hosts_.size(), [this](int rank) -> const Host& { return host(rank); });
     process_ = ProcessId::current(host(world_.rank).id);
     connection_ = std::move(roster.connections[0]);
     try {
