@@ -4,7 +4,8 @@ if(NOT TARGET cuda_double)
 endif()
 
 # The kernels come first, because their prelude must precede the CUDA headers.
-accel_add_test(cuda_double_tests HEADER_ONLY double/tests/kernel_test.cpp double/tests/runtime_test.cpp double/tests/nccl_test.cpp)
+accel_add_test(cuda_double_tests HEADER_ONLY double/tests/kernel_test.cpp double/tests/runtime_test.cpp
+               double/tests/nccl_collectives_test.cpp double/tests/nccl_messages_test.cpp)
 if(TARGET cublas_headers)
   target_sources(cuda_double_tests PRIVATE double/tests/cublas_test.cpp)
 endif()
