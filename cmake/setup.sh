@@ -77,10 +77,17 @@ need_build_tools() {
     need_packages pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libutf8proc-dev libgloo-dev
 }
 
+# For the presets asan and tsan. Suppressions need the symbolizer, which is in llvm-19.
+need_sanitizers() { need_packages clang-19 libclang-rt-19-dev llvm-19; }
+
+# configure CMAKE_ARGUMENTS...: folders that get the same flags share their objects through ccache.
+configure() {
+  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake --log-level=WARNING ${CI:+-DACCEL_WERROR=ON} "$@" >/dev/null
+}
+
 # build PRESET [TARGET...]
 build() {
   local preset=$1
   shift
-  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake --preset "$preset" --log-level=WARNING ${CI:+-DACCEL_WERROR=ON} >/dev/null &&
-    cmake --build --preset "$preset" -j "$(nproc)" ${1:+--target "$@"}
+  configure --preset "$preset" && cmake --build --preset "$preset" -j "$(nproc)" ${1:+--target "$@"}
 }

@@ -14,7 +14,7 @@ namespace {
 
 /// Runs `body` with a new folder of `files`, for each of the backend's configurations.
 void in_a_folder(int ranks, const std::map<std::string, std::string>& files,
-                 const std::function<void(Group&, const Scratch&)>& body) {
+                 FunctionRef<void(Group&, const Scratch&)> body) {
   std::optional<Scratch> folder;
   std::mutex mutex;  // Ranks map Shm's memory at different addresses, so ThreadSanitizer cannot see a barrier.
   run_ranks(ranks, [&](Group& group) {

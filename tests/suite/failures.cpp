@@ -3,21 +3,20 @@
 #include <accel/detail/base/clock.hpp>
 
 #include <atomic>
-#include <functional>
 #include <stdexcept>
 #include <vector>
 
 namespace test::failures {
 
-using Action = std::function<void(Group&)>;
+using Action = FunctionRef<void(Group&)>;
 
 /// Rank 1 of 3 does `odd` and the others `usual`. Each of the three must get the error.
-void check_mismatch(const Action& usual, const Action& odd, std::initializer_list<std::string_view> parts) {
+void check_mismatch(Action usual, Action odd, std::initializer_list<std::string_view> parts) {
   check_all_are_told<accel::MismatchError>([&](Group& group) { (group.rank() == 1 ? odd : usual)(group); }, parts);
 }
 
 TEST_CASE("ranks that disagree about a collective are all shown both calls") {
-  const Action usual = [](Group& group) { group.all_reduce(std::vector<float>(1000)); };
+  const auto usual = [](Group& group) { group.all_reduce(std::vector<float>(1000)); };
   const std::string line = "failures.cpp:" + std::to_string(__LINE__ - 1);
   check_mismatch(usual, [](Group& group) { group.all_reduce(std::vector<float>(1001)); },
                  {"all_reduce #", "1000 x f32", "1001 x f32", "rank 1: ", line});

@@ -12,8 +12,7 @@ struct RecordedStep {
 };
 
 /// Rank r plays the recorded ranks r, r + size and so on, as micro-batches.
-void replay(Group& group, Model& model, Ddp& ddp, const std::vector<RecordedStep>& steps,
-            const std::function<void()>& step) {
+void replay(Group& group, Model& model, Ddp& ddp, const std::vector<RecordedStep>& steps, FunctionRef<void()> step) {
   for (const RecordedStep& recorded : steps) {
     for (std::size_t r = rank_of(group); r < 3; r += size_of(group)) {
       model.backward(ddp.backward_pass({.last = r + size_of(group) >= 3}), {recorded.gradient_sums[r]},

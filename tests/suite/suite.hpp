@@ -19,7 +19,6 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <functional>
 #include <vector>
 
 namespace test {
@@ -38,7 +37,7 @@ inline std::size_t rank_of(const Group& group) { return static_cast<std::size_t>
 inline std::size_t size_of(const Group& group) { return static_cast<std::size_t>(group.size()); }
 
 /// 2 and 3 split unevenly and take different algorithms; 8 is more ranks than cores, and often than items.
-inline void on_every_rank_count(const std::function<void(Group&)>& body) {
+inline void on_every_rank_count(FunctionRef<void(Group&)> body) {
   for (const int ranks : rank_counts()) {
     run_ranks(ranks, [&](Group& group) {
       INFO("rank ", group.rank(), " of ", group.size());
@@ -49,7 +48,7 @@ inline void on_every_rank_count(const std::function<void(Group&)>& body) {
 
 /// Each of three ranks must get the error from `body`.
 template <class Expected>
-void check_all_are_told(const std::function<void(Group&)>& body, std::initializer_list<std::string_view> parts) {
+void check_all_are_told(FunctionRef<void(Group&)> body, std::initializer_list<std::string_view> parts) {
   std::atomic<int> told = 0;
   const auto check = [&](Group& group) {
     check_throws<Expected>([&] { body(group); }, parts);

@@ -8,12 +8,12 @@ using accel::UsageError;
 using Parts = std::initializer_list<std::string_view>;
 using Parameters = std::vector<accel::Parameter>;
 using Options = accel::DataParallelOptions;
-using Edit = std::function<void(Parameters&, Options&)>;
+using Edit = FunctionRef<void(Parameters&, Options&)>;
 
-void check_refused(const std::function<void()>& action, Parts parts) { check_throws<UsageError>(action, parts); }
+void check_refused(FunctionRef<void()> action, Parts parts) { check_throws<UsageError>(action, parts); }
 
 /// Sets up a model of [100, 8] and [8] after `edit`.
-void set_up(Group& group, const Edit& edit) {
+void set_up(Group& group, Edit edit) {
   Model model = Model::zeros(group, {808, 808});
   model.parameters[0].shape = {100, 8};
   model.parameters[1].shape = {8};
@@ -24,8 +24,10 @@ void set_up(Group& group, const Edit& edit) {
 
 TEST_CASE("ranks with different models or options are all told the first difference") {
   run_ranks(3, [](Group& group) {
-    const auto check = [&](const Edit& on_rank_1, Parts parts) {
-      const Edit edit = group.rank() == 1 ? on_rank_1 : [](Parameters&, Options&) {};
+    const auto check = [&](Edit on_rank_1, Parts parts) {
+      const auto edit = [&](Parameters& p, Options& o) {
+        if (group.rank() == 1) on_rank_1(p, o);
+      };
       check_throws<accel::MismatchError>([&] { set_up(group, edit); }, parts);
     };
     check([](Parameters& p, Options&) { p[0].shape = {101, 8}; },
@@ -54,7 +56,7 @@ TEST_CASE("ranks with different models or options are all told the first differe
 
 TEST_CASE("a bad description of a model is refused, with the tensor's name") {
   run_ranks(1, [](Group& group) {
-    const auto check = [&](const Edit& edit, Parts parts) { check_refused([&] { set_up(group, edit); }, parts); };
+    const auto check = [&](Edit edit, Parts parts) { check_refused([&] { set_up(group, edit); }, parts); };
     check([](Parameters& p, Options&) { p.clear(); }, {"none of the 0 parameters"});
     check([](Parameters& p, Options&) { p[0].frozen = p[1].frozen = true; }, {"none of the 2 parameters"});
     check([](Parameters& p, Options&) { p[1].data = {}; }, {"'p1' [8] has no data"});

@@ -2,15 +2,16 @@
 /// What the process writes to standard error while an action runs.
 #pragma once
 
+#include "function_ref.hpp"
+
 #include <sys/mman.h>
 #include <unistd.h>
 #include <cstddef>
-#include <functional>
 #include <string>
 
 namespace test {
 
-inline std::string captured_log(const std::function<void()>& action) {
+inline std::string captured_log(FunctionRef<void()> action) {
   struct Redirect {
     int file = ::memfd_create("log", MFD_CLOEXEC);
     int saved = ::dup(STDERR_FILENO);

@@ -2,6 +2,8 @@
 /// Checks of what an error says.
 #pragma once
 
+#include "function_ref.hpp"
+
 #include <doctest/doctest.h>
 
 #include <initializer_list>
@@ -18,8 +20,8 @@ inline void check_mentions(const std::string& text, std::initializer_list<std::s
 }
 
 /// `action` must throw an `Expected` whose message has all of `parts`.
-template <class Expected, class Action>
-void check_throws(const Action& action, std::initializer_list<std::string_view> parts) {
+template <class Expected>
+void check_throws(FunctionRef<void()> action, std::initializer_list<std::string_view> parts) {
   try {
     action();
     FAIL_CHECK("nothing was thrown; expected \"", *parts.begin(), "\"");

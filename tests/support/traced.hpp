@@ -5,13 +5,12 @@
 #include "captured_log.hpp"
 
 #include <cstdlib>
-#include <functional>
 #include <string>
 
 namespace test {
 
 /// Runs `action`, which starts and ends its own ranks, and returns what it logged.
-inline std::string traced(const std::string& file, const std::function<void()>& action) {
+inline std::string traced(const std::string& file, FunctionRef<void()> action) {
   struct Variable {
     explicit Variable(const std::string& value) { ::setenv("ACCEL_TRACE", value.c_str(), 1); }
     ~Variable() { ::unsetenv("ACCEL_TRACE"); }

@@ -7,7 +7,6 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <functional>
 #include <stdexcept>
 #include <thread>
 #include <vector>
@@ -19,7 +18,7 @@ namespace test::adoption {
 
 /// The program's own start-up, with rank r on GPU `ranks - 1 - r`. A non-blocking communicator may still be connecting
 /// when `body` gets it. Returns how many communicators were left alive.
-int with_communicators(int ranks, bool blocking, const std::function<void(int, ncclComm_t&)>& body) {
+int with_communicators(int ranks, bool blocking, FunctionRef<void(int, ncclComm_t&)> body) {
   if (ranks > visible_gpus()) skip_rest(accel::detail::cat("from ", ranks, " ranks on"));
   ::setenv("ACCEL_INTERFACE", "lo", 1);
   ncclUniqueId id{};

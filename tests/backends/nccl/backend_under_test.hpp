@@ -2,6 +2,8 @@
 /// The shared suite on Nccl. The same objects are linked once with the double and once with the real libraries.
 #pragma once
 
+#include <support/function_ref.hpp>
+
 #include <accel/ddp.hpp>
 
 #include <functional>
@@ -18,7 +20,7 @@ inline constexpr bool sums_in_float = false;
 
 /// A thread for each GPU. Under ACCEL_TEST_SHARE_GPU=1, up to 3 processes on GPU 0 instead, which suits only the cases
 /// whose ranks check their own results. Where the machine has no room for `ranks`, the rest of the case is skipped.
-void run_ranks(int ranks, const std::function<void(Group&)>& body, double timeout = 120);
+void run_ranks(int ranks, FunctionRef<void(Group&)> body, double timeout = 120);
 
 /// Under ACCEL_TEST_SHARE_GPU=1 only 2 and 3: each process takes seconds to start, and one rank needs no sharing.
 std::vector<int> rank_counts();

@@ -5,7 +5,6 @@
 
 #include <accel/detail/base/clock.hpp>
 
-#include <functional>
 #include <vector>
 
 #include "backend_under_test.hpp"
@@ -21,7 +20,7 @@ void begin_capture(const accel::Cuda::Stream& stream) {
 }
 
 /// The refusal must leave the capture whole, and add nothing to it.
-void check_refused(const accel::Cuda::Stream& stream, const std::function<void()>& call, std::string_view what) {
+void check_refused(const accel::Cuda::Stream& stream, FunctionRef<void()> call, std::string_view what) {
   begin_capture(stream);
   check_throws<accel::UsageError>(call, {what, "CUDA graph", "cudaStreamEndCapture"});
   cudaGraph_t graph = nullptr;

@@ -14,8 +14,6 @@ cd "$(dirname "$0")/../../.."
 source cmake/setup.sh
 export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
 
-configure() { cmake --log-level=WARNING ${CI:+-DACCEL_WERROR=ON} "$@" >/dev/null; }
-
 under_sanitizer() {
   configure --preset "$1"
   cmake --build "build-$1" -j 1 --target nccl_suite_on_double
@@ -28,7 +26,7 @@ cuda12() {
   # Its NCCL needs the newer libstdc++ beside it, which the loader finds and the linker does not.
   configure -B build-cuda12 -DACCEL_NCCL=ON -DACCEL_GLOO=OFF -DACCEL_BUILD_TESTS=OFF -DCMAKE_CUDA_ARCHITECTURES=70 \
     -DCMAKE_CUDA_COMPILER="$prefix/bin/nvcc" -DNCCL_ROOT="$prefix" \
-    -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
+    -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
   cmake --build build-cuda12 -j 1 --target hello seq2seq_cuda
   ACCEL_NPROC=1 build-cuda12/examples/hello
 }
@@ -57,6 +55,7 @@ stage() {
 
 need_build_tools
 need_packages doctest-dev
+need_sanitizers
 configure --preset test
 if [[ ! -d build/CMakeFiles/accel_nccl.dir ]]; then
   echo "SKIPPED: the GPU path's checks, because there is no CUDA toolkit with NCCL."

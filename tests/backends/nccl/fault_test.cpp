@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <functional>
 #include <string>
 #include <tuple>
 
@@ -24,7 +23,7 @@ using accel::detail::cat;
 using Errors = std::array<std::string, 3>;
 
 /// What each of three ranks threw.
-Errors errors_of(const std::string& faults, const std::function<void(Group&)>& body, double timeout = 60) {
+Errors errors_of(const std::string& faults, FunctionRef<void(Group&)> body, double timeout = 60) {
   cuda_double::configure({.hang_seconds = 30, .faults = faults});
   Errors errors;
   const auto be_rank = [&](const std::shared_ptr<accel::detail::Job>& job) {
@@ -39,14 +38,14 @@ Errors errors_of(const std::string& faults, const std::function<void(Group&)>& b
   return errors;
 }
 
-void train(Group& group) {
+constexpr auto train = [](Group& group) {
   CHECK(train_briefly(group, 4));
   group.barrier();
   group.barrier();  // A rank passes this only if all have been told that the first was fine.
   // The others may have finished by now, and could not be told. How often an event is polled varies, so without this
   // a numbered fault would now and then fall into the teardown.
   if (group.rank() == 1) cuda_double::inject("");
-}
+};
 
 /// Strikes the 1st, 2nd, 3rd, 5th, 8th... `what` of rank 1, from start-up to the last step.
 void check_each(const char* what, std::string_view cause) {

@@ -66,7 +66,7 @@ std::vector<int> fork_ranks(int ranks, const BeRank& be_rank) {
 
 std::vector<int> rank_counts() { return must_share_gpu() ? std::vector{2, 3} : std::vector{1, 2, 3, 8}; }
 
-void run_ranks(int ranks, const std::function<void(Group&)>& body, double timeout) {
+void run_ranks(int ranks, FunctionRef<void(Group&)> body, double timeout) {
   if (ranks > (must_share_gpu() ? 3 : visible_gpus())) skip_rest(accel::detail::cat("from ", ranks, " ranks on"));
   if (must_share_gpu()) {
     if (ranks == 1) return skip_part("on 1 rank");

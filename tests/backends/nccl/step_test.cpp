@@ -1,7 +1,6 @@
 // What a steady-state step asks of CUDA, by the double's counters.
 #include <doctest/doctest.h>
 
-#include <functional>
 #include <vector>
 
 #include "backend_under_test.hpp"
@@ -27,7 +26,7 @@ std::vector<accel::DataParallelOptions> variants() {
 
 /// Of `steps` steps after the first three. `also` runs after each.
 cuda_double::Counters count(Group& group, std::size_t tensors, const accel::DataParallelOptions& options,
-                            const std::function<void(accel::DataParallel<Backend>&)>& also) {
+                            FunctionRef<void(accel::DataParallel<Backend>&)> also) {
   Trainer trainer(group, tensors, model_size / tensors, options);
   accel::AdamW optimizer(trainer.ddp, {.lr = accel::WarmupLinear{1e-3, 2, 100}});
   for (int step = -3; step < steps; ++step) {

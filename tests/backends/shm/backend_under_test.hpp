@@ -2,10 +2,11 @@
 /// The shared suite on Shm: with inline streams and AVX2, and with worker threads and the portable code.
 #pragma once
 
+#include <support/function_ref.hpp>
+
 #include <accel/ddp.hpp>
 
 #include <array>
-#include <functional>
 
 namespace test {
 
@@ -16,7 +17,7 @@ inline std::array<int, 4> rank_counts() { return {1, 2, 3, 8}; }
 
 inline constexpr bool sums_in_float = true;
 
-inline void run_ranks(int ranks, const std::function<void(Group&)>& body, double timeout = 120) {
+inline void run_ranks(int ranks, FunctionRef<void(Group&)> body, double timeout = 120) {
   for (const bool workers : {false, true}) {
     accel::launch_threads<Backend>(
         ranks, body,

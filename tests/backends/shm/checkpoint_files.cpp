@@ -12,7 +12,7 @@ namespace test {
 
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef ACCEL_TESTS_SANITIZED
 constexpr bool sanitized = true;  // Their shadow memory would be counted.
 #else
 constexpr bool sanitized = false;
@@ -21,7 +21,7 @@ constexpr bool sanitized = false;
 constexpr const char* older = "step-000000001.safetensors";
 constexpr const char* newer = "step-000000002.safetensors";
 
-void on_two_ranks(const std::function<void(Group&)>& body) { accel::launch_threads<Backend>(2, body); }
+void on_two_ranks(FunctionRef<void(Group&)> body) { accel::launch_threads<Backend>(2, body); }
 
 void fill(const Scratch& folder, std::size_t size = 4) {
   on_two_ranks([&](Group& group) { count_to(group, folder.path(), 2, size); });
@@ -29,7 +29,7 @@ void fill(const Scratch& folder, std::size_t size = 4) {
 
 /// Every rank must be refused, and the folder must stay as it is.
 template <class Expected = accel::UsageError>
-void check_refused(const Scratch& folder, const std::function<void(Group&)>& body,
+void check_refused(const Scratch& folder, FunctionRef<void(Group&)> body,
                    std::initializer_list<std::string_view> parts) {
   const auto state = [&] { return folder.listing() + folder.read(older) + folder.read(newer); };
   const std::string before = state();
