@@ -15,11 +15,23 @@ LIBRARY = ROOT / "include"
 
 
 @cache
+def text_of(file: Path) -> str:
+    return file.read_text()
+
+
+@cache
 def includes(file: Path, compiled: bool = False) -> list[str]:
-    text = file.read_text()
+    text = text_of(file)
     if compiled:
         text = re.sub(r"#ifndef ACCEL_COMPILED.*?#endif", "", text, flags=re.DOTALL)
     return re.findall(r'^#include [<"](.+?)[>"]', text, re.MULTILINE)
+
+
+@cache
+def find(name: str, folders: tuple[Path, ...]) -> Path | None:
+    """The project's file that an include names, if it is one."""
+    path = next(((folder / name).resolve() for folder in folders if (folder / name).is_file()), None)
+    return path if path and path.is_relative_to(ROOT) else None
 
 
 def reach(unit: Path, command: str) -> set[Path]:
@@ -29,12 +41,12 @@ def reach(unit: Path, command: str) -> set[Path]:
     while todo:
         file = todo.pop()
         for name in includes(file, "-DACCEL_COMPILED" in command):
-            if "ACCEL_WITH_" in file.read_text() and not enabled(name, command):
+            if "ACCEL_WITH_" in text_of(file) and not enabled(name, command):
                 continue
-            path = next((f / name for f in [file.parent, *folders] if (f / name).is_file()), None)
-            if path and path.resolve().is_relative_to(ROOT) and path.resolve() not in found:
-                found.add(path.resolve())
-                todo.append(path.resolve())
+            path = find(name, (file.parent, *folders))
+            if path and path not in found:
+                found.add(path)
+                todo.append(path)
     return found
 
 
@@ -59,8 +71,8 @@ def narrowed(entry: dict[str, str], wanted: set[Path]) -> dict[str, str]:
 
 
 def trusting_the_library(entry: dict[str, str]) -> dict[str, str]:
-    """clang-tidy leaves system headers alone, which saves a third of a unit's time."""
-    return {**entry, "command": entry["command"].replace(f"-I{LIBRARY} ", f"-isystem {LIBRARY} ")}
+    """clang-tidy leaves system headers alone, which saves a third of a unit's time. Nor does it need the bodies."""
+    return {**entry, "command": entry["command"].replace(f"-I{LIBRARY} ", f"-DACCEL_COMPILED -isystem {LIBRARY} ")}
 
 
 def tidy(entry: dict[str, str]) -> bool:

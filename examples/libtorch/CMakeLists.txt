@@ -15,3 +15,4 @@ target_link_directories(accel_with_torch INTERFACE ${folder})
 
 add_executable(libtorch_ddp main.cpp)
 target_link_libraries(libtorch_ddp PRIVATE accel_with_torch)
+target_compile_options(libtorch_ddp PRIVATE -O0)  # All of its work is in the two libraries.

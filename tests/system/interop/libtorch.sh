@@ -11,8 +11,7 @@ torch=$(need_torch)
 # A folder of its own, as libtorch's headers would add a minute to every later build of the tests.
 out=build-libtorch
 prefixes="$torch;$("$torch/bin/python" -c 'import torch; print(torch.utils.cmake_prefix_path)')"
-CMAKE_GENERATOR=Ninja cmake --preset test -B $out -DACCEL_NCCL=OFF -DCMAKE_PREFIX_PATH="$prefixes" \
-  -DCMAKE_CXX_FLAGS_RELEASE=-O0 --log-level=ERROR >/dev/null
+configure --preset test -B $out -DACCEL_NCCL=OFF -DCMAKE_PREFIX_PATH="$prefixes" --log-level=ERROR
 cmake --build $out -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target libtorch_ddp libtorch_tests
 
 export OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo

@@ -65,7 +65,7 @@ check_fetch_content() {
   git -C repository add .
   git -C repository -c user.name=test -c user.email=test@example.invalid commit -q -m "The working tree"
   new_project
-  cmake -B build -DROUTE=fetch "-DACCEL_URL=file://$PWD/repository" -DACCEL_NCCL=OFF
+  CXX=clang++-19 cmake -B build -DROUTE=fetch "-DACCEL_URL=file://$PWD/repository" -DACCEL_NCCL=OFF
   cmake --build build
   trains build/minimal
   leaks_nothing
@@ -73,7 +73,7 @@ check_fetch_content() {
 
 check_add_subdirectory() {
   new_project
-  cmake -B build "-DACCEL_SOURCE=$root" -DCMAKE_CUDA_ARCHITECTURES=80
+  CXX=clang++-19 cmake -B build "-DACCEL_SOURCE=$root" -DCMAKE_CUDA_ARCHITECTURES=80
   cmake --build build
   trains build/minimal
   leaks_nothing
@@ -122,7 +122,7 @@ check_no_warnings() {
   for compiler in g++-11 clang++-19; do "$compiler" "${strict[@]}" -fsyntax-only "$root/tests/api/every_name.cpp"; done
   has_nccl || return 0
   nvcc -std=c++20 -DACCEL_WITH_NCCL "-I$root/include" -Werror all-warnings -Xcompiler -Wall,-Wextra,-Wconversion,-Werror \
-    -c "$root/tests/api/every_name.cu"
+    -Xcompiler -fsyntax-only -c "$root/tests/api/every_name.cu"
 }
 
 check_aarch64() {
