@@ -30,6 +30,7 @@ template void CudaStream::for_each_tile(std::size_t, DecodeFixed);
 template void CudaStream::for_each_tile(std::size_t, PackWeights);
 template void CudaStream::for_each_tile(std::size_t, UnpackWeights);
 template void CudaStream::for_each_tile(std::size_t, ClearGradients);
+template void CudaStream::for_each_tile(std::size_t, MoveGradients);
 template void CudaStream::for_each_tile(std::size_t, RefreshCopies);
 template void CudaStream::for_each_tile(std::size_t, ScaleGradients);
 template void CudaStream::for_each_tile(std::size_t, Update<AdamWKind>);

@@ -83,13 +83,13 @@ TEST_CASE("buckets go in order as they fill, a small one first, and accumulation
     buckets.begin_pass({.last = false});
     for (std::size_t p = 0; p < 5; ++p) CHECK(sent_after(p) == 0);
     buckets.begin_pass();
-    CHECK(sent_after(4) == 1);
-    CHECK(sent_after(0) == 1);
-    CHECK(sent_after(1) == 1);  // Its bucket is full, and waits its turn.
-    CHECK(sent_after(3) == 1);
-    CHECK(sent_after(2) == 3);
+    CHECK(sent_after(4) == ballot + 1);
+    CHECK(sent_after(0) == ballot + 1);
+    CHECK(sent_after(1) == ballot + 1);  // Its bucket is full, and waits its turn.
+    CHECK(sent_after(3) == ballot + 1);
+    CHECK(sent_after(2) == ballot + 3);
     buckets.finish();
-    CHECK(calls_made(group) - start == 4);
+    CHECK(calls_made(group) - start == ballot + 4);
     for (std::size_t p = 0; p < 5; ++p) CHECK(read(group, buckets.grad(p), 32) == Floats(32, 4));
   });
 }
@@ -98,7 +98,7 @@ TEST_CASE("a declared backward order decides which bucket goes first") {
   run_ranks(2, [](Group& group) {
     Model model = Model::zeros(group, {32, 32, 32});
     Buckets buckets(group, model.parameters, {.bytes = 128, .backward_order = {1, 0, 2}});
-    std::uint64_t expected = calls_made(group);
+    std::uint64_t expected = calls_made(group) + ballot;
     buckets.begin_pass();
     for (const std::size_t p : {1U, 0U, 2U}) {
       buckets.ready(p);
@@ -160,7 +160,7 @@ TEST_CASE("tied parameters share a gradient, which waits for both marks") {
     for (const std::size_t p : {2U, 1U, 0U}) {
       model.add(buckets.grad(p), Floats(32, static_cast<float>(p + 1)));
       buckets.ready(p);
-      CHECK(calls_made(group) - start == 2 - p);
+      CHECK(calls_made(group) - start == (p == 2 ? 0 : ballot + 2 - p));
     }
     buckets.finish();
     CHECK(read(group, buckets.grad(0), 32) == Floats(32, 8));

@@ -140,4 +140,27 @@ TEST_CASE("the learning rate of an update does not depend on the rank count") {
   }
 }
 
+TEST_CASE("on a CPU, moments never decay to subnormal numbers, and the program's own arithmetic keeps them") {
+  if (!Group::Device::host_memory) return;
+  const auto is_subnormal = [](float value) { return std::fpclassify(value) == FP_SUBNORMAL; };
+  run_ranks(1, [&](Group& group) {
+    const auto check = [&](auto make_optimizer) {
+      Model model = Model::zeros(group, {9});
+      Ddp ddp(group, model.parameters);
+      auto optimizer = make_optimizer(ddp);
+      for (int step = 0; step < 80; ++step) {
+        model.backward(ddp.backward_pass(), {Floats(9, step == 0 ? 1 : 0)});
+        ddp.step(optimizer);
+        for (const auto& tensor : optimizer.state()) {
+          CHECK(std::ranges::none_of(read(group, static_cast<float*>(tensor.pieces[0].address), 9), is_subnormal));
+        }
+      }
+    };
+    check([](Ddp& ddp) { return accel::AdamW(ddp, {.beta1 = 0.25, .beta2 = 0.25}); });
+    check([](Ddp& ddp) { return accel::Sgd(ddp, {.momentum = 0.25}); });
+    const volatile float smallest = 0x1p-126F;
+    CHECK(is_subnormal(smallest / 2));
+  });
+}
+
 }  // namespace test::optimizers

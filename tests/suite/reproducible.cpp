@@ -55,6 +55,29 @@ TEST_CASE("a value that fixed point cannot hold skips the step on all ranks, and
   }
 }
 
+TEST_CASE("a finite gradient past reproducible mode's limit is reported as that, at once, and a NaN is not") {
+  const auto train_on = [](Group& group, float gradient, int steps, const accel::LossScaler& scaler) {
+    Model model = Model::zeros(group, {9});
+    Ddp ddp(group, model.parameters, {.scaler = scaler, .reproducible = true});
+    accel::Sgd sgd(ddp);
+    for (int step = 0; step < steps; ++step) {
+      model.backward(ddp.backward_pass(), {Floats(9, group.is_main() ? 1 : gradient)});
+      ddp.step(sgd);
+    }
+  };
+  const auto train = [&](float gradient, int steps, const accel::LossScaler& scaler) {
+    run_ranks(2, [&](Group& group) { train_on(group, gradient, steps, scaler); });
+  };
+  for (const auto& scaler : {accel::LossScaler::off(), accel::LossScaler::dynamic()}) {
+    check_mentions(captured_log([&] { train(600'000, 1, scaler); }), {"step 0 was skipped", "'p0' reached 2^19"});
+  }
+  check_mentions(captured_log([&] { train(infinity, 1, accel::LossScaler::off()); }), {"'p0' is not finite."});
+  run_ranks(2, [&](Group& group) {
+    check_throws<accel::NumericError>([&] { train_on(group, 600'000, 30, accel::LossScaler::off()); },
+                                      {"reached 2^19"});
+  });
+}
+
 TEST_CASE("reproducible mode refuses what would break it") {
   run_ranks(1, [](Group& group) {
     Model model = Model::zeros(group, {4});

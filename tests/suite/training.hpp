@@ -71,6 +71,9 @@ inline void write(Group& group, float* memory, const Floats& values) {
 /// How many collectives this rank has begun.
 inline std::uint64_t calls_made(Group& group) { return group.executor().context().position().calls; }
 
+/// The call that comes before a step's first bucket, if there are several.
+inline constexpr std::uint64_t ballot = 1;
+
 /// Vectors of weights in device memory, named "p0", "p1" and so on. Edit `parameters` before handing them over.
 class Model {
  public:

@@ -1,5 +1,7 @@
 #include "training.hpp"
 
+#include <support/variable.hpp>
+
 namespace test::training_misuse {
 
 using accel::DataType;
@@ -64,6 +66,16 @@ TEST_CASE("a bad description of a model is refused, with the tensor's name") {
     check([](Parameters& p, Options&) { p[1].data = p[0].data + 799; }, {"'p0' [100, 8] runs into", "'p1' [8]"});
     check([](Parameters& p, Options&) { p[1].data = p[0].data; }, {"'p0'", "'p1'", "tied"});
     check([](Parameters& p, Options&) { p[1].grad = p[1].data; }, {"'p1' [8] runs into"});
+    const auto frozen_at = [](Parameters& p, accel::AnyPointer data) { p.push_back({"ice", {8}, data, {}, {}, true}); };
+    check([&](Parameters& p, Options&) { frozen_at(p, (p[1].grad = p[1].data + 8) + 7); },
+          {"'p1' [8] runs into", "'ice'"});
+    check([&](Parameters& p, Options&) { frozen_at(p, p[0].data + 400); }, {"'p0' [100, 8] runs into", "'ice'"});
+    check([](Parameters& p, Options& o) { o.buffers = {{"mean", {3}, (p[1].grad = p[1].data + 8) + 7}}; },
+          {"'p1' [8] runs into", "the buffer 'mean' [3]"});
+    set_up(group, [&](Parameters& p, Options& o) {  // Views of what is never written are harmless.
+      frozen_at(p, p[1].data + 8);
+      o.buffers = {{"view", {3}, p[1].data + 10}};
+    });
     check([](Parameters& p, Options&) { p[1].grad = {(p[1].data + 8).address, DataType::f16}; },
           {"'p1' is f16", "'p0' is f32"});
     check([](Parameters& p, Options&) { p[1].working_copy = p[1].data + 8; }, {"'p1'", "working copy in f32"});
@@ -207,6 +219,47 @@ TEST_CASE("an update that threw may be tried again, and finds the same gradients
     CHECK_THROWS_AS(ddp.apply([] { throw std::bad_alloc(); }), std::bad_alloc);
     ddp.apply([&] { CHECK(read(group, ddp.grad(0), 1) == Floats{1}); });
   });
+}
+
+TEST_CASE("a skip that is asked for in the middle of a pass skips that step") {
+  run_ranks(2, [](Group& group) {
+    Model model = Model::zeros(group, {1});
+    Ddp ddp(group, model.parameters, {.scaler = LossScaler::fixed(4), .loss = accel::LossKind::mean});
+    accel::Sgd optimizer(ddp, {.lr = 1});
+    for (int step = 0; step < 2; ++step) {
+      const Pass pass = ddp.backward_pass();
+      if (step == 0 && group.rank() == 1) {
+        pass.count(8);
+        ddp.request_skip();
+      } else {
+        model.backward(pass, {{1}}, 8);
+      }
+      ddp.step(optimizer);
+      CHECK(ddp.status().verdict == (step == 0 ? accel::Verdict::requested : accel::Verdict::update));
+    }
+    CHECK(model.weights() == Floats{-1});
+  });
+}
+
+TEST_CASE("ACCEL_CHECK_GRADIENTS names a gradient that is written after it was marked, on one rank too") {
+  const Variable checks("ACCEL_CHECK_GRADIENTS", "1");
+  for (const int ranks : {1, 2}) {
+    run_ranks(ranks, [](Group& group) {
+      Model model = Model::zeros(group, {32, 32, 32});
+      model.parameters[2].data = model.data(0);
+      Ddp ddp(group, model.parameters, {.buckets = {.bytes = 128}, .sharded = true});
+      accel::Sgd optimizer(ddp, {.lr = 1});
+      model.backward(ddp.backward_pass({.last = false}), {Floats(32, 1), Floats(32, 1), Floats(32, 1)});
+      model.backward(ddp.backward_pass(), {Floats(32, 1), Floats(32, 1), Floats(32, 1)});
+      group.barrier();
+      ddp.step(optimizer);
+      CHECK(model.weights(0) == Floats(32, -2));
+
+      model.backward(ddp.backward_pass(), {Floats(32, 1), Floats(32, 1)});
+      model.add(ddp.grad(1), {1});
+      check_refused([&] { ddp.step(optimizer); }, {"'p1' was written after it was marked ready"});
+    });
+  }
 }
 
 }  // namespace test::training_misuse

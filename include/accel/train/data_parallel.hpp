@@ -163,6 +163,7 @@ class DataParallel {
   [[nodiscard]] void* gradient(std::size_t parameter, DataType type) const;
   BackwardPass<B> begin_pass(bool last, double default_count, bool fixed);
   void require_can_finish() const;
+  void require_scale_read() const;
   void fused_step(Optimizer<B>& optimizer);
   void prepare(Optimizer<B>& optimizer);
   void update_weights(Optimizer<B>& optimizer);

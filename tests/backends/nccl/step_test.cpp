@@ -49,13 +49,29 @@ TEST_CASE("a steady-state step allocates nothing, waits for nothing newer than t
         CHECK(counters.releases == 0);
         CHECK(counters.youngest_wait == 2);
       }
-      CHECK(few.collectives == steps * (buckets + 1) * (options.sharded ? 2 : 1));
+      CHECK(few.collectives == steps * (1 + (buckets + 1) * (options.sharded ? 2 : 1)));  // With the ballot.
       CHECK(many.collectives == few.collectives);
       CHECK(many.kernels == few.kernels);
       CHECK(many.stream_waits == few.stream_waits);
       CHECK(many.copies - steps * 64 == few.copies - steps * 8);  // All but the backward pass's own.
     });
   }
+}
+
+TEST_CASE("a collective on a stream between steps soon makes the host wait for nothing new") {
+  run_ranks(2, [](Group& group) {
+    Trainer trainer(group, 8, model_size / 8, variants()[0]);
+    accel::AdamW optimizer(trainer.ddp);
+    accel::Buffer<float, Group::Device> loss(group.device(), 1);
+    for (int step = -4; step < steps; ++step) {
+      if (step == 0) cuda_double::reset_counters();
+      cuda_double::next_step();
+      group.all_reduce(loss, accel::ReduceOp::sum, group.stream());
+      trainer.step(optimizer);
+    }
+    CHECK(cuda_double::counters().youngest_wait == 2);
+    CHECK(cuda_double::counters().collectives == steps * (buckets + 3));
+  });
 }
 
 TEST_CASE("a periodic check of the replicas neither allocates nor waits for new work") {
@@ -93,7 +109,7 @@ TEST_CASE("a large sum on a stream that the group has adopted allocates nothing"
 
 TEST_CASE("three small operations stand between the last bucket and the update") {
   run_ranks(2, [](Group& group) {
-    Trainer trainer(group, 2, 64);
+    Trainer trainer(group, 2, 64, {.buckets = {.bytes = 256}});
     accel::AdamW optimizer(trainer.ddp);
     trainer.step(optimizer);
     trainer.step(optimizer, [] { cuda_double::reset_counters(); });
@@ -116,7 +132,7 @@ TEST_CASE("each bucket is on the communication stream as soon as it is full, whi
       std::vector<std::int64_t> sent;
       cuda_double::reset_counters();
       trainer.step(optimizer, [&] { sent.push_back(cuda_double::counters().collectives); });
-      CHECK(sent == std::vector<std::int64_t>{0, 1, 1, 2, 2, 3, 3, 4});
+      CHECK(sent == std::vector<std::int64_t>{0, 2, 2, 3, 3, 4, 4, 5});  // The first comes with the ballot.
       CHECK(cuda_double::counters().host_waits == 0);
     });
   }

@@ -4,6 +4,8 @@
 #pragma once
 
 #include <accel/comm/backend.hpp>
+#include <accel/detail/comm/call_guard.hpp>
+#include <accel/detail/comm/overlap_window.hpp>
 #include <accel/detail/comm/stream_guard.hpp>
 #include <accel/detail/comm/streams.hpp>
 #include <accel/detail/control/group_context.hpp>
@@ -65,11 +67,17 @@ class CollectiveExecutor {
   [[nodiscard]] GroupContext& context() noexcept { return group_; }
   [[nodiscard]] B& backend() noexcept { return backend_; }
   [[nodiscard]] Streams<B>& streams() noexcept { return *streams_; }
+  [[nodiscard]] OverlapWindow& window() noexcept { return window_; }
+
+  /// `enqueue` and `complete` hold one themselves. Hold one from `new_batch` to `exchange`.
+  [[nodiscard]] CallGuard guard(const Call& call) { return {streams_->calling_thread(), group_.who(), call}; }
 
   /// Numbers `collective`, and runs it as if on `stream`.
   void enqueue(Collective&& collective, Stream& stream) { enqueue(collective, stream); }
   void enqueue(Collective& collective, Stream& stream) {
+    const CallGuard alone = guard(collective.call);
     refuse_capture(stream, collective.call);
+    if (window_.closes_at(collective.call)) close_window(collective.call);
     group_.begin(collective.call);
     streams_->order(stream, streams_->communication());
     backend_.run(collective, streams_->communication());
@@ -80,7 +88,9 @@ class CollectiveExecutor {
   void complete(Collective&& collective, bool on_host) { complete(collective, on_host); }
   void complete(Collective& collective, bool on_host) {
     Call& call = collective.call;
+    const CallGuard alone = guard(call);
     refuse_capture(streams_->compute(), call);
+    if (window_.closes_at(call)) close_window(call);
     call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;
     if (Device::host_memory || call.operation == Operation::barrier) streams_->synchronize();
     group_.begin(call);
@@ -88,6 +98,7 @@ class CollectiveExecutor {
       Stream direct = Device::inline_stream();
       backend_.run(collective, direct);
     } else {
+      if (call.staged) streams_->synchronize(streams_->compute());  // It may be copying into that very host memory.
       compare_before_running(call, is_first_use(call.caller.where));
       if (call.staged) return run_staged(collective);
       if (call.count == 0) return;
@@ -108,6 +119,7 @@ class CollectiveExecutor {
   void exchange(Call call, Stream* stream) {
     const bool is_collective = call.operation != Operation::send;
     refuse_capture(stream != nullptr ? *stream : streams_->compute(), call);
+    if (is_collective && window_.closes_at(call)) close_window(call);
     if (Device::host_memory && stream == nullptr) streams_->synchronize();
     is_collective ? group_.begin(call) : job().check();
     if (is_collective) group_.separate_messages();
@@ -126,7 +138,39 @@ class CollectiveExecutor {
     }
   }
 
+  /// The call by which ranks learn the largest of their votes. It is the same whether or not a rank reads the result.
+  [[nodiscard]] Call ballot(const char* purpose, const Where& where) const noexcept {
+    return {.operation = Operation::all_reduce,
+            .type = DataType::i32,
+            .op = ReduceOp::max,
+            .count = 1,
+            .purpose = purpose,
+            .caller = {where, window_.holder()}};
+  }
+
+  /// Takes part in a ballot before `next`, and waits for the result.
+  [[nodiscard]] std::int32_t vote(std::int32_t mine, const Call& next) {
+    Collective collective{ballot(next.purpose, next.caller.where), &mine, &mine};
+    collective.call.precedes = next.operation;
+    collective.call.no_timeout = next.no_timeout;
+    if constexpr (Device::host_memory) {
+      complete(collective, true);
+    } else {
+      group_.begin(collective.call);
+      run_staged(collective);
+    }
+    return mine;
+  }
+
  private:
+  [[gnu::noinline]] void close_window(const Call& next) {
+    if (!window_.entered() && vote(0, next) == 0) return window_.stay_open();
+    if (BucketSender* sender = window_.close()) return sender->catch_up(next);
+    job().fail(cat("it came to ", name_of(next.operation), " at ", next.caller.where,
+                   " after destroying a model whose gradients were being sent. Finish the step on every rank first."));
+    job().check();
+  }
+
   void refuse_capture(const Stream& stream, const Call& call) const {
     streams_->refuse_capture(stream, name_of(call.operation), " at ", call.caller.where);
   }
@@ -158,7 +202,6 @@ class CollectiveExecutor {
   void run_staged(const Collective& whole) {
     const Call& call = whole.call;
     Stream& communication = streams_->communication();
-    streams_->synchronize(streams_->compute());  // It may be copying into that very host memory.
     const auto ranks = static_cast<std::size_t>(group_.world().size);
     const std::size_t parts_in = call.operation == Operation::reduce_scatter ? ranks : 1;
     const std::size_t parts_out = call.operation == Operation::all_gather ? ranks : 1;
@@ -249,6 +292,7 @@ class CollectiveExecutor {
   B backend_;
   GroupOptions options_;
   std::shared_ptr<Streams<B>> streams_;
+  OverlapWindow window_;
   std::set<std::uint64_t> seen_lines_;
   std::vector<PeerTransfer> batch_;
   std::vector<PeerTransfer> to_peers_;

@@ -123,6 +123,7 @@ void ProcessGroup<B>::exchange_equal_parts(const detail::Call& given, const Divi
   detail::Call& call = collective.call;
   call.staged = send.on_host && !Device::host_memory;
   const bool scatters = call.operation == Operation::scatter;
+  const detail::CallGuard alone = executor_->guard(call);
   auto& batch = executor_->new_batch();
   const auto part = [&](const Operand& whole, int index) {
     return (AnyPointer(whole.data, call.type) + static_cast<std::size_t>(index) * call.count).address;
@@ -149,6 +150,7 @@ void ProcessGroup<B>::exchange_parts(const Divided& send, const Divided& receive
                           .staged = send.whole.on_host && !Device::host_memory,
                           .uneven = true,
                           .caller = caller};
+  const detail::CallGuard alone = executor_->guard(call);
   auto& batch = executor_->new_batch();
   for (const bool receives : {false, true}) {
     const auto& [whole, counts, item_bytes] = receives ? receive : send;
@@ -179,6 +181,7 @@ void ProcessGroup<B>::exchange_parts(const Divided& send, const Divided& receive
 template <Backend B>
 void ProcessGroup<B>::exchange(std::span<const Transfer> transfers, Stream* on, const Caller& caller) {
   const detail::Call call{.operation = Operation::send, .caller = caller};
+  const detail::CallGuard alone = executor_->guard(call);
   auto& batch = executor_->new_batch();
   for (const Transfer& one : transfers) {
     batch.push_back(detail::make_transfer(one.operand(), one.peer(), one.receives(), caller));

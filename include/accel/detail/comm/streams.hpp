@@ -8,7 +8,9 @@
 #include <accel/detail/control/deadline.hpp>
 #include <accel/device/buffer.hpp>
 
+#include <pthread.h>
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstring>
 #include <exception>
@@ -45,6 +47,9 @@ class Streams {
 
   [[nodiscard]] Stream& compute() noexcept { return compute_; }
   [[nodiscard]] Stream& communication() noexcept { return communication_; }
+
+  /// For CallGuard.
+  [[nodiscard]] std::atomic<pthread_t>& calling_thread() noexcept { return calling_thread_; }
 
   /// For host values on their way: `staging_bytes` of pinned memory, and twice that on the device.
   [[nodiscard]] std::byte* staged_on_host() noexcept { return staged_on_host_.data(); }
@@ -173,6 +178,7 @@ class Streams {
 
   Job& job_;
   std::vector<B*> backends_;
+  std::atomic<pthread_t> calling_thread_ = 0;
   Event fence_;
   PinnedBuffer<std::byte, Device> staged_on_host_;
   Buffer<std::byte, Device> staged_on_device_;

@@ -23,6 +23,7 @@ struct Owner {
   enum class Kind : std::uint8_t { program, model, checkpoints };
 
   Kind kind = Kind::program;
+  bool in_step = false;      ///< A model's step makes the call, at a point that the program does not choose.
   std::uint32_t number = 0;  ///< Among a group's owners of this kind, from 1.
 };
 
@@ -73,6 +74,7 @@ struct Call {
   bool staged = false;      ///< Host values that pass through device memory, and so are sent in other pieces.
   bool no_timeout = false;  ///< Has no deadline while the other ranks are alive.
   bool uneven = false;      ///< Its parts differ in size, and are checked as messages.
+  Operation precedes = Operation::set_up;  ///< For a ballot: the call that needs it, under whose name it is reported.
   int root = 0;
   std::size_t count = 0;          ///< Of one rank's part where there are parts, else of the whole.
   const char* purpose = nullptr;  ///< A literal that names the part of accel which made the call.
@@ -102,8 +104,9 @@ struct Call {
   /// "all_reduce #118 (6291456 x bf16, sum) for a gradient bucket at train.cpp:40".
   [[nodiscard]] std::string describe() const {
     if (number == 0) return "start-up";
-    std::string text = cat(name_of(operation), " #", number);
-    if (operation > Operation::barrier) {
+    const bool is_ballot = precedes != Operation::set_up;
+    std::string text = cat(name_of(is_ballot ? precedes : operation), " #", number);
+    if (operation > Operation::barrier && !is_ballot) {
       text += uneven ? cat(" (unequal parts of ", accel::name_of(type)) : cat(" (", count, " x ", accel::name_of(type));
       if (reduces()) text += cat(", ", accel::name_of(op));
       if (has_root()) text += cat(", root ", root);
@@ -111,7 +114,7 @@ struct Call {
       text += staged ? ", in host memory)" : ")";
     }
     if (purpose != nullptr) text += cat(" for ", purpose);
-    if (const Owner owner = caller.owner; owner.number > 1) {
+    if (const Owner owner = caller.owner; owner.number > 1 && !is_ballot) {
       text += cat(owner.kind == Owner::Kind::model ? " of model " : " of Checkpoints ", owner.number);
     }
     return caller.where.line() == 0 ? text : cat(text, " at ", caller.where);

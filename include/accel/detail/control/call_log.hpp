@@ -26,6 +26,8 @@ class CallLog {
     __builtin_prefetch(&entries_[(index + 2) % capacity], 1);  // The ring is larger than the first-level cache.
   }
 
+  [[nodiscard]] std::uint64_t size() const noexcept { return size_.load(std::memory_order_acquire); }
+
   /// An unnumbered call if there has been none.
   [[nodiscard]] Call newest() const noexcept {
     for (;;) {

@@ -67,7 +67,12 @@ class GroupContext {
   }
 
   /// Call it where all ranks are known to be setting up the same object.
-  [[nodiscard]] Owner new_owner(Owner::Kind kind) noexcept { return {kind, ++owners_[static_cast<std::size_t>(kind)]}; }
+  [[nodiscard]] Owner new_owner(Owner::Kind kind) noexcept {
+    return {.kind = kind, .number = ++owners_[static_cast<std::size_t>(kind)]};
+  }
+
+  /// How many calls this rank has made on other groups, and messages on any.
+  [[nodiscard]] std::uint64_t calls_outside() const noexcept { return job_->calls().log().size() - position().calls; }
 
   /// Numbers a collective. One thread at a time.
   void begin(Call& call) {

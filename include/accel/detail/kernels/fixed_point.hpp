@@ -1,6 +1,7 @@
 /// @file
 /// Gradients as 64-bit integers with 32 fraction bits. Integer sums are exact, so they do not depend on their order or
-/// on the rank count. The word after each segment counts the values that did not fit, and turns the segment into NaN.
+/// on the rank count. Two words follow each segment. The first is set for a value that did not fit, and turns the
+/// segment into infinities. The second is set if that value was not even finite, and turns it into NaNs.
 #pragma once
 
 #include <accel/detail/kernels/gradients.hpp>
@@ -34,7 +35,9 @@ struct EncodeFixed {
         changed |= bits ^ anchor_bits;
         if (lane < lanes.count) sums[i + lane] += bits - anchor_bits;
       }
-      if (changed >> 52U != 0) sums[size] = 1;
+      for (std::size_t lane = 0; changed >> 52U != 0 && lane < lane_count; ++lane) {
+        sums[is_finite(values.lane[lane]) ? size : size + 1] = 1;
+      }
       lanes.store(gradient, i, 0.0F);
     }
   };
@@ -56,21 +59,23 @@ struct DecodeFixed {
     AnyPointer gradient;
     const std::uint64_t* sums;
     float factor;
+    float flaw;
 
     ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
       Float8 values(0.0F);
       for (std::size_t lane = 0; lane < lane_count; ++lane) {
         if (lane < lanes.count) values.lane[lane] = static_cast<float>(static_cast<std::int64_t>(sums[i + lane]));
       }
-      lanes.store(gradient, i, values * factor);
+      lanes.store(gradient, i, values * factor + flaw);
     }
   };
 
   ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const {
     const Segment& segment = segments.table[s];
-    const bool flagged = sums[segment.wire + segment.size] != 0;
-    const volatile std::uint32_t bits = flagged ? 0x7FC00000U : bit_cast<std::uint32_t>(*scale * 0x1p-32F);
-    return {segment.size, segments.gradient(s), sums + segment.wire, bit_cast<float>(std::uint32_t{bits})};
+    const std::uint64_t* flags = sums + segment.wire + segment.size;
+    const volatile std::uint32_t bits = flags[1] != 0 ? 0x7FC00000U : flags[0] != 0 ? 0x7F800000U : 0;
+    return {segment.size, segments.gradient(s), sums + segment.wire, *scale * 0x1p-32F,
+            bit_cast<float>(std::uint32_t{bits})};
   }
 };
 

@@ -77,6 +77,27 @@ struct ClearGradients {
   ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const { return {segments.table[s].size, segments.gradient(s)}; }
 };
 
+/// Adds each segment of `from` to that of `to`, and clears it.
+struct MoveGradients {
+  Segments from;
+  Segments to;
+
+  struct Tile {
+    std::size_t size;
+    AnyPointer from;
+    AnyPointer to;
+
+    ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
+      lanes.store(to, i, lanes.load(to, i) + lanes.load(from, i));
+      lanes.store(from, i, 0.0F);
+    }
+  };
+
+  ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const {
+    return {from.table[s].size, from.gradient(s), to.gradient(s)};
+  }
+};
+
 /// One pass gives norm and finiteness, because an infinity or a NaN survives the sum. The loss scale is taken out
 /// first, so a square overflows only for a true gradient above 1e19.
 struct SquareGradients {
@@ -84,6 +105,8 @@ struct SquareGradients {
   const float* unscale;  ///< Null for 1.
 
   struct Tile {
+    static constexpr bool flushes_subnormals = true;
+
     std::size_t size;
     AnyPointer gradient;
     float factor;

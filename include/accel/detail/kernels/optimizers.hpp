@@ -37,6 +37,8 @@ struct PrepareRates {
 /// What the optimizers share. `Rule::operator()(lanes, i, weight, gradient)` returns the new weights.
 template <class Rule>
 struct UpdateTile {
+  static constexpr bool flushes_subnormals = true;  // Moments decay to them wherever a gradient stays 0.
+
   std::size_t size;
   AnyPointer gradient;
   float* weights;

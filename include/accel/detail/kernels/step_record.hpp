@@ -16,6 +16,9 @@ struct Field {
 
 enum Request : unsigned { skip_request = 1, stop_request = 2 };
 
+/// Above its requests, a rank puts the delay that OverlapWindow learns from.
+inline constexpr unsigned delay_shift = 2;
+
 /// The one-thread kernel that completes a step's record, and clears this rank's sums for the next step.
 template <class Decide>
 struct CloseRecord {

@@ -54,6 +54,7 @@ class BucketExchange {
   /// Moves a bucket's gradients into the fixed-point sums.
   void accumulate(std::size_t b, const ScaleAt& at) {
     const BucketPlan::Bucket& bucket = plan_.buckets[b];
+    drop_old_sums(b);
     stream().for_each_tile(bucket.last - bucket.first, EncodeFixed{segments(bucket.first), sums(b), at.unscale});
   }
 
@@ -61,25 +62,63 @@ class BucketExchange {
     const BucketPlan::Bucket& bucket = plan_.buckets[b];
     const std::size_t owned = bucket.own_last - bucket.own_first;
     if (!parts_.empty()) {
-      const std::size_t count = bucket.wire_size / parts_[b].size();
-      group_.executor().enqueue({.call = call(Operation::reduce_scatter, count), .parts = &parts_[b]}, stream());
+      exchange(b, parts_[b]);
       stream().for_each_tile(bucket.own_first - bucket.first, ClearGradients{segments(bucket.first)});
       stream().for_each_tile(bucket.last - bucket.own_last, ClearGradients{segments(bucket.own_last)});
     } else if (in_place_) {
-      Collective collective{call(Operation::all_reduce, 0), nullptr, nullptr, ranges_[b]};
-      for (const Range& range : ranges_[b]) collective.call.count += range.count;
-      group_.executor().enqueue(collective, stream());
+      exchange(ranges_[b]);
     } else if (plan_.fixed_point()) {
       accumulate(b, at);
-      exchange(b);
+      exchange(b, place(b));
       stream().for_each_tile(owned, DecodeFixed{segments(bucket.own_first), sums(b), at.scale});
-      stream().zero(sums(b), bucket.wire_size * sizeof(std::uint64_t));
+      sums_are_old_[b] = true;
     } else {
       stream().for_each_tile(bucket.last - bucket.first,
                              PackGradients{segments(bucket.first), place(b), bucket.own_first - bucket.first, owned});
-      exchange(b);
+      exchange(b, place(b));
       stream().for_each_tile(owned, UnpackGradients{segments(bucket.own_first), place(b), decode_factor_});
     }
+  }
+
+  /// Makes a bucket's collective on zeros, in `spare` and not in the gradients, and waits. `result` is a table like the
+  /// plan's that the host can write, and the segments that this rank owns get the result.
+  void reduce_zeros(std::size_t b, void* spare, Segment* result) {
+    const BucketPlan::Bucket& bucket = plan_.buckets[b];
+    const AnyPointer wire(spare, plan_.wire_type);
+    stream().zero(spare, bucket.wire_size * size_of(wire.type));
+    Parts parts;
+    std::vector<Range> ranges;
+    if (!parts_.empty()) {
+      parts = parts_of(plan_, b, parts_[b].size(), [&](const Segment& segment) { return wire + segment.wire; });
+      exchange(b, parts);
+    } else if (in_place_) {
+      ranges =
+          ranges_in(wire, ranges_[b], {result + bucket.first, result + bucket.last}, &plan_.segments[bucket.first]);
+      exchange(ranges);
+    } else {
+      exchange(b, wire);
+    }
+    stream().for_each_tile(bucket.own_last - bucket.own_first,
+                           UnpackGradients{{result + bucket.own_first, plan_.gradient_type}, wire, decode_factor_});
+    group_.synchronize(stream());
+  }
+
+  /// The same for fixed-point sums, which need no other memory: they take part as they are.
+  void reduce_sums(std::size_t b) {
+    drop_old_sums(b);
+    exchange(b, place(b));
+  }
+
+  /// Lets reduced fixed-point sums be reduced again, by keeping each on one rank. `decoded` gradients are cleared.
+  void reopen_sums(std::size_t b, bool decoded) {
+    const BucketPlan::Bucket& bucket = plan_.buckets[b];
+    const std::size_t part = bucket.wire_size / (plan_.sharded ? static_cast<std::size_t>(group_.size()) : 1);
+    const std::size_t first = std::min(bucket.wire_size, static_cast<std::size_t>(group_.rank()) * part);
+    const std::size_t last = std::min(bucket.wire_size, first + part);
+    stream().zero(sums(b), first * sizeof(std::uint64_t));
+    stream().zero(sums(b) + last, (bucket.wire_size - last) * sizeof(std::uint64_t));
+    sums_are_old_[b] = false;
+    if (decoded) stream().for_each_tile(bucket.own_last - bucket.own_first, ClearGradients{segments(bucket.own_first)});
   }
 
  private:
@@ -107,13 +146,30 @@ class BucketExchange {
             .caller = caller_};
   }
 
-  void exchange(std::size_t b) {
+  /// A step's sums stay until the next step needs their place, as `reopen_sums` may want them.
+  void drop_old_sums(std::size_t b) {
+    if (sums_are_old_[b]) stream().zero(sums(b), plan_.buckets[b].wire_size * sizeof(std::uint64_t));
+    sums_are_old_[b] = false;
+  }
+
+  void exchange(std::size_t b, AnyPointer wire) {
     const bool scatters = plan_.sharded;
     const std::size_t count = plan_.buckets[b].wire_size / (scatters ? static_cast<std::size_t>(group_.size()) : 1);
-    const AnyPointer mine = place(b) + (scatters ? static_cast<std::size_t>(group_.rank()) * count : 0);
+    const AnyPointer mine = wire + (scatters ? static_cast<std::size_t>(group_.rank()) * count : 0);
     group_.executor().enqueue(
-        {call(scatters ? Operation::reduce_scatter : Operation::all_reduce, count), place(b).address, mine.address},
+        {call(scatters ? Operation::reduce_scatter : Operation::all_reduce, count), wire.address, mine.address},
         stream());
+  }
+
+  void exchange(std::size_t b, const Parts& parts) {
+    const std::size_t count = plan_.buckets[b].wire_size / parts.size();
+    group_.executor().enqueue({.call = call(Operation::reduce_scatter, count), .parts = &parts}, stream());
+  }
+
+  void exchange(const std::vector<Range>& ranges) {
+    Collective collective{call(Operation::all_reduce, 0), nullptr, nullptr, ranges};
+    for (const Range& range : ranges) collective.call.count += range.count;
+    group_.executor().enqueue(collective, stream());
   }
 
   ProcessGroup<B>& group_;
@@ -125,6 +181,7 @@ class BucketExchange {
   Buffer<std::byte, typename B::Device> buffer_;
   std::vector<std::vector<Range>> ranges_;
   std::vector<Parts> parts_;  // By bucket, if shards are reduced in place.
+  std::vector<bool> sums_are_old_ = std::vector<bool>(plan_.buckets.size());
   ReduceOp op_ = ReduceOp::sum;
   float decode_factor_ = 1;
   float gain_ = 1;

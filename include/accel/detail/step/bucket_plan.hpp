@@ -77,7 +77,6 @@ class BucketPlan {
     require(bytes > 0 && options.first_bytes > 0, "a bucket cannot have 0 bytes. Leave the size out for the default.");
     find_ties();
     order_gradients(options.backward_order);
-    refuse_overlaps();
     make_buckets(std::min(options.first_bytes, bytes) / size_of(wire_type), bytes / size_of(wire_type));
   }
 
@@ -96,6 +95,12 @@ class BucketPlan {
   [[nodiscard]] bool in_arena(const GradientInfo& info) const noexcept { return !parameters[info.parameter].grad; }
   [[nodiscard]] const std::string& name_of(std::size_t tensor) const {
     return parameters[gradients[tensor].parameter].name;
+  }
+
+  [[nodiscard]] std::size_t largest_wire_size() const {
+    std::size_t largest = 0;
+    for (const Bucket& bucket : buckets) largest = std::max(largest, bucket.wire_size);
+    return largest;
   }
 
   /// All that ranks must agree on, a line each.
@@ -179,24 +184,6 @@ class BucketPlan {
       arena_size += parameter.grad ? 0 : round_up(gradients.back().size, alignment);
     }
     for (std::size_t p = 0; p < count; ++p) gradient_of[p] = gradient_of[tied_to[p]];
-  }
-
-  /// Shared elements would be reduced or updated twice, which is what a wrong shape leads to.
-  void refuse_overlaps() const {
-    std::vector<std::array<std::uintptr_t, 3>> spans;
-    for (const GradientInfo& info : gradients) {
-      const Parameter& parameter = parameters[info.parameter];
-      for (const AnyPointer memory : {parameter.data, parameter.grad, parameter.working_copy}) {
-        const auto start = reinterpret_cast<std::uintptr_t>(memory.address);
-        if (memory && info.size > 0) spans.push_back({start, start + info.size * size_of(memory.type), info.parameter});
-      }
-    }
-    sort(spans);
-    for (std::size_t i = 1; i < spans.size(); ++i) {
-      if (spans[i][0] >= spans[i - 1][1]) continue;
-      throw UsageError(cat("the memory of ", describe_tensor(parameters[spans[i - 1][2]]), " runs into that of ",
-                           describe_tensor(parameters[spans[i][2]]), ". Check their shapes and pointers."));
-    }
   }
 
   void make_buckets(std::size_t first_limit, std::size_t limit) {

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace accel::detail {
@@ -52,21 +53,46 @@ std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const Buck
   return ranges;
 }
 
-/// For each bucket of a sharded plan, where the segments of each rank are. `locate(segment)` gives an AnyPointer.
+/// Ranges of the same sizes, end to end in `wire`. `copies` of the bucket's `segments` get their offsets there.
+inline std::vector<Range> ranges_in(AnyPointer wire, const std::vector<Range>& ranges, std::span<Segment> copies,
+                                    const Segment* segments) {
+  std::vector<Range> moved;
+  std::size_t start = 0;
+  std::size_t s = 0;
+  for (const Range& range : ranges) {
+    for (; s < copies.size(); ++s) {
+      const std::size_t bytes =
+          reinterpret_cast<std::uintptr_t>(segments[s].gradient) - reinterpret_cast<std::uintptr_t>(range.data);
+      if (bytes / size_of(wire.type) >= range.count) break;
+      copies[s].wire = start + bytes / size_of(wire.type);
+    }
+    moved.push_back({(wire + start).address, range.count});
+    start += range.count;
+  }
+  return moved;
+}
+
+/// Where the segments of each rank are, in a bucket of a sharded plan. `locate(segment)` gives an AnyPointer.
+template <class Locate>
+Parts parts_of(const BucketPlan& plan, std::size_t b, std::size_t ranks, const Locate& locate) {
+  Parts parts(ranks);
+  for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
+    const Segment& segment = plan.segments[s];
+    const AnyPointer place = locate(segment);
+    std::vector<Range>& part = parts[segment.wire / (plan.buckets[b].wire_size / ranks)];
+    if (part.empty() || (AnyPointer(part.back().data, place.type) + part.back().count).address != place.address) {
+      part.push_back({place.address, 0});
+    }
+    part.back().count += segment.size;
+  }
+  return parts;
+}
+
+/// The same for every bucket.
 template <class Locate>
 std::vector<Parts> bucket_parts(const BucketPlan& plan, std::size_t ranks, const Locate& locate) {
-  std::vector<Parts> buckets(plan.buckets.size(), Parts(ranks));
-  for (std::size_t b = 0; b < buckets.size(); ++b) {
-    for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
-      const Segment& segment = plan.segments[s];
-      const AnyPointer place = locate(segment);
-      std::vector<Range>& part = buckets[b][segment.wire / (plan.buckets[b].wire_size / ranks)];
-      if (part.empty() || (AnyPointer(part.back().data, place.type) + part.back().count).address != place.address) {
-        part.push_back({place.address, 0});
-      }
-      part.back().count += segment.size;
-    }
-  }
+  std::vector<Parts> buckets(plan.buckets.size());
+  for (std::size_t b = 0; b < buckets.size(); ++b) buckets[b] = parts_of(plan, b, ranks, locate);
   return buckets;
 }
 

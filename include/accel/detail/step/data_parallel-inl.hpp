@@ -27,7 +27,8 @@ DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> par
       check_every_(options.check_replicas_every),
       engine_(std::make_unique<detail::StepEngine<B>>(
           group, std::move(parameters), options.buckets, ReduceOp::sum, where,
-          detail::Reduction{.sharded = options.sharded && group.size() > 1, .fixed_point = options.reproducible})),
+          detail::Reduction{.sharded = options.sharded && group.size() > 1, .fixed_point = options.reproducible},
+          options.buffers)),
       state_(detail::upload(group, std::vector{detail::StepState::starting_from(options.scaler)})),
       weights_(std::make_unique<detail::WeightSync<B>>(group, engine_->plan(), options.buffers, engine_->caller())),
       drift_(std::make_unique<detail::DriftCheck<B>>(group, engine_->plan())),
@@ -73,7 +74,7 @@ BackwardPass<B> DataParallel<B>::begin_pass(bool last, double default_count, boo
                   "micro-batches on any rank count. Set the sampler's fixed_micro_batches.");
   engine_->require_turn(!engine_->is_reduced(), "backward_pass");
   const bool follows_another = engine_->in_pass();
-  if (follows_another) losses_->require_scale_read();
+  if (follows_another) require_scale_read();
   engine_->begin_pass(last);
   if (follows_another) losses_->end_pass();
   losses_->begin_pass(default_count);
@@ -84,7 +85,12 @@ template <Backend B>
 void DataParallel<B>::require_can_finish() const {
   engine_->require_turn(!engine_->is_reduced(), "finish");
   engine_->refuse_capture();
-  if (engine_->in_pass()) losses_->require_scale_read();
+  if (engine_->in_pass()) require_scale_read();
+}
+
+template <Backend B>
+void DataParallel<B>::require_scale_read() const {
+  if ((requests_ & detail::skip_request) == 0) losses_->require_scale_read();  // A skip may cut a pass off anywhere.
 }
 
 template <Backend B>

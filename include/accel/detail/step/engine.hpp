@@ -1,12 +1,15 @@
 /// @file
 /// The one owner of a training step, under both GradientBuckets and DataParallel. It keeps the step's phase, and drives
-/// the parts in order. A step costs one collective for each bucket and one for its statistics, allocates nothing, and
-/// makes the host wait for nothing newer than two steps.
+/// the parts in order. A step costs one collective for each bucket, a ballot and one for its statistics, allocates
+/// nothing, and makes the host wait for nothing newer than two steps.
 #pragma once
 
 #include <accel/detail/comm/agreement.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
+#include <accel/detail/step/early_sending.hpp>
 #include <accel/detail/step/gradient_reducer.hpp>
+#include <accel/detail/step/late_write_check.hpp>
+#include <accel/detail/step/overlaps.hpp>
 #include <accel/detail/step/ready_tracker.hpp>
 #include <accel/detail/step/shard_plan.hpp>
 #include <accel/detail/step/stats_reducer.hpp>
@@ -16,6 +19,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,7 +36,7 @@ enum class StepPhase : std::uint8_t {
 };
 
 template <Backend B>
-class StepEngine {
+class StepEngine final : BucketSender {
   using Device = typename B::Device;
   using Stream = typename Device::Stream;
 
@@ -45,17 +49,19 @@ class StepEngine {
 
   /// A collective call, which checks that all ranks describe the same model. `op` is sum or mean.
   StepEngine(ProcessGroup<B>& group, std::vector<Parameter> parameters, const BucketOptions& options, ReduceOp op,
-             Where where, Reduction reduction = {})
+             Where where, Reduction reduction = {}, std::span<const Tensor> buffers = {})
       : group_(group),
         plan_(std::move(parameters), options, std::size_t{Device::host_memory ? 1U : 25U} << 20U, reduction),
         shard_(plan_.sharded
                    ? cut_shards(plan_, static_cast<std::size_t>(group.rank()), static_cast<std::size_t>(group.size()))
                    : cut_shards(plan_, 0, 1)),
-        caller_(agree_on_model(where)),
+        caller_(agree_on_model(where, buffers)),
         ready_(plan_, group.who()),
         trace_(group, plan_, caller_),
+        late_writes_(group, plan_),
         reducer_(group, plan_, trace_, op, caller_),
-        stats_(group, plan_, caller_) {}
+        stats_(group, plan_, caller_),
+        early_(group, caller_.owner, *this, plan_.buckets.size()) {}
 
   [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
   [[nodiscard]] const BucketPlan& plan() const noexcept { return plan_; }
@@ -65,9 +71,11 @@ class StepEngine {
   [[nodiscard]] Trace<B>& trace() noexcept { return trace_; }
   [[nodiscard]] Updater& updater() noexcept { return updater_; }
 
-  /// The Caller for this model's collectives: at `where`, or else at the line that made the model.
+  /// The Caller for the collectives of a step, and for one that the program asks of the model at `where`.
   [[nodiscard]] const Caller& caller() const noexcept { return caller_; }
-  [[nodiscard]] Caller caller(const Where& where) const noexcept { return {where, caller_.owner}; }
+  [[nodiscard]] Caller caller(const Where& where) const noexcept {
+    return {where, {.kind = Owner::Kind::model, .number = caller_.owner.number}};
+  }
 
   [[nodiscard]] StepPhase phase() const noexcept { return phase_; }
   [[nodiscard]] bool in_pass() const noexcept {
@@ -110,10 +118,20 @@ class StepEngine {
     const std::lock_guard lock(mutex_);
     const std::string& name = ready_.parameter(parameter).name;
     require(in_pass(), group_.who(), ": '", name, "' was marked ready outside a backward pass. Begin a pass first.");
-    if (stream != nullptr && stream != &group_.stream()) reducer_.wait_for(*stream);  // First, as it may refuse.
+    const bool on_other_stream = stream != nullptr && stream != &group_.stream();
+    if (on_other_stream) reducer_.wait_for(*stream);  // First, as it may refuse.
     ready_.mark(parameter, address);
     trace_.marked();
-    if (phase_ == StepPhase::last_pass) reducer_.send_complete(ready_.complete());
+    if (phase_ != StepPhase::last_pass) return;
+    if (ready_.complete() == plan_.gradients.size()) early_.complete();
+    if (late_writes_.is_on()) {
+      if (!plan_.parameters[parameter].frozen) {
+        late_writes_.marked(plan_.gradient_of[parameter], on_other_stream ? *stream : group_.stream());
+      }
+      if (on_other_stream) reducer_.wait_for(*stream);
+    } else if (reducer_.can_send(ready_.complete()) && early_.may_send()) {
+      reducer_.send_complete(ready_.complete());
+    }
   }
 
   /// Call it before anything of the step's end is done, so that a refusal leaves the step whole.
@@ -124,12 +142,15 @@ class StepEngine {
   void finish(unsigned requests, const Decide& decide) {
     constexpr std::size_t lag = StepStatsReducer<B>::lag;
     const std::lock_guard lock(mutex_);
-    if (stats_.steps() >= lag) (void)stats_.read(stats_.steps() - lag);
+    if (late_writes_.is_on() && phase_ == StepPhase::last_pass) late_writes_.verify(ready_);
+    std::optional<unsigned> delay;
+    if (stats_.steps() >= lag) delay = stats_.delay(stats_.read(stats_.steps() - lag));
     trace_.begin_wait();
-    stats_.contribute(requests, ready_);
+    stats_.contribute(requests | early_.delay() << delay_shift, ready_);
     stats_.reduce(reducer_.flush(stats_.record() + Field::squared_norm), decide);
     ready_.end_step();
     trace_.end_wait();
+    early_.end_step(delay);
     phase_ = StepPhase::reduced;
   }
 
@@ -146,9 +167,18 @@ class StepEngine {
   }
 
  private:
-  Caller agree_on_model(const Where& where) {
+  Caller agree_on_model(const Where& where, std::span<const Tensor> buffers) {
+    refuse_overlaps(plan_, buffers);
     require_same(group_, "the model", plan_.describe(), where);
-    return {where, group_.executor().context().new_owner(Owner::Kind::model)};
+    Owner owner = group_.executor().context().new_owner(Owner::Kind::model);
+    owner.in_step = true;
+    return {where, owner};
+  }
+
+  void catch_up(const Call& next) override {
+    const std::lock_guard lock(mutex_);
+    if (phase_ == StepPhase::last_pass && !late_writes_.is_on()) reducer_.send_complete(ready_.complete());
+    reducer_.catch_up(next);
   }
 
   ProcessGroup<B>& group_;
@@ -156,9 +186,11 @@ class StepEngine {
   Shard shard_;
   Caller caller_;
   ReadyTracker ready_;
-  Trace<B> trace_;  // Destroyed after reducer_ and stats_, which wait for the streams.
+  Trace<B> trace_;                 // Destroyed after reducer_ and stats_, which wait for the streams.
+  LateWriteCheck<B> late_writes_;  // Likewise.
   GradientReducer<B> reducer_;
   StepStatsReducer<B> stats_;
+  EarlySending<B> early_;
   std::mutex mutex_;
   StepPhase phase_ = StepPhase::idle;
   std::uint64_t passes_ = 0;

@@ -8,10 +8,15 @@
 #include <accel/detail/kernels/gradients.hpp>
 #include <accel/detail/step/bucket_exchange.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
+#include <accel/detail/step/partial_sums.hpp>
 #include <accel/detail/step/upload.hpp>
 #include <accel/detail/trace/trace.hpp>
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
 
 namespace accel::detail {
 
@@ -31,6 +36,7 @@ class GradientReducer {
         segments_((plan.place(arena_.data()), upload(group, plan.segments))),
         squares_(group.device(), plan.segments.size() * (plan.sharded ? 2 : 1)),
         exchange_(group, plan, segments_.data(), op, caller),
+        ballot_(upload(group, std::vector<std::int32_t>{1, 0})),
         written_(group.device().make_event()),
         guard_(group) {
     clear();
@@ -60,22 +66,39 @@ class GradientReducer {
     group_.executor().streams().order(communication(), group_.stream());
   }
 
-  /// Sends the buckets that hold only the first `complete` gradients.
+  /// Whether the next bucket holds only the first `complete` gradients.
+  [[nodiscard]] bool can_send(std::size_t complete) const noexcept {
+    return sent_ < plan_.buckets.size() && plan_.segments[plan_.buckets[sent_].last - 1].tensor < complete;
+  }
+
   void send_complete(std::size_t complete) {
-    const auto is_full = [&] {
-      return sent_ < plan_.buckets.size() && plan_.segments[plan_.buckets[sent_].last - 1].tensor < complete;
-    };
-    if (is_full()) wait_for(group_.stream());
-    for (; is_full(); ++sent_) send(sent_);
+    if (!can_send(complete)) return;
+    enter_window();
+    wait_for(group_.stream());
+    for (; can_send(complete); ++sent_) send(sent_);
+  }
+
+  /// A collective call, after `send_complete`. Makes the collectives of all other buckets, which other ranks may have
+  /// begun. Those that any rank had not filled count as unsent afterwards.
+  void catch_up(const Call& next) {
+    const std::size_t filled = sent_;
+    for (std::size_t b = filled; b < plan_.buckets.size(); ++b) partial_sums().send_nothing(b);
+    const std::int32_t unfilled =
+        group_.executor().vote(static_cast<std::int32_t>(plan_.buckets.size() - filled), next);
+    sent_ = plan_.buckets.size() - std::min(plan_.buckets.size(), static_cast<std::size_t>(unfilled));
+    for (std::size_t b = sent_; b < filled; ++b) partial_sums().set_aside(b);
   }
 
   /// Sends whatever is unsent. After that, on the communication stream, `*squared_norm` is that of the result.
   [[nodiscard]] SegmentSquares flush(double* squared_norm) {
+    enter_window();
     wait_for(group_.stream());
     for (; sent_ < plan_.buckets.size(); ++sent_) send(sent_);
     const double* squares = plan_.sharded ? share_squares() : squares_.data();
     communication().reduce(segments_.size(), ReadDoubles{squares}, squared_norm);
     sent_ = 0;
+    if (partial_sums_) group_.synchronize(communication());
+    partial_sums_.reset();
     return {segments_.data(), squares, segments_.size()};
   }
 
@@ -84,10 +107,27 @@ class GradientReducer {
  private:
   [[nodiscard]] Stream& communication() noexcept { return group_.executor().streams().communication(); }
 
+  /// Tells the ranks that are at another call, without waiting for them, that buckets come first.
+  void enter_window() {
+    OverlapWindow& window = group_.executor().window();
+    if (!window.is_open_for(caller_.owner) || window.entered()) return;
+    const Call call = group_.executor().ballot("the first gradient bucket", caller_.where);
+    group_.executor().enqueue({call, ballot_.data(), ballot_.data() + 1}, communication());
+    window.enter();
+  }
+
+  PartialSums<B>& partial_sums() {
+    if (partial_sums_) return *partial_sums_;
+    group_.synchronize(communication());
+    partial_sums_ = std::make_unique<PartialSums<B>>(group_, plan_, exchange_, segments_.data());
+    return *partial_sums_;
+  }
+
   void send(std::size_t b) {
     const BucketPlan::Bucket& bucket = plan_.buckets[b];
     trace_.begin(Span::bucket, b);
     exchange_.reduce(b, scale_);
+    if (partial_sums_) partial_sums_->add_back(b);
     communication().reduce_tiles(bucket.own_last - bucket.own_first,
                                  SquareGradients{segments(bucket.own_first), scale_.unscale},
                                  squares_.data() + bucket.own_first);
@@ -114,6 +154,8 @@ class GradientReducer {
   Buffer<Segment, Device> segments_;
   Buffer<double, Device> squares_;  // By segment. If sharded, this rank's and then all ranks'.
   BucketExchange<B> exchange_;
+  std::unique_ptr<PartialSums<B>> partial_sums_;
+  Buffer<std::int32_t, Device> ballot_;  // This rank's vote, and the result, which it does not read.
   typename Device::Event written_;
   ScaleAt scale_;
   std::size_t sent_ = 0;

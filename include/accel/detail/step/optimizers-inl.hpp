@@ -5,6 +5,8 @@
 #include <accel/detail/step/engine.hpp>
 #include <accel/train/optimizers.hpp>
 
+#include <algorithm>
+#include <cfloat>
 #include <cstddef>
 #include <string>
 #include <utility>
@@ -92,7 +94,7 @@ AdamW<B>::AdamW(DataParallel<B>& ddp, const AdamWOptions& options, detail::Where
 template <Backend B>
 void AdamW<B>::update(const detail::UpdateContext& context) {
   this->launch(context, detail::AdamWKind{this->array(0), this->array(1), static_cast<float>(1 - beta1_),
-                                          static_cast<float>(1 - beta2_), epsilon_});
+                                          static_cast<float>(1 - beta2_), std::max(epsilon_, FLT_MIN)});
 }
 
 template <Backend B>

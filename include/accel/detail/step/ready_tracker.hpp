@@ -63,6 +63,7 @@ class ReadyTracker {
 
   /// How many gradients, counted from the first in backward order, will not be written again in this pass.
   [[nodiscard]] std::size_t complete() const noexcept { return complete_; }
+  [[nodiscard]] bool is_complete(std::size_t tensor) const { return missing_[tensor] == 0; }
   [[nodiscard]] bool marked_in_step(std::size_t tensor) const { return in_step_[tensor]; }
 
  private:

@@ -18,7 +18,7 @@ namespace accel::detail {
 /// Sets each segment's offsets on the wire and in the optimizer's state, and returns shard `mine` of `parts`.
 inline Shard cut_shards(BucketPlan& plan, std::size_t mine, std::size_t parts) {
   const auto room = [](std::size_t size) { return round_up(size, BucketPlan::alignment); };
-  const std::size_t flag = plan.fixed_point() ? 1 : 0;
+  const std::size_t flags = plan.fixed_point() ? 2 : 0;
   Shard shard;
   std::vector<std::size_t> assigned(parts);
   std::size_t total = 0;
@@ -36,7 +36,7 @@ inline Shard cut_shards(BucketPlan& plan, std::size_t mine, std::size_t parts) {
         segment.state = assigned[part];
         segment.wire = on_wire;
         assigned[part] += room(segment.size);
-        on_wire += room(segment.size + flag);
+        on_wire += room(segment.size + flags);
       }
       assigned_so_far += assigned[part];
       part_size = std::max(part_size, on_wire);

@@ -78,6 +78,11 @@ class StepStatsReducer {
     return host_.data() + step % depth * size_;
   }
 
+  /// The largest of the ranks' delays in a record.
+  [[nodiscard]] unsigned delay(const double* values) const {
+    return static_cast<unsigned>(*std::max_element(values + Field::requests, values + marks_at_)) >> delay_shift;
+  }
+
   /// Leaves the norm to the caller. Allocates nothing if `report.unmarked` has room for every parameter.
   void decode(const double* values, GradientReport& report) const {
     report.finite = values[Field::first_non_finite] < 0;

@@ -7,11 +7,15 @@
 #include <accel/detail/step/engine.hpp>
 #include <accel/train/status.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <string>
 #include <utility>
+#include <vector>
 
 namespace accel::detail {
 
@@ -24,6 +28,21 @@ class StatusLog {
       status.unmarked.reserve(engine.plan().parameters.size());
       status.skip_requested_by.reserve(static_cast<std::size_t>(world_.size));
       status.stop_requested_by.reserve(static_cast<std::size_t>(world_.size));
+    }
+  }
+
+  StatusLog(const StatusLog&) = delete;
+  StatusLog& operator=(const StatusLog&) = delete;
+
+  /// The last steps never grow old enough to be acted on, and a short run must hear of their skips too.
+  ~StatusLog() {
+    if (world_.rank != 0 || std::uncaught_exceptions() > 0) return;
+    try {
+      for (auto age = std::min<std::size_t>(stats_.steps(), StepStatsReducer<B>::lag); age-- > 0;) {
+        const StepStatus& status = read(age);
+        if (engine_.group().executor().job().failure() == nullptr) log_skip(status);
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the job has failed, and says so itself.
     }
   }
 
@@ -62,26 +81,51 @@ class StatusLog {
     const StepStatus& status = read(StepStatsReducer<B>::lag);
     if (world_.rank == 0) log(status);
     stopping_ = stopping_ || !status.stop_requested_by.empty();
-    if (stats_.read(stats_.steps() - 1 - StepStatsReducer<B>::lag)[Field::stuck] != 0 && !status.finite)
-      throw_stuck(scaler_, status.non_finite);
+    if (stats_.read(stats_.steps() - 1 - StepStatsReducer<B>::lag)[Field::stuck] == 0 || status.finite) return;
+    if (!is_past_fixed_point(status)) throw_stuck(scaler_, status.non_finite);
+    throw NumericError(cat("step after step is being skipped, because ", describe_overflow(status)));
   }
 
  private:
-  void log(const StepStatus& status) {
-    const GroupContext& context = engine_.group().executor().context();
-    if (status.verdict == Verdict::requested) {
-      notice("step ", status.step, " was skipped at the request of ", context.name_ranks(status.skip_requested_by),
-             '.');
+  /// Fixed-point sums turn a finite value that they cannot hold into infinity, and any other into NaN.
+  [[nodiscard]] bool is_past_fixed_point(const StepStatus& status) const {
+    return engine_.plan().fixed_point() && is_infinite(status.norm);
+  }
+
+  static bool is_infinite(double value) { return opaque_bits<std::uint64_t>(value) << 1U == 0xFFE0000000000000U; }
+
+  [[nodiscard]] std::string describe_overflow(const StepStatus& status) const {
+    const std::string subject = "the gradient of " + quote(status.non_finite);
+    if (is_past_fixed_point(status)) {
+      return subject + " reached 2^19 (524,288) in one pass, which is reproducible mode's limit. " +
+             "Divide the loss by a constant, or use smaller micro-batches.";
     }
-    if (!stopping_ && !status.stop_requested_by.empty()) {
-      notice("stopping after step ", status.step + StepStatsReducer<B>::lag, " at the request of ",
-             context.name_ranks(status.stop_requested_by), '.');
+    return subject + (is_infinite(status.norm) ? " is not finite, or is above 1e19." : " is not finite.");
+  }
+
+  void log_skip(const StepStatus& status) {
+    if (status.verdict == Verdict::requested) {
+      notice("step ", status.step, " was skipped at the request of ", name_ranks(status.skip_requested_by), '.');
     }
     if (status.verdict == Verdict::empty && !std::exchange(warned_of_empty_, true)) {
       warn("step ", status.step, " was skipped, because no rank counted any token or sample.");
     }
-    if (status.verdict == Verdict::overflow && status.scale == 1 && scaler_.scale() == 1) {
-      warn("step ", status.step, " was skipped, because the gradient of ", quote(status.non_finite), " is not finite.");
+    // A smaller loss scale mends other overflows, which are therefore no news.
+    const bool unscaled = status.scale == 1 && scaler_.scale() == 1;
+    if (status.verdict == Verdict::overflow && (unscaled || is_past_fixed_point(status))) {
+      warn("step ", status.step, " was skipped, because ", describe_overflow(status));
+    }
+  }
+
+  [[nodiscard]] std::string name_ranks(const std::vector<int>& ranks) const {
+    return engine_.group().executor().context().name_ranks(ranks);
+  }
+
+  void log(const StepStatus& status) {
+    log_skip(status);
+    if (!stopping_ && !status.stop_requested_by.empty()) {
+      notice("stopping after step ", status.step + StepStatsReducer<B>::lag, " at the request of ",
+             name_ranks(status.stop_requested_by), '.');
     }
     if (status.verdict == Verdict::update && !status.unmarked.empty() && !std::exchange(warned_of_unmarked_, true)) {
       warn("in step ", status.step, " no rank marked ", counted(status.unmarked.size(), "gradient"), " ready, such as ",

@@ -29,7 +29,7 @@ class WeightSync {
         targets_(upload(group, targets())),
         copies_(upload(group, copied_segments())),
         parts_(weight_parts()),
-        gathered_(group.device(), gathered_size()),
+        gathered_(group.device(), plan.sharded && parts_.empty() ? plan.largest_wire_size() : 0),
         guard_(group) {
     std::string text;
     for (const Tensor& buffer : buffers_) {
@@ -92,12 +92,6 @@ class WeightSync {
     return bucket_parts(plan_, static_cast<std::size_t>(group_.size()), [this](const Segment& segment) {
       return plan_.parameters[plan_.gradients[segment.tensor].parameter].data + segment.offset;
     });
-  }
-
-  [[nodiscard]] std::size_t gathered_size() const {
-    std::size_t largest = 0;
-    for (const auto& bucket : plan_.buckets) largest = std::max(largest, bucket.wire_size);
-    return plan_.sharded && parts_.empty() ? largest : 0;
   }
 
   template <class T>

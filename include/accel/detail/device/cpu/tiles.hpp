@@ -3,12 +3,16 @@
 #pragma once
 
 #include <accel/detail/device/cpu/avx2.hpp>
+#include <accel/detail/device/cpu/flush_to_zero.hpp>
 #include <accel/detail/device/simd.hpp>
 
 #include <cstddef>
 #include <type_traits>
 
 namespace accel::detail {
+
+template <class Tile>
+concept FlushesSubnormals = Tile::flushes_subnormals;
 
 /// Returns the sum of the tile's results, if it has any.
 template <class Lanes, class Tile>
@@ -43,6 +47,7 @@ ACCEL_AVX2 __attribute__((flatten)) double run_avx2(const Tile& tile) {
 
 template <class Tile>
 double run_tile([[maybe_unused]] Simd simd, const Tile& tile) {
+  [[maybe_unused]] const std::conditional_t<FlushesSubnormals<Tile>, FlushToZero, std::false_type> mode{};
 #ifdef __x86_64__
   if (simd == Simd::avx2) return run_avx2(tile);
 #endif

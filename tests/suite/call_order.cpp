@@ -1,0 +1,154 @@
+#include "training.hpp"
+
+#include <thread>
+
+namespace test::call_order {
+
+/// Two weights in two buckets, whose gradient is `gradient` wherever a rank makes a pass.
+struct Learner {
+  Group& group;
+  float gradient;
+  Model model = Model::zeros(group, {32, 32});
+  Ddp ddp{group, model.parameters, {.buckets = {.bytes = 128}}};
+  accel::Sgd<Backend> optimizer{ddp, {.lr = 1}};
+
+  /// Returns whether its buckets left during the pass.
+  bool pass(bool last = true) {
+    const std::uint64_t before = calls_made(group);
+    model.backward(ddp.backward_pass({last}), {Floats(32, gradient), Floats(32, gradient)});
+    return calls_made(group) == before + ballot + 2;
+  }
+
+  void step() { ddp.step(optimizer); }
+
+  void check_after(int steps) const {
+    for (const std::size_t p : {0U, 1U}) CHECK(model.weights(p) == Floats(32, -gradient * static_cast<float>(steps)));
+  }
+};
+
+TEST_CASE("two models keep their own gradients, in whatever order ranks finish their passes") {
+  run_ranks(2, [](Group& group) {
+    Learner one{group, 1};
+    Learner other{group, 100};
+    for (int step = 0; step < 3; ++step) {
+      (group.is_main() ? one : other).pass();
+      (group.is_main() ? other : one).pass();
+      one.step();
+      other.step();
+    }
+    one.check_after(3);
+    other.check_after(3);
+  });
+}
+
+TEST_CASE("a rank with no batch can take part in a collective between the passes and the step") {
+  on_every_rank_count([](Group& group) {
+    Learner learner{group, 4};
+    for (int step = 0; step < 6; ++step) {
+      if (step % 3 != 2 || group.is_main()) learner.pass();
+      Floats like_a_bucket(32, 1000);
+      group.all_reduce(like_a_bucket);
+      CHECK(like_a_bucket == Floats(32, 1000 * static_cast<float>(group.size())));
+      learner.step();
+    }
+    learner.check_after(6);
+  });
+}
+
+TEST_CASE("a rank that has passes left can take part in a collective that another makes after its last") {
+  run_ranks(2, [](Group& group) {
+    Learner learner{group, 4};
+    learner.pass(group.is_main());
+    group.barrier();
+    if (!group.is_main()) {
+      CHECK(read(group, learner.ddp.grad(1), 32) ==
+            Floats(32, 4));  // Until it is marked, a gradient is the rank's own.
+      learner.pass();
+    }
+    learner.step();
+    learner.check_after(1);
+  });
+}
+
+TEST_CASE("buckets overlap the backward pass beside a loop's own collectives, and again after a long evaluation") {
+  run_ranks(2, [](Group& group) {
+    Learner learner{group, 1};
+    for (int step = 0; group.any(step < 14); ++step) {
+      const bool overlapped = learner.pass();
+      CHECK(overlapped == (step != 7));
+      (void)group.all_reduce(1.0);
+      learner.step();
+      for (int batch = 0; step == 6 && batch < 100; ++batch) group.barrier();
+    }
+    learner.check_after(14);
+  });
+}
+
+TEST_CASE("two models that take turns both overlap their backward passes") {
+  run_ranks(2, [](Group& group) {
+    Learner critic{group, 1};
+    Learner generator{group, 2};
+    for (int step = 0; step < 8; ++step) {
+      for (Learner* learner : {&critic, &generator}) {
+        const bool overlapped = learner->pass();
+        if (step > 1) CHECK(overlapped);
+        learner->step();
+      }
+    }
+  });
+}
+
+TEST_CASE("a rank with no batch can use a sub-group between the passes and the step") {
+  run_ranks(3, [](Group& group) {
+    Group pair = group.split(group.rank() / 2);
+    Learner learner{group, 4};
+    for (int step = 0; step < 4; ++step) {
+      if (step % 3 != 0 || group.is_main()) learner.pass();
+      CHECK(pair.all_reduce(1) == pair.size());
+      learner.step();
+    }
+    learner.check_after(4);
+  });
+}
+
+TEST_CASE("ranks may destroy a model at different times") {
+  run_ranks(2, [](Group& group) {
+    std::unique_ptr<Learner> learner(new Learner{group, 1});
+    learner->pass();
+    learner->step();
+    if (!group.is_main()) learner.reset();
+    CHECK(group.all_reduce(1) == 2);
+  });
+}
+
+TEST_CASE("a collective that only one rank makes in a step is reported as the program wrote it") {
+  const auto body = [](Group& group) {
+    Learner learner{group, 1};
+    learner.pass();
+    if (group.is_main()) group.barrier();
+    learner.step();
+    group.synchronize();
+  };
+  check_throws<accel::MismatchError>([&] { run_ranks(2, body); },
+                                     {"barrier #", "call_order.cpp:", "the end of a step"});
+}
+
+TEST_CASE("a call is refused while another thread of the rank is in one") {
+  std::atomic<bool> refused = false;
+  run_ranks(2, [&](Group& group) {
+    if (!group.is_main()) {
+      while (!refused.exchange(false)) std::this_thread::yield();
+      return group.barrier();
+    }
+    const std::uint64_t before = calls_made(group);
+    std::thread other([&] {
+      while (calls_made(group) == before) std::this_thread::yield();
+      check_throws<accel::UsageError>([&] { (void)group.all_reduce(1); }, {"all_reduce at", "another thread"});
+      refused = true;
+    });
+    group.barrier();
+    other.join();
+  });
+}
+
+}  // namespace test::call_order
