@@ -327,3 +327,19 @@ TEST_CASE("sub-groups and messages") {
     CHECK((pair == two && one[0] == 1));
   });
 }
+
+TEST_CASE("checkpoints of several models") {
+  const test::Scratch folder;
+  accel::launch_threads(1, [&](Group& group) {
+    Floats weights(2);
+    accel::DataParallel generator(group, {{"w", {1}, weights.data()}});
+    accel::DataParallel critic(group, {{"w", {1}, &weights[1]}});
+    accel::AdamW adam(generator);
+    Floats state(critic.shard().state_size);
+    accel::Checkpoints checkpoints(group, {.directory = folder.path()});
+    checkpoints.add("generator", generator, adam);
+    checkpoints.add("critic", critic);
+    checkpoints.add_sharded("state", critic, state);
+    CHECK(checkpoints.resume() == 0);
+  });
+}

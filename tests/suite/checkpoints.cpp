@@ -3,8 +3,10 @@
 
 #include <support/scratch.hpp>
 
+#include <accel/detail/checkpoint/stop_poll.hpp>
 #include <accel/detail/comm/executor.hpp>
 
+#include <csignal>
 #include <map>
 #include <mutex>
 
@@ -60,6 +62,45 @@ TEST_CASE("a run that moves between rank counts, bucket sizes and sharding saves
   };
   const std::string unbroken = leg(1, false, "", 0, 5);
   CHECK((leg(2, false, leg(3, true, leg(2, true, leg(1, false, "", 0, 1), 1, 3), 3, 4), 4, 5) == unbroken));
+}
+
+TEST_CASE("one checkpoint holds several models, each with its own count of steps, on any rank count") {
+  for (const bool from_group : {false, true}) {
+    const auto leg = [&](int ranks, bool sharded, const std::string& before, std::size_t from, std::size_t to) {
+      std::map<std::string, std::string> files;
+      if (from > 0) files[name_at(from)] = before;
+      std::string after;
+      in_a_folder(ranks, files, [&](Group& group, const Scratch& folder) {
+        const auto scaler = accel::LossScaler::dynamic({.start = 4, .interval = 2});
+        ToyRun generator(group, {.ddp = {.scaler = scaler, .reproducible = true}, .sizes = {5}, .global_batch = 2});
+        ToyRun critic(
+            group,
+            {.ddp = {.scaler = scaler, .sharded = sharded, .reproducible = true}, .sizes = {8200}, .global_batch = 2});
+        Floats visits(critic.ddp.shard().state_size);
+        const accel::CheckpointOptions options{.directory = folder.path(), .every = to};
+        auto checkpoints = from_group ? accel::Checkpoints(group, options)
+                                      : accel::Checkpoints(generator.ddp, generator.optimizer, options);
+        checkpoints.add("critic", critic.ddp, critic.optimizer);
+        if (from_group) checkpoints.add("generator", generator.ddp, generator.optimizer);
+        checkpoints.add_sharded("visits", critic.ddp, visits);
+        REQUIRE(checkpoints.resume(generator.sampler) == from);
+        for (const auto& step : generator.sampler.steps(from, to)) {
+          for (const auto& its_own : critic.sampler.steps(2 * step.index(), 2 * step.index() + 2)) {
+            critic.step(its_own);
+            CHECK(critic.ddp.status().step == its_own.index());
+          }
+          for (float& count : visits) ++count;
+          generator.step(step);
+          CHECK(checkpoints.after(step).saved == step.is_last());
+        }
+        if (group.is_main()) after = folder.read(name_at(to));
+      });
+      return after;
+    };
+    const std::string unbroken = leg(1, false, "", 0, 3);
+    check_mentions(unbroken, {"models/critic/optimizer/first_moment/p0", "models/critic/user/visits/p0"});
+    CHECK((leg(1, false, leg(2, !from_group, leg(2, from_group, "", 0, 1), 1, 2), 2, 3) == unbroken));
+  }
 }
 
 TEST_CASE("buffers, tied weights, working copies and the user's own state come back on every rank") {
@@ -127,6 +168,51 @@ TEST_CASE("a stop request saves at the step where all ranks stop") {
     }
     CHECK(folder.listing() == name_at(4) + ' ' + name_at(5));
     CHECK_FALSE(group.executor().job().stopped());
+  });
+}
+
+TEST_CASE("a signal stops a run of long steps after the step in hand, and any other within three steps") {
+  using Poll = accel::detail::StopPoll<Backend>;
+  for (const double seconds : {Poll::long_step, 0.0}) {
+    in_a_folder(2, {}, [&](Group& group, const Scratch& folder) {
+      ToyRun run(group, {.sizes = {3}, .global_batch = 2});
+      accel::Checkpoints checkpoints(run.ddp, run.optimizer, {.directory = folder.path()});
+      std::size_t made = 0;
+      for (const auto& step : run.sampler.steps(checkpoints.resume(run.sampler), 9)) {
+        if (group.rank() == 1) accel::detail::sleep_for(seconds);
+        if (group.rank() == 1 && step.index() == 2) (void)std::raise(SIGUSR1);
+        run.step(step);
+        ++made;
+        if (checkpoints.after(step).stopping) break;
+      }
+      const bool at_once = seconds > 0 || (Group::Device::host_memory && group.world().local_size == group.size());
+      CHECK(made <= (at_once ? 3 : Group::Device::host_memory ? 4 : 6));
+      CHECK(folder.listing() == name_at(made));
+      CHECK(group.executor().job().stopped());
+    });
+  }
+}
+
+TEST_CASE("ranks are asked about signals while one of them has long steps, and short steps seldom pay for it") {
+  using Poll = accel::detail::StopPoll<Backend>;
+  run_ranks(2, [](Group& group) {
+    if (Group::Device::host_memory && group.world().local_size == group.size()) return;  // These are always asked.
+    static thread_local double time = 0;
+    Poll poll(group, [] { return time; });
+    const auto calls_in = [&](std::size_t steps, double seconds) {
+      const std::uint64_t before = calls_made(group);
+      for (std::size_t step = 0; step < steps; ++step) {
+        if (group.rank() == 1) time += seconds;
+        CHECK_FALSE(poll.after_step(false, {}));
+      }
+      return calls_made(group) - before;
+    };
+    constexpr std::size_t cycle = Poll::period + Poll::lag;
+    CHECK(calls_in(2, 0) == 2);
+    CHECK(calls_in(Poll::period - 2, 0) + calls_in(1, 9) + calls_in(cycle + 3, 0) == 2);  // With one evaluation.
+    CHECK(calls_in(cycle, 9) == 1);
+    CHECK(calls_in(5, 9) == 5);
+    CHECK(calls_in(5, 0) == 2);
   });
 }
 

@@ -21,7 +21,10 @@ namespace detail {
 template <Backend B>
 class Archive;
 class Contents;
-class StopListener;
+template <Backend B>
+class Models;
+template <Backend B>
+class StopPoll;
 
 }  // namespace detail
 
@@ -56,6 +59,10 @@ class Checkpoints {
   Checkpoints& operator=(const Checkpoints&) = delete;
   ~Checkpoints();
 
+  /// A further model of the group. It keeps its own count of steps, so it may make any number in each of the run's.
+  void add(const std::string& name, DataParallel<B>& ddp) { add_model(name, ddp, nullptr); }
+  void add(const std::string& name, DataParallel<B>& ddp, Optimizer<B>& optimizer) { add_model(name, ddp, &optimizer); }
+
   /// A tensor in device memory.
   void add(const Tensor& tensor) { add_whole(tensor.name, tensor.shape, tensor.data, false); }
 
@@ -88,7 +95,14 @@ class Checkpoints {
   template <WritableView V>
     requires ElementView<V>
   void add_sharded(const std::string& name, V& array) {
-    add_by_parameter(name, detail::operand(array));
+    add_by_parameter(name, nullptr, detail::operand(array));
+  }
+
+  /// The same for a model that has been added.
+  template <WritableView V>
+    requires ElementView<V>
+  void add_sharded(const std::string& name, const DataParallel<B>& ddp, V& array) {
+    add_by_parameter(name, &ddp, detail::operand(array));
   }
 
   /// Restores everything from the newest good checkpoint, and returns the step to go on with: 0 if there is none.
@@ -98,7 +112,7 @@ class Checkpoints {
   /// The same for a loader of your own.
   [[nodiscard]] std::size_t resume();
 
-  /// Call this when a step is over. With a DataParallel it costs nothing unless it saves.
+  /// Call this when a step is over. With a DataParallel it costs next to nothing unless it saves.
   [[nodiscard]] CheckpointOutcome after(const DistributedSampler::Step& step);
 
   /// The same for a loader of your own, with the number of the step that is over, from 0. Ask `interrupted()` after
@@ -109,8 +123,8 @@ class Checkpoints {
   /// finished step is saved, and every rank should return now.
   [[nodiscard]] bool interrupted();
 
-  /// Saves the last finished step now, as after a run's last. Without a DataParallel, `after` must have been told of
-  /// it.
+  /// Saves the last finished step now, as after a run's last. If these were made from a group, `after` must have been
+  /// told of it.
   void save();
 
   /// Saves it in another directory, in place of the earlier ones there, say because it is the best so far.
@@ -118,24 +132,25 @@ class Checkpoints {
 
  private:
   void add_whole(const std::string& name, const std::vector<std::size_t>& shape, AnyPointer data, bool on_host);
-  void add_by_parameter(const std::string& name, const detail::Operand& array);
+  void add_model(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer);
+  void add_by_parameter(const std::string& name, const DataParallel<B>* ddp, const detail::Operand& array);
   [[nodiscard]] bool signalled() const noexcept;
+  [[nodiscard]] bool hears_signal();
   [[nodiscard]] std::size_t steps() const noexcept;
   void require_ready(const char* call) const;
   void write(detail::Archive<B>& archive, std::size_t keep);
   void restore_newest();
 
   ProcessGroup<B>& group_;
-  DataParallel<B>* ddp_ = nullptr;
-  const Optimizer<B>* optimizer_ = nullptr;
   CheckpointOptions options_;
   detail::Caller caller_;
   std::unique_ptr<detail::Archive<B>> archive_;
   std::unique_ptr<detail::Contents> contents_;
-  std::unique_ptr<detail::StopListener> signals_;
-  std::string sampler_;    // Settings that a resumed run must keep, a line each.
-  std::string settings_;   // Those that it may change, with a warning.
-  std::size_t steps_ = 0;  // Finished, at the last `after`.
+  std::unique_ptr<detail::Models<B>> models_;
+  std::unique_ptr<detail::StopPoll<B>> poll_;  // Null unless signals stop the run.
+  std::string sampler_;                        // Settings that a resumed run must keep, a line each.
+  std::string settings_;                       // Those that it may change, with a warning.
+  std::size_t steps_ = 0;                      // Finished, at the last `after`.
   std::optional<std::size_t> saved_at_;
   bool resumed_ = false;
 };

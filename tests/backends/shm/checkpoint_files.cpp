@@ -237,13 +237,13 @@ TEST_CASE("the best model is kept apart, and cannot roll a resumed run back") {
   CHECK(best.listing() == newer);
 }
 
-TEST_CASE("a signal in the last steps still saves them") {
+TEST_CASE("a signal in the last step still saves it") {
   const Scratch folder;
   accel::launch_threads<Backend>(1, [&](Group& group) {
     ToyRun run(group, {.sizes = {3}});
     accel::Checkpoints checkpoints(run.ddp, run.optimizer, {.directory = folder.path()});
     for (const auto& step : run.sampler.steps(checkpoints.resume(run.sampler), 2)) {
-      (void)std::raise(SIGUSR1);
+      if (step.is_last()) (void)std::raise(SIGUSR1);
       run.step(step);
       CHECK(checkpoints.after(step).stopping == step.is_last());
     }

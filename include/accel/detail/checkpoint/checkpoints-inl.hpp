@@ -4,11 +4,13 @@
 
 #include <accel/detail/base/lines.hpp>
 #include <accel/detail/checkpoint/archive.hpp>
-#include <accel/detail/control/stop_request.hpp>
-#include <accel/detail/step/engine.hpp>
+#include <accel/detail/checkpoint/models.hpp>
+#include <accel/detail/checkpoint/stop_poll.hpp>
 #include <accel/train/checkpoints.hpp>
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -24,30 +26,37 @@ Checkpoints<B>::Checkpoints(ProcessGroup<B>& group, const CheckpointOptions& opt
       options_(options),
       caller_(where),
       archive_(std::make_unique<detail::Archive<B>>(group, options.directory, caller_)),
-      contents_(std::make_unique<detail::Contents>()) {
+      contents_(std::make_unique<detail::Contents>()),
+      models_(std::make_unique<detail::Models<B>>()) {
   detail::require(options.keep > 0, "Checkpoints would keep none. Set keep to 1 or more.");
-  if (options.stop_on_signals) signals_ = std::make_unique<detail::StopListener>(group.executor().job().stop_request());
+  if (options.stop_on_signals) poll_ = std::make_unique<detail::StopPoll<B>>(group);
 }
 
 template <Backend B>
 Checkpoints<B>::Checkpoints(DataParallel<B>& ddp, const CheckpointOptions& options, Where where)
     : Checkpoints(ddp.group(), options, where) {
-  ddp_ = &ddp;
-  contents_->add(ddp.state());
+  contents_->add(models_->add("", ddp, nullptr));
 }
 
 template <Backend B>
 Checkpoints<B>::Checkpoints(DataParallel<B>& ddp, Optimizer<B>& optimizer, const CheckpointOptions& options,
                             Where where)
-    : Checkpoints(ddp, options, where) {
-  optimizer.require_for(ddp);
-  optimizer_ = &optimizer;
-  settings_ = optimizer.settings();
-  contents_->add(optimizer.state());
+    : Checkpoints(ddp.group(), options, where) {
+  contents_->add(models_->add("", ddp, &optimizer));
 }
 
 template <Backend B>
 Checkpoints<B>::~Checkpoints() = default;
+
+template <Backend B>
+void Checkpoints<B>::add_model(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer) {
+  detail::require(!name.empty(), "a model was added to Checkpoints without a name. Give it one.");
+  contents_->require_open(name);
+  detail::require(&ddp.group().executor() == &group_.executor(), "the model ", detail::quote(name),
+                  " is of another group than these Checkpoints. Make both from one group, or give it Checkpoints and ",
+                  "a directory of its own.");
+  contents_->add(models_->add(name, ddp, optimizer));
+}
 
 template <Backend B>
 void Checkpoints<B>::add_whole(const std::string& name, const std::vector<std::size_t>& shape, AnyPointer data,
@@ -69,21 +78,25 @@ void Checkpoints<B>::add_bytes(const std::string& name, std::function<std::strin
 }
 
 template <Backend B>
-void Checkpoints<B>::add_by_parameter(const std::string& name, const detail::Operand& array) {
-  detail::require(ddp_ != nullptr, "add_sharded needs the shards of a DataParallel. Make the Checkpoints from it.");
-  detail::require(array.count == ddp_->shard().state_size, detail::quote(name), " has ", array.count,
-                  " elements. Give it shard().state_size, which is ", ddp_->shard().state_size, '.');
+void Checkpoints<B>::add_by_parameter(const std::string& name, const DataParallel<B>* ddp,
+                                      const detail::Operand& array) {
+  const auto* model = models_->find(ddp != nullptr ? ddp : models_->main());
+  detail::require(model != nullptr, "add_sharded needs the shards of a DataParallel for ", detail::quote(name),
+                  ". Make the Checkpoints from it, or add it first and call add_sharded(name, ddp, array).");
+  const Shard& shard = model->ddp->shard();
+  detail::require(array.count == shard.state_size, detail::quote(name), " has ", array.count,
+                  " elements. Give it shard().state_size, which is ", shard.state_size, '.');
   detail::State state;
-  detail::list_by_parameter(state, "user/" + name + '/', ddp_->engine().plan(), ddp_->shard(), {array.data, array.type},
-                            array.on_host);
+  detail::list_by_parameter(state, detail::cat(model->prefix(), "user/", name, '/'), model->ddp->engine().plan(), shard,
+                            {array.data, array.type}, array.on_host);
   contents_->add(std::move(state));
 }
 
 template <Backend B>
 std::size_t Checkpoints<B>::resume(const DistributedSampler& sampler) {
   sampler_ = detail::describe_order(sampler.options());
-  if (ddp_ != nullptr && ddp_->engine().plan().fixed_point()) {
-    settings_ += detail::cat("\nreproducible micro-batches of ", sampler.options().micro_batch);
+  if (models_->is_reproducible()) {
+    settings_ = detail::cat("\nreproducible micro-batches of ", sampler.options().micro_batch);
   }
   return resume();
 }
@@ -91,6 +104,8 @@ std::size_t Checkpoints<B>::resume(const DistributedSampler& sampler) {
 template <Backend B>
 std::size_t Checkpoints<B>::resume() {
   detail::require(!contents_->sealed(), "resume() was called twice. Call it once, before the first step.");
+  models_->require_added_are_fresh();
+  settings_.insert(0, models_->settings());
   detail::require_same(group_, "the checkpoints",
                        detail::cat("every ", options_.every, "\nstop_on_signals ", options_.stop_on_signals, '\n',
                                    sampler_, contents_->seal()),
@@ -99,6 +114,7 @@ std::size_t Checkpoints<B>::resume() {
   archive_->set_caller(caller_);
   if (options_.every > 0 || options_.stop_on_signals) archive_->claim();  // Fails now, and not hours from now.
   restore_newest();
+  models_->end_step();
   resumed_ = true;
   return steps_;
 }
@@ -108,21 +124,22 @@ CheckpointOutcome Checkpoints<B>::after(const DistributedSampler::Step& step) {
   detail::require(!resumed_ || !sampler_.empty(),
                   "after() was given a sampler's step, but resume() was not given the sampler. Pass it.");
   const CheckpointOutcome outcome = after(step.index());
-  // A stop request takes two steps to reach all ranks, so after the last step they are asked directly.
+  // A stop request may take two steps to reach all ranks, so after the last step they are asked directly.
   return step.is_last() && !outcome.stopping && interrupted() ? CheckpointOutcome{true, true} : outcome;
 }
 
 template <Backend B>
 CheckpointOutcome Checkpoints<B>::after(std::size_t step) {
   require_ready("after");
-  const std::size_t finished = ddp_ != nullptr ? steps() : steps_ + 1;
+  const std::size_t finished = models_->main() != nullptr ? steps() : steps_ + 1;
   detail::require(step + 1 == finished, group_.who(), ": after() was told of step ", step, " at the end of ",
                   detail::counted(finished, "step"),
                   ". Number the steps from 0, and go on from what resume() returns.");
   const bool due = options_.every > 0 && finished / options_.every > steps_ / options_.every;
   steps_ = finished;
-  if (ddp_ != nullptr && signalled()) ddp_->request_stop();
-  const bool stopping = ddp_ != nullptr ? ddp_->stopping() : signals_ && group_.any(signalled(), caller_);
+  const bool stopping = models_->stopping() || hears_signal();
+  if (signalled()) models_->request_stop();
+  models_->end_step();
   if (due || stopping) save();
   if (stopping) (void)interrupted();
   return {due || stopping, stopping};
@@ -131,6 +148,7 @@ CheckpointOutcome Checkpoints<B>::after(std::size_t step) {
 template <Backend B>
 bool Checkpoints<B>::interrupted() {
   require_ready("interrupted");
+  models_->require_between_steps("interrupted");
   if (!group_.any(signalled(), caller_)) return false;
   if (saved_at_ != steps()) save();
   detail::Job& job = group_.executor().job();
@@ -156,34 +174,52 @@ void Checkpoints<B>::save_to(const std::string& directory) {
 
 template <Backend B>
 bool Checkpoints<B>::signalled() const noexcept {
-  return signals_ && signals_->arrived();
+  return poll_ && poll_->signalled();
+}
+
+template <Backend B>
+bool Checkpoints<B>::hears_signal() {
+  if (!poll_) return false;
+  // A CPU has the newest step's requests at hand, where a GPU's host would have to wait for them.
+  const bool must_ask =
+      poll_->asks() || !models_->have_stepped() || (B::Device::host_memory && models_->carried_stop());
+  if (!poll_->after_step(must_ask, caller_)) return false;
+  std::vector<std::uint8_t> flags(static_cast<std::size_t>(group_.size()));
+  group_.all_gather(std::array<std::uint8_t, 1>{signalled()}, flags, caller_);
+  std::vector<int> ranks;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (flags[static_cast<std::size_t>(rank)] != 0) ranks.push_back(rank);
+  }
+  if (group_.is_main()) {
+    detail::notice("stopping after step ", steps_ - 1, " at the request of ",
+                   group_.executor().context().name_ranks(ranks), '.');
+  }
+  return true;
 }
 
 template <Backend B>
 std::size_t Checkpoints<B>::steps() const noexcept {
-  return ddp_ != nullptr ? ddp_->engine().steps() : steps_;
+  return models_->main() != nullptr ? models_->main()->engine().steps() : steps_;
 }
 
 template <Backend B>
 void Checkpoints<B>::require_ready(const char* call) const {
   detail::require(resumed_, call, "() came before resume(). Resume first, or earlier work could be replaced.");
-  if (ddp_ == nullptr) return;
-  detail::StepEngine<B>& engine = ddp_->engine();
-  engine.require_turn(!engine.is_reduced(), call);
-  detail::require(
-      !engine.updater().has_state || engine.updater().optimizer == optimizer_,
-      "these checkpoints would lack the optimizer's state. Make them with Checkpoints(ddp, optimizer, ...).");
+  models_->require_can_save(call);
 }
 
 template <Backend B>
 void Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep) {
   require_ready("save");
-  if (ddp_ != nullptr) {
-    ddp_->sync_buffers(caller_.where);
-    ddp_->check_replicas(caller_.where);
+  models_->require_between_steps("save");
+  for (const auto& model : models_->all()) {
+    model.ddp->sync_buffers(caller_.where);
+    model.ddp->check_replicas(caller_.where);
   }
   group_.synchronize();
-  if (ddp_ != nullptr && ddp_->engine().plan().sharded) archive.refuse_shards(*contents_, ddp_->shard().state_size);
+  for (const auto& model : models_->all()) {
+    if (model.ddp->engine().plan().sharded) archive.refuse_shards(*contents_, model.ddp->shard().state_size);
+  }
   archive.save({steps(), sampler_, settings_, 0, {}}, *contents_, keep);
 }
 
@@ -198,12 +234,13 @@ void Checkpoints<B>::restore_newest() {
                                  "or lost.\n  then: ", was, "\n  now:  ", is,
                                  "\nUse the same, or another directory. Nothing was changed."));
   }
-  detail::require(ddp_ == nullptr || ddp_->engine().is_fresh(), found->file, " would replace weights that have ",
+  const DataParallel<B>* const ddp = models_->main();
+  detail::require(ddp == nullptr || ddp->engine().is_fresh(), found->file, " would replace weights that have ",
                   "been trained or resumed already. Resume once, and keep a best model with save_to().");
   group_.synchronize();
   archive_->load(*found, *contents_);
   saved_at_ = steps_ = saved.steps;
-  if (ddp_ != nullptr) ddp_->restored(steps_);
+  models_->restored(steps_);
   if (!group_.is_main()) return;
   detail::notice("resuming after ", detail::counted(steps_, "step"), " from ", found->file, '.');
   if (saved.settings == settings_) return;

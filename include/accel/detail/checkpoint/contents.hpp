@@ -22,9 +22,13 @@ class Contents {
   }
 
   void add(StateTensor entry) {
-    require(!sealed_, quote(entry.header.name), " was added to Checkpoints after resume(), so it was not restored. ",
-            "Add everything first.");
+    require_open(entry.header.name);
     entries_.push_back(std::move(entry));
+  }
+
+  void require_open(const std::string& name) const {
+    require(!sealed_, quote(name), " was added to Checkpoints after resume(), so it was not restored. ",
+            "Add everything first.");
   }
 
   /// Ends the adding, and returns what ranks must agree on. Tensors are ordered by the size of their elements,

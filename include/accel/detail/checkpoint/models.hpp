@@ -1,0 +1,160 @@
+/// @file
+/// The models of a checkpoint, each with its optimizer and its own count of steps. The main model is the one that the
+/// Checkpoints was made from, if any. It has no name, and its steps are the run's.
+#pragma once
+
+#include <accel/detail/base/lines.hpp>
+#include <accel/detail/base/sort.hpp>
+#include <accel/detail/step/engine.hpp>
+#include <accel/train/optimizers.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace accel::detail {
+
+template <Backend B>
+class Models {
+ public:
+  struct Model {
+    std::string name;
+    DataParallel<B>* ddp;
+    const Optimizer<B>* optimizer;
+    std::uint64_t steps = 0;  ///< Its own, when the run's last step was over.
+
+    [[nodiscard]] bool is_main() const noexcept { return name.empty(); }
+    [[nodiscard]] std::string prefix() const { return is_main() ? "" : cat("models/", name, '/'); }
+    [[nodiscard]] std::uint64_t steps_since() const noexcept { return ddp->engine().steps() - steps; }
+  };
+
+  [[nodiscard]] const std::vector<Model>& all() const noexcept { return models_; }
+
+  [[nodiscard]] DataParallel<B>* main() const noexcept {
+    return !models_.empty() && models_[0].is_main() ? models_[0].ddp : nullptr;
+  }
+
+  [[nodiscard]] const Model* find(const DataParallel<B>* ddp) const noexcept {
+    for (const Model& model : models_) {
+      if (model.ddp == ddp) return &model;
+    }
+    return nullptr;
+  }
+
+  /// Returns what a checkpoint must hold of it.
+  [[nodiscard]] State add(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer) {
+    require(find(&ddp) == nullptr, "the model ", quote(name), " is in these Checkpoints already. Add it once.");
+    State state = ddp.state();
+    if (optimizer != nullptr) {
+      optimizer->require_for(ddp);
+      for (StateTensor& tensor : optimizer->state()) state.push_back(std::move(tensor));
+    }
+    const Model& model = models_.emplace_back(Model{name, &ddp, optimizer});
+    if (!model.is_main()) state.push_back(steps_tensor(models_.size() - 1));
+    for (StateTensor& tensor : state) tensor.header.name.insert(0, model.prefix());
+    return state;
+  }
+
+  /// The optimizers' settings, a line each, whatever the order of adding.
+  [[nodiscard]] std::string settings() const {
+    std::string text;
+    for (const std::size_t m : order_by(models_.size(), [this](std::size_t i) { return models_[i].name; })) {
+      const Model& model = models_[m];
+      if (model.optimizer == nullptr) continue;
+      for (const std::string_view line : split_lines(model.optimizer->settings())) {
+        text += cat(text.empty() ? "" : "\n", line, model.is_main() ? "" : " for " + quote(model.name));
+      }
+    }
+    return text;
+  }
+
+  [[nodiscard]] bool is_reproducible() const {
+    return any([](const Model& model) { return model.ddp->engine().plan().fixed_point(); });
+  }
+
+  /// Checked in the first run too, where the mistake costs no work yet.
+  void require_added_are_fresh() const {
+    for (const Model& model : models_) {
+      require(model.is_main() || model.ddp->engine().is_fresh(), "the model ", quote(model.name),
+              " was trained or resumed before resume(), so a later run could not restore it. ",
+              "Resume first, and make all of its steps within the run's.");
+    }
+  }
+
+  /// Call it when their tensors have been loaded, from a checkpoint after this many of the run's steps.
+  void restored(std::uint64_t run_steps) {
+    for (const Model& model : models_) model.ddp->restored(model.is_main() ? run_steps : model.steps);
+  }
+
+  void require_can_save(const char* call) const {
+    for (const Model& model : models_) {
+      StepEngine<B>& engine = model.ddp->engine();
+      engine.require_turn(!engine.is_reduced(), call);
+      if (!engine.updater().has_state || engine.updater().optimizer == model.optimizer) continue;
+      throw UsageError(cat("these checkpoints would lack the optimizer's state. ",
+                           model.is_main() ? "Make them with Checkpoints(ddp, optimizer, ...)."
+                                           : cat("Use add(\"", model.name, "\", ddp, optimizer).")));
+    }
+  }
+
+  /// Call it when a step of the run is over.
+  void end_step() noexcept {
+    for (Model& model : models_) model.steps = model.ddp->engine().steps();
+  }
+
+  /// Only the main model's step shows by itself that a step of the run is over.
+  void require_between_steps(const char* call) const {
+    if (main() != nullptr && models_[0].steps_since() > 0) return;
+    for (const Model& model : models_) {
+      require(model.steps_since() == 0, call, "() came in the middle of a step: the model ", quote(model.name),
+              " has stepped since after(), and a resumed run would repeat that. Call after() first.");
+    }
+  }
+
+  void request_stop() const noexcept {
+    for (const Model& model : models_) model.ddp->request_stop();
+  }
+
+  [[nodiscard]] bool stopping() const {
+    return any([](const Model& model) { return model.ddp->stopping(); });
+  }
+
+  /// Whether any has stepped in this step of the run, and so can carry a request to stop.
+  [[nodiscard]] bool have_stepped() const {
+    return any([](const Model& model) { return model.steps_since() > 0; });
+  }
+
+  /// Whether one of those steps carried such a request, too lately for `stopping`. It waits for the newest.
+  [[nodiscard]] bool carried_stop() const {
+    return any([](const Model& model) {
+      for (std::size_t age = 0; age < std::min<std::uint64_t>(model.steps_since(), StepStatsReducer<B>::lag); ++age) {
+        if (!model.ddp->status(age).stop_requested_by.empty()) return true;
+      }
+      return false;
+    });
+  }
+
+ private:
+  template <class Holds>
+  [[nodiscard]] bool any(const Holds& holds) const {
+    return std::any_of(models_.begin(), models_.end(), holds);
+  }
+
+  StateTensor steps_tensor(std::size_t m) {
+    const auto save = [this, m] {
+      const std::uint64_t steps = models_[m].ddp->engine().steps();
+      return std::string(reinterpret_cast<const char*>(&steps), sizeof steps);
+    };
+    const auto load = [this, m](std::string_view bytes) { std::memcpy(&models_[m].steps, bytes.data(), bytes.size()); };
+    return {.header = {"accel/steps", {}, DataType::i64}, .save = save, .load = load};
+  }
+
+  std::vector<Model> models_;
+};
+
+}  // namespace accel::detail
