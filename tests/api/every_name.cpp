@@ -328,7 +328,7 @@ TEST_CASE("sub-groups and messages") {
   });
 }
 
-TEST_CASE("checkpoints of several models") {
+TEST_CASE("checkpoints of several models, and of each rank's state") {
   const test::Scratch folder;
   accel::launch_threads(1, [&](Group& group) {
     Floats weights(2);
@@ -340,6 +340,10 @@ TEST_CASE("checkpoints of several models") {
     checkpoints.add("generator", generator, adam);
     checkpoints.add("critic", critic);
     checkpoints.add_sharded("state", critic, state);
+    std::size_t cursor = 0;
+    checkpoints.add_per_rank("cursor", cursor);
+    checkpoints.add_per_rank("array", state);
+    checkpoints.add_per_rank("bytes", [] { return std::string(); }, [](const std::vector<std::string>&) {});
     CHECK(checkpoints.resume() == 0);
   });
 }

@@ -1,39 +1,12 @@
 // Saving and resuming on every backend. tests/backends/shm/checkpoint_files.cpp has damaged files and folders.
-#include "toy_run.hpp"
-
-#include <support/scratch.hpp>
+#include "saved_runs.hpp"
 
 #include <accel/detail/checkpoint/stop_poll.hpp>
 #include <accel/detail/comm/executor.hpp>
 
 #include <csignal>
-#include <map>
-#include <mutex>
 
 namespace test {
-
-namespace {
-
-/// Runs `body` with a new folder of `files`, for each of the backend's configurations.
-void in_a_folder(int ranks, const std::map<std::string, std::string>& files,
-                 FunctionRef<void(Group&, const Scratch&)> body) {
-  std::optional<Scratch> folder;
-  std::mutex mutex;  // Ranks map Shm's memory at different addresses, so ThreadSanitizer cannot see a barrier.
-  run_ranks(ranks, [&](Group& group) {
-    group.main_first([&] {
-      const std::lock_guard lock(mutex);
-      if (!group.is_main()) return;
-      folder.emplace();
-      for (const auto& [name, bytes] : files) folder->write(name, bytes);
-    });
-    body(group, *folder);
-    group.barrier();
-  });
-}
-
-std::string name_at(std::size_t steps) { return "step-00000000" + std::to_string(steps) + ".safetensors"; }
-
-}  // namespace
 
 TEST_CASE("a run that moves between rank counts, bucket sizes and sharding saves the bytes of an unbroken one") {
   const auto leg = [](int ranks, bool sharded, const std::string& before, std::size_t from, std::size_t to) {
@@ -43,10 +16,7 @@ TEST_CASE("a run that moves between rank counts, bucket sizes and sharding saves
                                      .reproducible = true},
                              .sizes = {17001, 0, 3},
                              .global_batch = 6};
-    std::map<std::string, std::string> files;
-    if (from > 0) files[name_at(from)] = before;
-    std::string after;
-    in_a_folder(ranks, files, [&](Group& group, const Scratch& folder) {
+    return run_between(ranks, before, from, to, [&](Group& group, const Scratch& folder) {
       ToyRun run(group, options);
       accel::Checkpoints checkpoints(run.ddp, run.optimizer, {.directory = folder.path(), .every = to});
       const std::size_t first = checkpoints.resume(run.sampler);
@@ -56,9 +26,7 @@ TEST_CASE("a run that moves between rank counts, bucket sizes and sharding saves
         CHECK(run.ddp.status().step == step.index());
         CHECK(checkpoints.after(step).saved == (step.index() + 1 == to));
       }
-      if (group.is_main()) after = folder.read(name_at(to));
     });
-    return after;
   };
   const std::string unbroken = leg(1, false, "", 0, 5);
   CHECK((leg(2, false, leg(3, true, leg(2, true, leg(1, false, "", 0, 1), 1, 3), 3, 4), 4, 5) == unbroken));
@@ -67,10 +35,7 @@ TEST_CASE("a run that moves between rank counts, bucket sizes and sharding saves
 TEST_CASE("one checkpoint holds several models, each with its own count of steps, on any rank count") {
   for (const bool from_group : {false, true}) {
     const auto leg = [&](int ranks, bool sharded, const std::string& before, std::size_t from, std::size_t to) {
-      std::map<std::string, std::string> files;
-      if (from > 0) files[name_at(from)] = before;
-      std::string after;
-      in_a_folder(ranks, files, [&](Group& group, const Scratch& folder) {
+      return run_between(ranks, before, from, to, [&](Group& group, const Scratch& folder) {
         const auto scaler = accel::LossScaler::dynamic({.start = 4, .interval = 2});
         ToyRun generator(group, {.ddp = {.scaler = scaler, .reproducible = true}, .sizes = {5}, .global_batch = 2});
         ToyRun critic(
@@ -93,14 +58,51 @@ TEST_CASE("one checkpoint holds several models, each with its own count of steps
           generator.step(step);
           CHECK(checkpoints.after(step).saved == step.is_last());
         }
-        if (group.is_main()) after = folder.read(name_at(to));
       });
-      return after;
     };
     const std::string unbroken = leg(1, false, "", 0, 3);
     check_mentions(unbroken, {"models/critic/optimizer/first_moment/p0", "models/critic/user/visits/p0"});
     CHECK((leg(1, false, leg(2, !from_group, leg(2, from_group, "", 0, 1), 1, 2), 2, 3) == unbroken));
   }
+}
+
+TEST_CASE("a run that follows the advice for a new phase can stop and resume in either phase") {
+  constexpr std::size_t second_phase = 2;
+  const auto leg = [](int ranks, const std::string& before, std::size_t from, std::size_t to) {
+    return run_between(ranks, before, from, to, [&](Group& group, const Scratch& folder) {
+      Model model = Model::zeros(group, {1, 1});
+      const accel::DistributedSampler sampler(group, {.size = 8, .global_batch = 2, .shuffle = false});
+      std::vector<accel::Parameter> head_alone = model.parameters;
+      head_alone[0].frozen = true;
+      Ddp head(group, head_alone);
+      accel::Sgd head_optimizer(head, {.lr = 1, .momentum = 0.5});
+      Ddp whole(group, model.parameters, {.sharded = true});
+      const auto rates = accel::Schedule::tabulate(2, [](std::uint64_t k) { return k == 0 ? 4.0 : 2.0; });
+      accel::Sgd whole_optimizer(whole, {.lr = rates, .momentum = 0.5});
+      const std::string& directory = folder.path();
+
+      accel::Checkpoints checkpoints(group, {.directory = directory, .every = 1});
+      checkpoints.add("head", head, head_optimizer);
+      checkpoints.add("whole", whole, whole_optimizer);
+      for (const auto& step : sampler.steps(checkpoints.resume(sampler), to)) {
+        auto& ddp = step.index() < second_phase ? head : whole;
+        auto& optimizer = step.index() < second_phase ? head_optimizer : whole_optimizer;
+        for (const auto& batch : step) {
+          Floats sum(1);
+          for (const std::size_t sample : batch.indices()) sum[0] += static_cast<float>(2 * sample);
+          model.backward(ddp.backward_pass(batch), {&ddp == &head ? Floats() : sum, sum},
+                         static_cast<double>(batch.size()));
+        }
+        ddp.step(optimizer);
+        if (checkpoints.after(step).stopping) return;
+      }
+      if (to < 4) return;
+      // The gradients are 1, 5, 9 and 13. Momentum and the schedule begin again with the third.
+      CHECK(model.weights(0) == Floats{-4 * 9 - 2 * (4.5F + 13)});
+      CHECK(model.weights(1) == plus(model.weights(0), {-1 - (0.5F + 5)}));
+    });
+  };
+  leg(1, leg(2, leg(1, leg(2, "", 0, 1), 1, 2), 2, 3), 3, 4);
 }
 
 TEST_CASE("buffers, tied weights, working copies and the user's own state come back on every rank") {

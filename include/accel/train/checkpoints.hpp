@@ -1,18 +1,22 @@
 /// @file
 /// Saves a run when that is due or a signal asks, and resumes it on any rank count. Every call but `add...` is
-/// collective. Memory that is added is borrowed, and must outlive the Checkpoints. Rank 0's values are the ones saved.
+/// collective. Memory that is added is borrowed, and must outlive the Checkpoints. Rank 0's values are the ones saved,
+/// except by `add_per_rank`.
 #pragma once
 
 #include <accel/data/sampler.hpp>
 #include <accel/train/optimizers.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 namespace accel {
 
@@ -21,6 +25,8 @@ namespace detail {
 template <Backend B>
 class Archive;
 class Contents;
+template <Backend B>
+class Inspection;
 template <Backend B>
 class Models;
 template <Backend B>
@@ -88,8 +94,27 @@ class Checkpoints {
   void add(const std::string& name, LossScaler& scaler);
 
   /// Anything else, such as a loader's position. All ranks call `save`, and all get rank 0's result in `load`.
+  /// A rank that returns other bytes, and not none, causes a warning.
   void add_bytes(const std::string& name, std::function<std::string()> save,
                  std::function<void(std::string_view)> load);
+
+  /// An array or a number of which each rank has its own, and gets its own back. Another rank count is refused.
+  template <WritableView V>
+    requires ElementView<V>
+  void add_per_rank(const std::string& name, V& array) {
+    add_row(name, detail::operand(array));
+  }
+  template <class T>
+    requires std::is_arithmetic_v<T> && (!std::is_const_v<T>)
+  void add_per_rank(const std::string& name, T& value) {
+    using Item = std::conditional_t<Element<T>, T, std::uint8_t>;
+    std::span items(reinterpret_cast<Item*>(&value), Element<T> ? 1 : sizeof value);
+    add_per_rank(name, items);
+  }
+
+  /// The same for any rank count: `load` gets the bytes of each rank that saved, and takes this rank's share of them.
+  void add_per_rank(const std::string& name, std::function<std::string()> save,
+                    std::function<void(const std::vector<std::string>&)> load);
 
   /// One of your optimizer's arrays of `ddp.shard().state_size`. It moves between rank counts, sharded or not.
   template <WritableView V>
@@ -127,18 +152,20 @@ class Checkpoints {
   /// told of it.
   void save();
 
-  /// Saves it in another directory, in place of the earlier ones there, say because it is the best so far.
+  /// Saves it in another directory, in place of the others there, say because it is the best so far.
   void save_to(const std::string& directory);
 
  private:
   void add_whole(const std::string& name, const std::vector<std::size_t>& shape, AnyPointer data, bool on_host);
+  void add_own(detail::StateTensor tensor);
+  void add_row(const std::string& name, const detail::Operand& array);
   void add_model(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer);
   void add_by_parameter(const std::string& name, const DataParallel<B>* ddp, const detail::Operand& array);
   [[nodiscard]] bool signalled() const noexcept;
   [[nodiscard]] bool hears_signal();
   [[nodiscard]] std::size_t steps() const noexcept;
   void require_ready(const char* call) const;
-  void write(detail::Archive<B>& archive, std::size_t keep);
+  bool write(detail::Archive<B>& archive, std::size_t keep, std::optional<std::uint64_t> last_good);
   void restore_newest();
 
   ProcessGroup<B>& group_;
@@ -147,11 +174,13 @@ class Checkpoints {
   std::unique_ptr<detail::Archive<B>> archive_;
   std::unique_ptr<detail::Contents> contents_;
   std::unique_ptr<detail::Models<B>> models_;
+  std::unique_ptr<detail::Inspection<B>> inspection_;
   std::unique_ptr<detail::StopPoll<B>> poll_;  // Null unless signals stop the run.
   std::string sampler_;                        // Settings that a resumed run must keep, a line each.
   std::string settings_;                       // Those that it may change, with a warning.
   std::size_t steps_ = 0;                      // Finished, at the last `after`.
   std::optional<std::size_t> saved_at_;
+  std::optional<std::uint64_t> last_good_;  // The newest checkpoint whose values are known to be finite.
   bool resumed_ = false;
 };
 

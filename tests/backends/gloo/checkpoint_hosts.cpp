@@ -19,4 +19,22 @@ TEST_CASE("the host with the newest good checkpoint serves the others") {
   count_on(first, second, 3, 3);
 }
 
+TEST_CASE("what was just saved is what loads, though another host holds a later step") {
+  const Scratch first;
+  const Scratch second;
+  const auto count_on = [&](const Scratch& main, const Scratch& other, std::size_t steps, const std::string& run) {
+    run_on_hosts({0, 1}, [&](Group& group) {
+      const Scratch& mine = group.is_main() ? main : other;
+      Floats values(4, static_cast<float>(steps));
+      accel::Checkpoints checkpoints(group, {.directory = mine / run});
+      checkpoints.add("values", values);
+      for (std::size_t step = checkpoints.resume(); step < steps; ++step) (void)checkpoints.after(step);
+      checkpoints.save_to(mine / "best");
+      CHECK(count_to(group, mine / "best", 0) == steps);
+    });
+  };
+  count_on(first, second, 9, "one");
+  count_on(second, first, 3, "two");
+}
+
 }  // namespace test

@@ -1,11 +1,12 @@
 // Checkpoints among damaged files, full disks and other jobs. None of it depends on the backend.
-#include <suite/toy_run.hpp>
-#include <support/scratch.hpp>
+#include <suite/saved_runs.hpp>
 
 #include <accel/detail/base/fd.hpp>
 #include <accel/detail/checkpoint/folder.hpp>
 
+#include <sys/inotify.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <csignal>
 
 namespace test {
@@ -35,6 +36,33 @@ void check_refused(const Scratch& folder, FunctionRef<void(Group&)> body,
   const std::string before = state();
   on_two_ranks([&](Group& group) { check_throws<Expected>([&] { body(group); }, parts); });
   CHECK((state() == before));
+}
+
+/// Makes so many steps of count_to's vector from the start, and calls `after` with the count of them.
+void count_afresh(const accel::CheckpointOptions& options, std::size_t steps,
+                  FunctionRef<void(accel::Checkpoints<Backend>&, std::size_t)> after) {
+  accel::launch_threads<Backend>(1, [&](Group& group) {
+    Floats values(4);
+    accel::Checkpoints checkpoints(group, options);
+    checkpoints.add("values", values);
+    REQUIRE(checkpoints.resume() == 0);
+    for (std::size_t step = 0; step < steps; ++step) {
+      for (float& value : values) ++value;
+      (void)checkpoints.after(step);
+      after(checkpoints, step + 1);
+    }
+  });
+}
+
+/// The counts of steps that have a checkpoint, as digits.
+std::string saved_in(const std::string& directory) {
+  std::string digits;
+  for (const auto steps : accel::detail::CheckpointFolder(directory).list()) digits += std::to_string(steps);
+  return digits;
+}
+
+void check_resumes_at(const std::string& directory, std::size_t steps) {
+  on_two_ranks([&](Group& group) { CHECK(count_to(group, directory, 0) == steps); });
 }
 
 }  // namespace
@@ -82,6 +110,9 @@ TEST_CASE("a checkpoint that cannot be used is refused on all ranks, and nothing
     folder.write(older, "");
     folder.write(newer, folder.read(newer).substr(0, 100));
     check_refused(folder, resume, {"no checkpoint is good", older, "cut short", newer, "no whole header"});
+    for (const char* name : {older, newer})
+      REQUIRE(std::rename((folder / name).c_str(), (folder / name + ".away").c_str()) == 0);
+    check_resumes_at(folder.path(), 0);
   }
   SUBCASE("a newer version") {
     std::string bytes = folder.read(newer);
@@ -94,6 +125,8 @@ TEST_CASE("a checkpoint that cannot be used is refused on all ranks, and nothing
   SUBCASE("a copy under another step's name") {
     folder.write(newer, folder.read(older));
     check_refused(folder, resume, {"after 1 step", older});
+    REQUIRE(std::rename((folder / newer).c_str(), (folder / older).c_str()) == 0);
+    check_resumes_at(folder.path(), 1);
   }
   SUBCASE("another shape") {
     check_refused(folder, [&](Group& group) { count_to(group, folder.path(), 5, 6); },
@@ -110,6 +143,7 @@ TEST_CASE("a checkpoint that cannot be used is refused on all ranks, and nothing
     };
     check_refused(folder, with({}), {"'user/values' [4] f32, which this program does not"});
     check_refused(folder, with({"values", "more"}), {"it lacks 'user/more'"});
+    check_refused(folder, with({"one", "two"}), {"it has 'user/values'", "it lacks 'user/one'", "it lacks 'user/two'"});
     check_refused(folder, with({"values", "values"}), {"two tensors", "'user/values'"});
     check_refused(folder, with({"caf\xE9"}), {"not UTF-8"});
   }
@@ -161,24 +195,91 @@ TEST_CASE("saving and loading stream, and hold no second copy in memory") {
   }
 }
 
-TEST_CASE("a resume with other sampler settings is refused, and one with another schedule is told") {
+TEST_CASE("a resume is refused for other sampler settings, and is told of other optimizer settings, naming each") {
   const Scratch folder;
-  const auto train = [&](std::size_t global_batch, double rate) {
-    return [&, global_batch, rate](Group& group) {
-      ToyRun run(group, {.sizes = {3}, .global_batch = global_batch});
-      accel::AdamW optimizer(run.ddp, {.lr = rate});
+  const auto train = [&](const accel::SamplerOptions& order, double rate, double decay) {
+    return [&, order, rate, decay](Group& group) {
+      ToyRun run(group, {.sizes = {3}});
+      ToyRun critic(group, {.sizes = {3}});
+      const accel::DistributedSampler sampler(group, order);
+      accel::AdamW optimizer(run.ddp, {.lr = rate, .weight_decay = decay});
+      accel::Sgd sgd(critic.ddp, {.lr = 1, .weight_decay = 2 * decay});
       accel::Checkpoints checkpoints(run.ddp, optimizer, {.directory = folder.path(), .every = 1});
-      for (const auto& step : run.sampler.steps(checkpoints.resume(run.sampler), 2)) {
+      checkpoints.add("critic", critic.ddp, sgd);
+      for (const auto& step : sampler.steps(checkpoints.resume(sampler), 2)) {
         run.passes(step);
         run.ddp.step(optimizer);
         CHECK(checkpoints.after(step).saved);
       }
     };
   };
-  on_two_ranks(train(4, 0.5));
-  check_refused(folder, train(6, 0.5), {"then: global_batch = 4", "now:  global_batch = 6"});
-  check_mentions(captured_log([&] { on_two_ranks(train(4, 0.25)); }),
-                 {"had learning rate 0.5", "has learning rate 0.25"});
+  const accel::SamplerOptions order{.size = 24, .global_batch = 4};
+  on_two_ranks(train(order, 0.5, 0.1));
+  check_refused(folder, train({.size = 24, .global_batch = 6, .seed = 7}, 0.5, 0.1),
+                {"then: global_batch = 4\n  now:  global_batch = 6\n  then: seed = 0\n  now:  seed = 7\nUse"});
+  check_mentions(
+      captured_log([&] { on_two_ranks(train(order, 0.25, 0.3)); }),
+      {"had learning rate 0.5", "has learning rate 0.25", "had weight_decay 0.1, and now has weight_decay 0.3.",
+       "had weight_decay 0.2 for 'critic', and now has weight_decay 0.6 for 'critic'."});
+}
+
+TEST_CASE("a model that could not be resumed as it was added is refused in the first run") {
+  const Scratch folder;
+  on_two_ranks([&](Group& group) {
+    using accel::UsageError;
+    ToyRun run(group, {.sizes = {3}});
+    Group other = group.split(0);
+    ToyRun stranger(other, {.sizes = {3}});
+    Floats state(run.ddp.shard().state_size);
+    accel::Checkpoints bare(group, {.directory = folder / "bare"});
+    check_throws<UsageError>([&] { bare.add_sharded("state", run.ddp, state); }, {"add it first"});
+    check_throws<UsageError>([&] { bare.add("", run.ddp); }, {"without a name"});
+    check_throws<UsageError>([&] { bare.add("far", stranger.ddp); }, {"'far'", "another group"});
+    check_throws<UsageError>([&] { bare.add("critic", run.ddp, stranger.optimizer); }, {"another DataParallel"});
+    bare.add("critic", run.ddp);
+    bare.add_sharded("state", run.ddp, state);
+    check_throws<UsageError>([&] { bare.add("again", run.ddp); }, {"'again'", "Add it once"});
+    accel::Checkpoints whole(group, {.directory = folder / "whole"});
+    whole.add("critic", run.ddp, run.optimizer);
+    CHECK(bare.resume() + whole.resume() == 0);
+
+    run.step(run.sampler.step(0));
+    check_throws<UsageError>([&] { (void)bare.after(0); }, {"add(\"critic\", ddp, optimizer)"});
+    check_throws<UsageError>([&] { whole.save(); }, {"middle of a step", "'critic'", "after() first"});
+    check_throws<UsageError>([&] { (void)whole.interrupted(); }, {"middle of a step"});
+    (void)whole.after(0);
+    whole.save();
+    accel::Checkpoints late(group, {.directory = folder / "late"});
+    late.add("critic", run.ddp, run.optimizer);
+    check_throws<UsageError>([&] { (void)late.resume(); }, {"'critic'", "before resume()"});
+  });
+}
+
+TEST_CASE("phases that have a folder each can share a sampler, and resume in either") {
+  const auto train = [](const Scratch& folder, std::size_t last) {
+    Floats weights;
+    on_two_ranks([&](Group& group) {
+      Model model = Model::zeros(group, {1});
+      const accel::DistributedSampler sampler(group, {.size = 8, .global_batch = 2});
+      for (const std::size_t first : {0U, 2U}) {
+        Ddp ddp(group, model.parameters);
+        accel::AdamW optimizer(ddp, {.lr = accel::WarmupLinear{1, 2, 3}});
+        accel::Checkpoints checkpoints(ddp, optimizer, {.directory = folder / std::to_string(first), .every = 1});
+        for (const auto& step : sampler.steps(first + checkpoints.resume(sampler), first + 2)) {
+          if (step.index() == last) return;
+          model.backward(ddp.backward_pass(step[0]), {{static_cast<float>(step[0].indices()[0])}});
+          ddp.step(optimizer);
+          (void)checkpoints.after(step.index() - first);
+        }
+      }
+      if (group.is_main()) weights = model.weights();
+    });
+    return weights;
+  };
+  const Scratch broken;
+  train(broken, 1);
+  train(broken, 3);
+  CHECK(train(broken, 4).at(0) == train(Scratch(), 4).at(0));
 }
 
 TEST_CASE("Checkpoints refuses calls that would lose work") {
@@ -212,9 +313,9 @@ TEST_CASE("state that a resume would silently lose is refused") {
     run.step(run.sampler.step(0));
     check_throws<accel::UsageError>([&] { whole.save(); }, {"'user/moments'", "add_sharded"});
     check_throws<accel::UsageError>([&] { (void)bare.after(0); }, {"lack the optimizer's state"});
-    check_throws<accel::UsageError>([&] { (void)whole.after(1); }, {"step 1", "1 step"});
+    check_throws<accel::UsageError>([&] { (void)whole.after(1); }, {"step 1", "1 step", "several phases"});
     check_throws<accel::UsageError>([&] { accel::AdamW late(run.ddp); }, {"after 1 step", "new DataParallel"});
-    check_throws<accel::UsageError>([&] { run.ddp.step(second); }, {"second optimizer"});
+    check_throws<accel::UsageError>([&] { run.ddp.step(second); }, {"second optimizer", "add(name, ddp, optimizer)"});
   });
 }
 
@@ -235,6 +336,149 @@ TEST_CASE("the best model is kept apart, and cannot roll a resumed run back") {
     });
   }
   CHECK(best.listing() == newer);
+}
+
+TEST_CASE("what was just saved is what loads, and another run's later step is kept under another name") {
+  const Scratch folder;
+  const Scratch best;
+  const auto keep_best = [&](auto& checkpoints, std::size_t /*steps*/) { checkpoints.save_to(best.path()); };
+  count_afresh({.directory = folder / "one"}, 9, keep_best);
+  const std::string later = best.read(name_at(9));
+  const std::string log = captured_log([&] { count_afresh({.directory = folder / "two"}, 3, keep_best); });
+  check_mentions(log, {name_at(9) + ".superseded"});
+  CHECK(best.listing() == name_at(3) + ' ' + name_at(9) + ".superseded");
+  CHECK((best.read(name_at(9) + ".superseded") == later));
+  check_resumes_at(best.path(), 3);
+
+  count_afresh({.directory = folder.path()}, 1, [&](auto& checkpoints, std::size_t /*steps*/) {
+    folder.write(name_at(9), later);
+    checkpoints.save();
+  });
+  check_resumes_at(folder.path(), 1);
+}
+
+TEST_CASE("saves go to the folder that was named, and keep holds, when the program changes directory") {
+  const Scratch first;
+  const Scratch second;
+  const accel::detail::Fd home(::open(".", O_PATH | O_CLOEXEC));
+  REQUIRE(::chdir(first.path().c_str()) == 0);
+  count_afresh({.directory = "run/saves", .every = 1}, 6,
+               [&](auto& /*checkpoints*/, std::size_t /*steps*/) { CHECK(::chdir(second.path().c_str()) == 0); });
+  REQUIRE(::fchdir(home.get()) == 0);
+  CHECK(saved_in(first / "run/saves") == "456");
+  CHECK(second.listing().empty());
+}
+
+TEST_CASE("saves go to the folder that was named after it has been moved or removed") {
+  const Scratch folder;
+  const std::string path = folder / "saves";
+  const std::string log = captured_log([&] {
+    count_afresh({.directory = path, .every = 1}, 5, [&](auto& /*checkpoints*/, std::size_t steps) {
+      if (steps == 2) CHECK(std::rename(path.c_str(), (folder / "moved").c_str()) == 0);
+      if (steps == 3) CHECK((std::remove((path + '/' + name_at(3)).c_str()) == 0 && ::rmdir(path.c_str()) == 0));
+    });
+  });
+  check_mentions(log, {"moved or removed"});
+  CHECK(saved_in(folder / "moved") == "12");
+  CHECK(saved_in(path) == "45");
+}
+
+TEST_CASE("a forked worker does not keep the next run out of the folder") {
+  const Scratch folder;
+  std::array<int, 2> ends{};
+  REQUIRE(::pipe(ends.data()) == 0);
+  const accel::detail::Fd reading(ends[0]);
+  const accel::detail::Fd writing(ends[1]);
+  const auto claim_and_fork = [&](accel::detail::CheckpointFolder& saves) {
+    saves.claim();
+    if (::fork() != 0) return;
+    ::close(writing.get());
+    char nothing = 0;
+    ::_exit(static_cast<int>(::read(reading.get(), &nothing, 1)));  // It lives until the test is over.
+  };
+  bool is_killed = false;
+  SUBCASE("the job was killed") { is_killed = true; }
+  SUBCASE("the job lives, and has done with the folder") {}
+  const pid_t job = ::fork();
+  if (job == 0) {
+    std::optional<accel::detail::CheckpointFolder> saves(folder.path());
+    claim_and_fork(*saves);
+    if (!is_killed) saves.reset();
+    (void)std::raise(is_killed ? SIGKILL : SIGSTOP);
+  }
+  siginfo_t ending{};
+  CHECK(::waitid(P_PID, static_cast<id_t>(job), &ending, WEXITED | WSTOPPED | WNOWAIT) == 0);
+  CHECK_NOTHROW(check_resumes_at(folder.path(), 0));
+  ::kill(job, SIGKILL);
+  ::waitpid(job, nullptr, 0);
+  CHECK_NOTHROW(check_resumes_at(folder.path(), 0));
+}
+
+TEST_CASE("the lock keeps other processes out, though the folder is listed and a child drops its copy") {
+  using accel::detail::FolderLock;
+  const Scratch folder;
+  const auto open = [&] { return accel::detail::Fd(::open(folder.path().c_str(), O_RDONLY | O_CLOEXEC)); };
+  std::optional<FolderLock> lock(open());
+  REQUIRE(lock->try_lock());
+  CHECK(folder.listing().empty());
+  const pid_t child = ::fork();
+  if (child == 0) {
+    lock.reset();
+    ::_exit(FolderLock(open()).try_lock() ? 1 : 0);
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  CHECK(status == 0);
+}
+
+TEST_CASE("a checkpoint stays while SageMaker uploads it, and until a newer one is uploaded") {
+  const Scratch folder;
+  const auto mark = [&](std::size_t steps, const char* how) { folder.write(name_at(steps) + ".sagemaker-" + how, ""); };
+  mark(3, "uploaded");  // By an earlier run.
+  const std::array<timespec, 2> long_ago{};
+  REQUIRE(::utimensat(AT_FDCWD, (folder / name_at(3) + ".sagemaker-uploaded").c_str(), long_ago.data(), 0) == 0);
+  std::vector<std::string> held;
+  const std::string log = captured_log([&] {
+    count_afresh({.directory = folder.path(), .every = 1, .keep = 1}, 7, [&](auto& /*checkpoints*/, std::size_t steps) {
+      held.push_back(saved_in(folder.path()));
+      if (steps <= 2) mark(steps, "uploading");
+      if (steps == 2) mark(1, "uploaded");
+      if (steps == 5) mark(4, "uploaded");
+      if (steps == 6) mark(2, "uploaded");
+    });
+  });
+  CHECK(held == std::vector<std::string>{"1", "12", "123", "1234", "12345", "2456", "4567"});
+  check_mentions(log, {"4 old checkpoints stay"});
+}
+
+TEST_CASE("in SageMaker's folder the checkpoint before the newest stays until there are markers") {
+  const Scratch base;
+  REQUIRE((::mkdir((base / "input").c_str(), 0700) == 0 && ::mkdir((base / "input/config").c_str(), 0700) == 0));
+  base.write("input/config/resourceconfig.json", R"({"current_host": "algo-1", "hosts": ["algo-1"]})");
+  ::setenv("SAGEMAKER_BASE_DIR", base.path().c_str(), 1);
+  count_afresh({.directory = base / "checkpoints", .every = 1, .keep = 1}, 3,
+               [&](auto& checkpoints, std::size_t /*steps*/) { checkpoints.save_to(base / "model"); });
+  ::unsetenv("SAGEMAKER_BASE_DIR");
+  CHECK(saved_in(base / "checkpoints") == "23");
+  CHECK(saved_in(base / "model") == "3");
+}
+
+TEST_CASE("a checkpoint appears by a rename from a name that SageMaker ignores") {
+  const Scratch folder;
+  const accel::detail::Fd watch(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  REQUIRE(::inotify_add_watch(watch.get(), folder.path().c_str(), IN_CREATE | IN_MOVED_TO) >= 0);
+  fill(folder);
+  std::string events(4096, '\0');
+  events.resize(static_cast<std::size_t>(std::max<ssize_t>(0, ::read(watch.get(), events.data(), events.size()))));
+  std::string renamed_to;
+  inotify_event event{};
+  for (std::size_t at = 0; at < events.size(); at += sizeof event + event.len) {
+    std::memcpy(&event, &events[at], sizeof event);
+    const std::string name = &events[at + sizeof event];
+    if (event.mask == IN_CREATE) CHECK(name.ends_with(".sagemaker-ignore"));
+    if (event.mask == IN_MOVED_TO) renamed_to += name;
+  }
+  CHECK(renamed_to == std::string(older) + newer);
 }
 
 TEST_CASE("a signal in the last step still saves it") {

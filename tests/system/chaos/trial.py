@@ -103,6 +103,8 @@ class Job:
         require(eventually(lambda: not session_members(self.process.pid), DEADLINE), "leftover", "a process is left")
         files = {str(path.relative_to(self.folder)) for path in self.folder.rglob("*")}
         files -= {"out", *(f"out/{name}" for name in RESULTS)}
+        if self.process.returncode not in (0, STOPPED):  # A kill just before the rename. The next run removes it.
+            files.discard("out/checkpoints/checkpoint.partial.sagemaker-ignore")
         strays = [name for name in files if not re.fullmatch(r"out/checkpoints/step-\d+\.safetensors", name)]
         require(not strays, "leftover", f"files are left: {strays}")
         return self.process.returncode if self.process.returncode >= 0 else 128 - self.process.returncode

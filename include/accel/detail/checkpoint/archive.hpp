@@ -32,8 +32,6 @@ class Archive {
   Archive(ProcessGroup<B>& group, std::string directory, const Caller& caller)
       : group_(group), folder_(std::move(directory)), caller_(caller) {}
 
-  [[nodiscard]] const CheckpointFolder& folder() const noexcept { return folder_; }
-
   void set_caller(const Caller& caller) noexcept { caller_ = caller; }
 
   void claim() {
@@ -80,17 +78,17 @@ class Archive {
         run(Operation::broadcast, found.holder, chunk);
         entries[t]->load ? (void)whole.append(chunk) : copy(*entries[t], at, chunk, false);
       }
-      if (entries[t]->load) entries[t]->load(whole);
+      if (entries[t]->load) entries[t]->load(found.header.tensors[t], whole);
     }
-    for (const std::uint64_t steps : found.damaged) folder_.set_aside(steps);
+    for (const std::uint64_t steps : found.damaged) (void)folder_.set_aside(steps, ".damaged");
   }
 
-  void save(Header header, const Contents& contents, std::size_t keep) {
-    std::vector<std::string> computed;
-    for (const StateTensor& entry : contents.entries()) {
-      computed.push_back(entry.save ? entry.save() : "");
-      header.tensors.push_back(entry.header);
-      if (entry.any_size()) header.tensors.back().shape = {computed.back().size()};
+  /// `computed` has the result of each entry's `save`, if it has one.
+  void save(Header header, const Contents& contents, const std::vector<std::string>& computed,
+            const Retention& retention) {
+    for (std::size_t t = 0; t < computed.size(); ++t) {
+      header.tensors.push_back(contents.entries()[t].header);
+      if (contents.entries()[t].any_size()) header.tensors.back().shape = {computed[t].size()};
     }
     const bool writes = group_.is_main();
     std::optional<CheckpointWriter> writer;
@@ -109,30 +107,14 @@ class Archive {
     }
     attempt(writes, [&] {
       writer->finish();
-      folder_.keep_newest(keep, header.steps);
+      folder_.supersede_after(header.steps);
+      folder_.prune(retention);
     });
     writer.reset();
     agree();
-  }
-
-  /// Rank 0's copy of an array stands for all. Throws if one of the user's is the size of every rank's shard of the
-  /// optimizer state, and differs among them.
-  void refuse_shards(const Contents& contents, std::size_t state_size) {
-    std::string chunk;
-    for (const StateTensor& entry : contents.entries()) {
-      if (entry.sharded || entry.save || !entry.header.name.starts_with("user/")) continue;
-      if (group_.any(element_count(entry.header) != state_size, caller_)) continue;
-      Crc32 crc;
-      for (std::size_t at = 0; at < entry.header.bytes(); at += checkpoint_chunk) {
-        chunk.resize(std::min(checkpoint_chunk, entry.header.bytes() - at));
-        copy(entry, at, chunk, true);
-        crc.add(chunk);
-      }
-      const std::string mine = hex32(crc.value());
-      require(!group_.any(share(mine, 0) != mine, caller_), entry.header.describe(),
-              " is the size of a shard and differs ",
-              "among ranks, but only rank 0's would be saved. Add it with add_sharded.");
-    }
+    // A resume looks on every host. Rank 0's file is safe by now, so trouble elsewhere is only worth a warning.
+    attempt(!writes && group_.world().local_rank == 0, [&] { folder_.supersede_after(header.steps); });
+    if (!error_.empty()) warn(std::exchange(error_, {}).substr(1));
   }
 
  private:
@@ -193,7 +175,7 @@ class Archive {
     mine.pop_back();
     found.file = quote(folder_.path_of(steps));
     try {
-      found.reader.emplace(folder_.path_of(steps));
+      found.reader = folder_.read(steps);
     } catch (const DamagedFile& error) {
       found.damaged.push_back(steps);
       return std::string(error.message());

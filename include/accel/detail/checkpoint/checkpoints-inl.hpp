@@ -4,7 +4,9 @@
 
 #include <accel/detail/base/lines.hpp>
 #include <accel/detail/checkpoint/archive.hpp>
+#include <accel/detail/checkpoint/inspection.hpp>
 #include <accel/detail/checkpoint/models.hpp>
+#include <accel/detail/checkpoint/per_rank.hpp>
 #include <accel/detail/checkpoint/stop_poll.hpp>
 #include <accel/train/checkpoints.hpp>
 
@@ -13,6 +15,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -59,22 +62,50 @@ void Checkpoints<B>::add_model(const std::string& name, DataParallel<B>& ddp, Op
 }
 
 template <Backend B>
+void Checkpoints<B>::add_own(detail::StateTensor tensor) {
+  tensor.header.name.insert(0, "user/");
+  tensor.role = detail::StateTensor::Role::added;
+  contents_->add(std::move(tensor));
+}
+
+template <Backend B>
 void Checkpoints<B>::add_whole(const std::string& name, const std::vector<std::size_t>& shape, AnyPointer data,
                                bool on_host) {
-  contents_->add(detail::whole_tensor("user/" + name, shape, data, on_host));
+  add_own(detail::whole_tensor(name, shape, data, on_host));
 }
 
 template <Backend B>
 void Checkpoints<B>::add(const std::string& name, LossScaler& scaler) {
-  contents_->add(detail::scaler_tensor(
-      "user/" + name, [&scaler] { return scaler; }, [&scaler](const LossScaler& value) { scaler = value; }));
+  add_own(detail::scaler_tensor(
+      name, [&scaler] { return scaler; }, [&scaler](const LossScaler& value) { scaler = value; }));
 }
 
 template <Backend B>
 void Checkpoints<B>::add_bytes(const std::string& name, std::function<std::string()> save,
                                std::function<void(std::string_view)> load) {
   detail::require(save && load, "add_bytes needs both functions for ", detail::quote(name), '.');
-  contents_->add(detail::StateTensor{.header = {"user/" + name, {}}, .save = std::move(save), .load = std::move(load)});
+  add_own({.header = {name, {}},
+           .save = std::move(save),
+           .load = [load = std::move(load)](const detail::TensorHeader& /*saved*/, std::string_view bytes) {
+             load(bytes);
+           }});
+}
+
+template <Backend B>
+void Checkpoints<B>::add_row(const std::string& name, const detail::Operand& array) {
+  contents_->add(detail::row_for_each_rank(name, group_.world(), array));
+}
+
+template <Backend B>
+void Checkpoints<B>::add_per_rank(const std::string& name, std::function<std::string()> save,
+                                  std::function<void(const std::vector<std::string>&)> load) {
+  detail::require(save && load, "add_per_rank needs both functions for ", detail::quote(name), '.');
+  contents_->add(detail::StateTensor{
+      .header = {"per_rank/" + name, {}},
+      .save = [this, save = std::move(save)] { return detail::join_ranks(group_.gather(save(), 0, caller_)); },
+      .load = [load = std::move(load)](const detail::TensorHeader& saved,
+                                       std::string_view whole) { load(detail::split_ranks(saved, whole)); },
+      .role = detail::StateTensor::Role::per_rank});
 }
 
 template <Backend B>
@@ -113,6 +144,8 @@ std::size_t Checkpoints<B>::resume() {
   caller_.owner = group_.executor().context().new_owner(detail::Owner::Kind::checkpoints);
   archive_->set_caller(caller_);
   if (options_.every > 0 || options_.stop_on_signals) archive_->claim();  // Fails now, and not hours from now.
+  group_.synchronize();
+  inspection_ = std::make_unique<detail::Inspection<B>>(group_, *contents_, caller_);
   restore_newest();
   models_->end_step();
   resumed_ = true;
@@ -133,8 +166,11 @@ CheckpointOutcome Checkpoints<B>::after(std::size_t step) {
   require_ready("after");
   const std::size_t finished = models_->main() != nullptr ? steps() : steps_ + 1;
   detail::require(step + 1 == finished, group_.who(), ": after() was told of step ", step, " at the end of ",
-                  detail::counted(finished, "step"),
-                  ". Number the steps from 0, and go on from what resume() returns.");
+                  detail::counted(finished, "step"), ". Number the steps from 0, and go on from what resume() returns.",
+                  models_->main() == nullptr
+                      ? ""
+                      : " For a model that does not make exactly these steps, as in a run of several phases, make the "
+                        "Checkpoints from the group and use add(name, ddp, optimizer).");
   const bool due = options_.every > 0 && finished / options_.every > steps_ / options_.every;
   steps_ = finished;
   const bool stopping = models_->stopping() || hears_signal();
@@ -162,14 +198,14 @@ bool Checkpoints<B>::interrupted() {
 
 template <Backend B>
 void Checkpoints<B>::save() {
-  write(*archive_, options_.keep);
+  if (write(*archive_, options_.keep, last_good_)) last_good_ = steps();
   saved_at_ = steps();
 }
 
 template <Backend B>
 void Checkpoints<B>::save_to(const std::string& directory) {
   detail::Archive<B> other(group_, directory, caller_);
-  write(other, 1);
+  write(other, 1, std::nullopt);
 }
 
 template <Backend B>
@@ -208,19 +244,25 @@ void Checkpoints<B>::require_ready(const char* call) const {
   models_->require_can_save(call);
 }
 
+/// Returns whether all that was saved is finite, or is meant not to be.
 template <Backend B>
-void Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep) {
+bool Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep, std::optional<std::uint64_t> last_good) {
   require_ready("save");
   models_->require_between_steps("save");
+  group_.synchronize();
+  const bool finite = inspection_->check_finite(steps());  // While each rank still has its own buffers.
+  std::vector<std::size_t> shard_sizes;
   for (const auto& model : models_->all()) {
     model.ddp->sync_buffers(caller_.where);
     model.ddp->check_replicas(caller_.where);
+    if (model.ddp->engine().plan().sharded) shard_sizes.push_back(model.ddp->shard().state_size);
   }
   group_.synchronize();
-  for (const auto& model : models_->all()) {
-    if (model.ddp->engine().plan().sharded) archive.refuse_shards(*contents_, model.ddp->shard().state_size);
-  }
-  archive.save({steps(), sampler_, settings_, 0, {}}, *contents_, keep);
+  std::vector<std::string> computed;
+  for (const detail::StateTensor& entry : contents_->entries()) computed.push_back(entry.save ? entry.save() : "");
+  inspection_->compare_ranks(computed, shard_sizes);
+  archive.save({steps(), sampler_, settings_, 0, {}}, *contents_, computed, {keep, !finite, last_good});
+  return finite;
 }
 
 template <Backend B>
@@ -228,24 +270,24 @@ void Checkpoints<B>::restore_newest() {
   auto found = archive_->find();
   if (!found) return;
   const detail::Header& saved = found->header;
-  if (saved.sampler != sampler_) {
-    const auto [was, is] = detail::first_different_lines(saved.sampler, sampler_);
-    throw UsageError(detail::cat(found->file, " was saved with other sampler settings, so samples would be repeated ",
-                                 "or lost.\n  then: ", was, "\n  now:  ", is,
-                                 "\nUse the same, or another directory. Nothing was changed."));
+  std::string changes;
+  for (const auto& [was, is] : detail::different_lines(saved.sampler, sampler_)) {
+    changes += detail::cat("\n  then: ", was, "\n  now:  ", is);
   }
+  detail::require(changes.empty(), found->file, " was saved with other sampler settings, so samples would be repeated ",
+                  "or lost.", changes, "\nUse the same, or another directory. Nothing was changed.");
   const DataParallel<B>* const ddp = models_->main();
   detail::require(ddp == nullptr || ddp->engine().is_fresh(), found->file, " would replace weights that have ",
                   "been trained or resumed already. Resume once, and keep a best model with save_to().");
-  group_.synchronize();
   archive_->load(*found, *contents_);
   saved_at_ = steps_ = saved.steps;
   models_->restored(steps_);
+  if (inspection_->check_loaded(found->file)) last_good_ = steps_;
   if (!group_.is_main()) return;
   detail::notice("resuming after ", detail::counted(steps_, "step"), " from ", found->file, '.');
-  if (saved.settings == settings_) return;
-  const auto [was, is] = detail::first_different_lines(saved.settings, settings_);
-  detail::warn("the run had ", was, ", and now has ", is, '.');
+  for (const auto& [was, is] : detail::different_lines(saved.settings, settings_)) {
+    detail::warn("the run had ", was, ", and now has ", is, '.');
+  }
 }
 
 }  // namespace accel

@@ -15,6 +15,13 @@
 
 namespace accel::detail {
 
+/// An error names this many tensors, and counts the rest.
+inline constexpr std::size_t most_named = 20;
+
+inline std::string and_more(std::size_t count) {
+  return count > most_named ? cat("\n  and ", count - most_named, " more") : "";
+}
+
 class Contents {
  public:
   void add(State state) {
@@ -62,9 +69,11 @@ class Contents {
 
   /// The entry for each of a file's tensors. Throws unless the file has exactly what was added.
   [[nodiscard]] std::vector<const StateTensor*> match(const Header& header, const std::string& file) const {
-    const auto refuse = [&](const auto&... difference) {
-      throw UsageError(cat(file, " is of another model or optimizer: ", difference...,
-                           ". Run the program that wrote it, or use another directory. Nothing was changed."));
+    std::string differences;
+    std::size_t count = 0;
+    std::size_t rank_counts = 0;  // Those of the differences that come from the rank count alone.
+    const auto note = [&](const auto&... difference) {
+      if (++count <= most_named) differences += cat("\n  ", difference...);
     };
     std::vector<const StateTensor*> matched;
     std::vector<bool> found(entries_.size());
@@ -72,22 +81,42 @@ class Contents {
       const auto place = std::partition_point(by_name_.begin(), by_name_.end(),
                                               [&](auto* entry) { return entry->header.name < tensor.name; });
       if (place == by_name_.end() || (*place)->header.name != tensor.name) {
-        refuse("it has ", tensor.describe(), ", which this program does not");
+        note("it has ", tensor.describe(), ", which this program does not");
+        continue;
       }
       const StateTensor& entry = **place;
-      if (entry.header.type != tensor.type || (!entry.any_size() && entry.header.shape != tensor.shape)) {
-        refuse("it has ", tensor.describe(), " where this program has ", entry.header.describe());
+      if (is_of_other_rank_count(entry, tensor)) {
+        ++rank_counts;
+        note(quote(tensor.name), " is of ", counted(tensor.shape[0], "rank"), ", and this job has ",
+             entry.header.shape[0]);
+      } else if (!fits(entry, tensor)) {
+        note("it has ", tensor.describe(), " where this program has ", entry.header.describe());
       }
       found[static_cast<std::size_t>(&entry - entries_.data())] = true;
       matched.push_back(&entry);
     }
     for (std::size_t i = 0; i < found.size(); ++i) {
-      if (!found[i]) refuse("it lacks ", entries_[i].header.describe());
+      if (!found[i]) note("it lacks ", entries_[i].header.describe());
     }
-    return matched;
+    if (count == 0) return matched;
+    require(rank_counts < count, file, " holds state for each rank:", differences, and_more(count),
+            "\nResume on that many ranks, or divide the state anew with add_per_rank(name, save, load). ",
+            "Nothing was changed.");
+    throw UsageError(cat(file, " is of another model or optimizer:", differences, and_more(count),
+                         "\nRun the program that wrote it, or use another directory. Nothing was changed."));
   }
 
  private:
+  static bool fits(const StateTensor& entry, const TensorHeader& saved) {
+    if (entry.any_size() && entry.role == StateTensor::Role::per_rank) return true;
+    return entry.header.type == saved.type && (entry.any_size() || entry.header.shape == saved.shape);
+  }
+
+  static bool is_of_other_rank_count(const StateTensor& entry, const TensorHeader& saved) {
+    return entry.role == StateTensor::Role::per_rank && !entry.any_size() && saved.shape.size() == 2 &&
+           saved.shape[0] != entry.header.shape[0];
+  }
+
   std::vector<StateTensor> entries_;
   std::vector<const StateTensor*> by_name_;
   bool sealed_ = false;

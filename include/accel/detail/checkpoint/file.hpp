@@ -29,13 +29,15 @@ inline void sync_to_disk(const Fd& fd, std::string_view doing) {
 }
 
 /// A file in `folder` that has no name yet, so that even SIGKILL leaves nothing. Where the file system has no such
-/// files it is called `partial_name`, which the next save replaces.
+/// files it is called `partial_name`, which the next save replaces. It always gets its name by a rename from that one,
+/// which is how SageMaker expects a whole file to appear.
 class PendingFile {
  public:
-  static constexpr const char* partial_name = "checkpoint.partial";
+  static constexpr const char* partial_name = "checkpoint.partial.sagemaker-ignore";
 
   PendingFile(const Fd& folder, std::string doing) : folder_(folder), doing_(std::move(doing)) {
     ::unlinkat(folder.get(), partial_name, 0);
+    ::unlinkat(folder.get(), "checkpoint.partial", 0);  // Earlier releases left this one.
     fd_ = Fd(::openat(folder.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
     named_ = !fd_ || ::access(handle().c_str(), F_OK) != 0;
     if (!named_) return;
@@ -57,23 +59,16 @@ class PendingFile {
 
   void publish(const std::string& name) {
     sync_to_disk(fd_, doing_);
-    // A link cannot replace a file, and a rename can.
-    if (!named_ && !link_as(name.c_str())) {
-      if (errno != EEXIST || !link_as(partial_name)) throw_errno(doing_);
-      named_ = true;
-    }
-    if (named_) check_errno(::renameat(folder_.get(), partial_name, folder_.get(), name.c_str()), doing_);
+    if (!named_)
+      check_errno(::linkat(AT_FDCWD, handle().c_str(), folder_.get(), partial_name, AT_SYMLINK_FOLLOW), doing_);
+    named_ = true;
+    check_errno(::renameat(folder_.get(), partial_name, folder_.get(), name.c_str()), doing_);
     named_ = false;
     sync_to_disk(folder_, doing_);
   }
 
  private:
   [[nodiscard]] std::string handle() const { return cat("/proc/self/fd/", fd_.get()); }
-
-  bool link_as(const char* name) const {
-    const std::string source = handle();
-    return ::linkat(AT_FDCWD, source.c_str(), folder_.get(), name, AT_SYMLINK_FOLLOW) == 0;
-  }
 
   const Fd& folder_;
   std::string doing_;
@@ -117,9 +112,10 @@ class CheckpointWriter {
 class CheckpointReader {
  public:
   /// Checks the whole file first, so that damage never reaches the model. Throws DamagedFile if there is any.
-  explicit CheckpointReader(const std::string& path) : file_(quote(path)) {
+  /// A relative path starts from the folder `start`.
+  explicit CheckpointReader(const std::string& path, int start = AT_FDCWD) : file_(quote(path)) {
     // Opening a named pipe would wait for ever.
-    fd_ = Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    fd_ = Fd(::openat(start, path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat info{};
     if (!fd_ || ::fstat(fd_.get(), &info) != 0) throw_errno(cat("opening ", file_));
     if (!S_ISREG(info.st_mode)) damaged("is not a regular file");

@@ -5,9 +5,11 @@
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/sort.hpp>
 #include <accel/detail/checkpoint/file.hpp>
+#include <accel/detail/checkpoint/lock.hpp>
+#include <accel/detail/checkpoint/uploads.hpp>
 
 #include <dirent.h>
-#include <sys/file.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <algorithm>
 #include <cerrno>
@@ -15,29 +17,37 @@
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace accel::detail {
 
+/// Which checkpoints stay after a save.
+struct Retention {
+  std::size_t newest = 1;
+  bool doubtful = false;                        ///< The new one may be unusable, so one from before stays too:
+  std::optional<std::uint64_t> last_good = {};  ///< this one, or else the oldest.
+};
+
 class CheckpointFolder {
  public:
-  explicit CheckpointFolder(std::string path) : path_(std::move(path)) {
+  /// A relative path starts from the working directory of this moment, wherever the program goes later.
+  explicit CheckpointFolder(std::string path) : path_(std::move(path)), start_(::open(".", O_PATH | O_CLOEXEC)) {
     require(!path_.empty() && path_.find('\0') == std::string::npos, "Checkpoints needs a directory. Name one.");
     while (path_.size() > 1 && path_.back() == '/') path_.pop_back();
   }
 
-  [[nodiscard]] const std::string& path() const noexcept { return path_; }
   [[nodiscard]] std::string path_of(std::uint64_t steps) const { return cat(path_, '/', name_of(steps)); }
+  [[nodiscard]] CheckpointReader read(std::uint64_t steps) const {
+    return CheckpointReader(path_of(steps), start_.get());
+  }
 
   /// The steps of the checkpoints there, ascending. A folder that is not there has none.
   [[nodiscard]] std::vector<std::uint64_t> list() const {
-    const std::unique_ptr<DIR, Close> folder(::opendir(path_.c_str()));
-    if (!folder && errno != ENOENT) throw_errno(cat("looking for checkpoints in ", quote(path_)));
     std::vector<std::uint64_t> found;
-    while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
-      const std::string_view name = entry->d_name;
+    for (const std::string& name : names()) {
       std::uint64_t steps = 0;
       if (name.starts_with(prefix)) std::from_chars(name.data() + prefix.size(), name.data() + name.size(), steps);
       if (name == name_of(steps)) found.push_back(steps);
@@ -48,37 +58,70 @@ class CheckpointFolder {
 
   /// Makes the folder, proves that it can be written, and keeps other jobs out of it from now on.
   const Fd& claim() {
-    if (claimed_) return claimed_;
+    if (lock_ && is_at_path(lock_->folder())) return lock_->folder();
+    if (lock_) warn(quote(path_), " has been moved or removed. Further checkpoints go to a folder of that name.");
+    lock_.reset();
     const std::string doing = cat("preparing ", quote(path_), " for checkpoints");
     for (std::size_t end = 0; end != std::string::npos;) {
       end = path_.find('/', end + 1);
       const std::string part = path_.substr(0, end);
-      if (::access(part.c_str(), F_OK) != 0 && ::mkdir(part.c_str(), 0777) != 0 && errno != EEXIST) throw_errno(doing);
+      if (!exists(part) && ::mkdirat(start_.get(), part.c_str(), 0777) != 0 && errno != EEXIST) throw_errno(doing);
     }
-    Fd folder(check_errno(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), doing));
-    // A job that was just killed may hold it for a moment more. A file system without locks goes without.
-    for (const double end = now() + 3; ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
-      require(now() < end, "another job is saving its checkpoints in ", quote(path_), ". Give each job its own.");
-      sleep_for(0.01);
+    auto lock = std::make_unique<FolderLock>(Fd(check_errno(open(), doing)));
+    // A job that was just killed may hold it for a moment more.
+    for (const double end = now() + 3; !lock->try_lock(); sleep_for(0.01)) {
+      require(now() < end, "another job, or another Checkpoints of this one, is saving in ", quote(path_),
+              ". Give each its own directory, or add all models to one Checkpoints.");
     }
-    (void)PendingFile(folder, doing);
-    claimed_ = std::move(folder);
-    return claimed_;
+    (void)PendingFile(lock->folder(), doing);
+    lock_ = std::move(lock);
+    return lock_->folder();
   }
 
-  /// Those past `latest`, which has just been written, are another run's, and are neither counted nor deleted.
-  void keep_newest(std::size_t count, std::uint64_t latest) const {
-    auto all = list();
-    while (!all.empty() && all.back() > latest) all.pop_back();
-    for (std::size_t i = 0; i + count < all.size(); ++i) ::unlink(path_of(all[i]).c_str());
+  /// Those past `latest`, which has just been written, are another run's and would be loaded in its place.
+  void supersede_after(std::uint64_t latest) const {
+    for (const std::uint64_t steps : list()) {
+      if (steps <= latest) continue;
+      if (const auto kept = set_aside(steps, ".superseded")) {
+        warn(quote(path_of(steps)), " would be loaded in place of the checkpoint after ", counted(latest, "step"),
+             ", so it has been renamed to ", quote(base_name(*kept)), '.');
+      } else if (errno != ENOENT) {
+        throw_errno(cat("renaming ", quote(path_of(steps)), ", which would be loaded in place of this checkpoint,"));
+      }
+    }
   }
 
-  /// Keeps a damaged file for the user, under a name that will be neither resumed from nor written over.
-  void set_aside(std::uint64_t steps) const {
+  /// For the claimed folder, after a save.
+  void prune(const Retention& retention) const {
+    const std::vector<std::uint64_t> all = list();
+    const Uploads uploads(lock_->folder(), path_, names());
+    const auto good = std::find(all.begin(), all.end(), retention.last_good);
+    const std::size_t spared = good == all.end() ? 0 : static_cast<std::size_t>(good - all.begin());
+    const std::size_t kept = std::max(retention.newest, uploads.fewest_to_keep());
+    bool newer_is_safe = !uploads.are_marked();
+    std::size_t waiting = 0;
+    for (std::size_t i = all.size(); i-- > 0;) {
+      const std::string name = name_of(all[i]);
+      if (all.size() - i > kept && !(retention.doubtful && i == spared)) {
+        const bool can_go = newer_is_safe && !uploads.is_uploading(name);
+        can_go ? (void)::unlinkat(lock_->folder().get(), name.c_str(), 0) : (void)++waiting;
+      }
+      newer_is_safe = newer_is_safe || uploads.is_uploaded(name);
+    }
+    if (waiting == 0 || waiting % 4 != 0) return;
+    warn(waiting, " old checkpoints stay in ", quote(path_), " until SageMaker has uploaded a newer one. Save less ",
+         "often or, if nothing uploads this folder, remove its *.sagemaker-upload* files.");
+  }
+
+  /// Keeps a file for the user, under a name that will be neither resumed from nor written over. Returns that name, or
+  /// sets errno.
+  [[nodiscard]] std::optional<std::string> set_aside(std::uint64_t steps, std::string_view suffix) const {
     const std::string from = path_of(steps);
-    std::string to = from + ".damaged";
-    for (int copy = 2; ::access(to.c_str(), F_OK) == 0; ++copy) to = cat(from, ".damaged-", copy);
-    (void)std::rename(from.c_str(), to.c_str());
+    std::string to = cat(from, suffix);
+    for (int copy = 2; exists(to); ++copy) to = cat(from, suffix, '-', copy);
+    if (::renameat(start_.get(), from.c_str(), start_.get(), to.c_str()) != 0) return std::nullopt;
+    (void)::fsync(Fd(open()).get());
+    return to;
   }
 
  private:
@@ -93,8 +136,35 @@ class CheckpointFolder {
     return cat(prefix, std::string(9 - std::min<std::size_t>(digits.size(), 9), '0'), digits, ".safetensors");
   }
 
+  [[nodiscard]] int open() const { return ::openat(start_.get(), path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); }
+  [[nodiscard]] bool exists(const std::string& path) const {
+    return ::faccessat(start_.get(), path.c_str(), F_OK, 0) == 0;
+  }
+
+  [[nodiscard]] bool is_at_path(const Fd& folder) const {
+    struct stat held{};
+    struct stat named{};
+    return ::fstat(folder.get(), &held) == 0 && ::fstatat(start_.get(), path_.c_str(), &named, 0) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+  }
+
+  [[nodiscard]] std::vector<std::string> names() const {
+    const std::string doing = cat("looking for checkpoints in ", quote(path_));
+    const int fd = open();
+    if (fd < 0 && errno == ENOENT) return {};
+    const std::unique_ptr<DIR, Close> folder(::fdopendir(check_errno(fd, doing)));
+    if (!folder) {
+      const Fd unused(fd);
+      throw_errno(doing);
+    }
+    std::vector<std::string> found;
+    while (const dirent* entry = ::readdir(folder.get())) found.emplace_back(entry->d_name);
+    return found;
+  }
+
   std::string path_;
-  Fd claimed_;
+  Fd start_;
+  std::unique_ptr<FolderLock> lock_;
 };
 
 }  // namespace accel::detail

@@ -50,6 +50,9 @@ class Models {
   [[nodiscard]] State add(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer) {
     require(find(&ddp) == nullptr, "the model ", quote(name), " is in these Checkpoints already. Add it once.");
     State state = ddp.state();
+    for (StateTensor& tensor : state) {
+      if (tensor.header.name.starts_with("buffer/")) tensor.role = StateTensor::Role::buffer;
+    }
     if (optimizer != nullptr) {
       optimizer->require_for(ddp);
       for (StateTensor& tensor : optimizer->state()) state.push_back(std::move(tensor));
@@ -150,7 +153,9 @@ class Models {
       const std::uint64_t steps = models_[m].ddp->engine().steps();
       return std::string(reinterpret_cast<const char*>(&steps), sizeof steps);
     };
-    const auto load = [this, m](std::string_view bytes) { std::memcpy(&models_[m].steps, bytes.data(), bytes.size()); };
+    const auto load = [this, m](const TensorHeader& /*saved*/, std::string_view bytes) {
+      std::memcpy(&models_[m].steps, bytes.data(), bytes.size());
+    };
     return {.header = {"accel/steps", {}, DataType::i64}, .save = save, .load = load};
   }
 

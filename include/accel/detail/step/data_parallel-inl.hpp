@@ -120,7 +120,7 @@ void DataParallel<B>::prepare(Optimizer<B>& optimizer) {
   auto& updater = engine_->updater();
   detail::require(updater.optimizer == nullptr || updater.optimizer == &optimizer,
                   "a DataParallel was given a second optimizer, whose schedule and state would not start afresh. ",
-                  "For a new phase make a new DataParallel.");
+                  detail::new_phase_advice);
   updater = {&optimizer, optimizer.has_state()};
   optimizer.prepare(state_.data());
 }

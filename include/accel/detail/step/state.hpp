@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <functional>
 #include <string>
@@ -35,6 +36,13 @@ struct TensorHeader {
 };
 
 struct StateTensor {
+  enum class Role : std::uint8_t {
+    trained,  ///< Weights, and an optimizer's state.
+    buffer,
+    added,     ///< The program's own, of which rank 0's is saved.
+    per_rank,  ///< The program's own, of which every rank's is saved.
+  };
+
   TensorHeader header;
   std::vector<Piece> pieces = {};
   bool on_host = false;
@@ -42,12 +50,19 @@ struct StateTensor {
 
   /// In place of pieces, for a value that is computed. One of `u8` may change its size, and has no shape until saved.
   std::function<std::string()> save = {};
-  std::function<void(std::string_view)> load = {};
+  std::function<void(const TensorHeader& saved, std::string_view)> load = {};
+
+  Role role = Role::trained;
 
   [[nodiscard]] bool any_size() const noexcept { return save && header.type == DataType::u8; }
 };
 
 using State = std::vector<StateTensor>;
+
+/// For the errors of a program that changes its optimizer in mid-run.
+inline constexpr std::string_view new_phase_advice =
+    "For a new phase make a new DataParallel and optimizer on the same weights, before training. "
+    "Make one Checkpoints from the group, and give it each phase with add(name, ddp, optimizer).";
 
 /// A tensor that every rank has whole.
 inline StateTensor whole_tensor(std::string name, const std::vector<std::size_t>& shape, AnyPointer data,
@@ -68,7 +83,7 @@ inline StateTensor scaler_tensor(std::string name, const std::function<LossScale
                         state.dynamic ? 1.0 : 0.0};
     return std::string(reinterpret_cast<const char*>(values.data()), sizeof values);
   };
-  const auto load = [get, set = std::move(set)](std::string_view bytes) {
+  const auto load = [get, set = std::move(set)](const TensorHeader& /*saved*/, std::string_view bytes) {
     Values values{};
     std::memcpy(values.data(), bytes.data(), sizeof values);
     LossScaler scaler = get();
