@@ -327,3 +327,23 @@ TEST_CASE("sub-groups and messages") {
     CHECK((pair == two && one[0] == 1));
   });
 }
+
+TEST_CASE("checkpoints of several models, and of each rank's state") {
+  const test::Scratch folder;
+  accel::launch_threads(1, [&](Group& group) {
+    Floats weights(2);
+    accel::DataParallel generator(group, {{"w", {1}, weights.data()}});
+    accel::DataParallel critic(group, {{"w", {1}, &weights[1]}});
+    accel::AdamW adam(generator);
+    Floats state(critic.shard().state_size);
+    accel::Checkpoints checkpoints(group, {.directory = folder.path()});
+    checkpoints.add("generator", generator, adam);
+    checkpoints.add("critic", critic);
+    checkpoints.add_sharded("state", critic, state);
+    std::size_t cursor = 0;
+    checkpoints.add_per_rank("cursor", cursor);
+    checkpoints.add_per_rank("array", state);
+    checkpoints.add_per_rank("bytes", [] { return std::string(); }, [](const std::vector<std::string>&) {});
+    CHECK(checkpoints.resume() == 0);
+  });
+}
