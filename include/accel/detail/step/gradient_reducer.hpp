@@ -66,8 +66,10 @@ class GradientReducer {
     group_.executor().streams().order(communication(), group_.stream());
   }
 
-  /// Whether the next bucket holds only the first `complete` gradients.
+  /// Whether the next bucket holds only the first `complete` gradients. Buckets that go again wait for the step's end,
+  /// so that a step catches up only once.
   [[nodiscard]] bool can_send(std::size_t complete) const noexcept {
+    if (partial_sums_) return false;
     return sent_ < plan_.buckets.size() && plan_.segments[plan_.buckets[sent_].last - 1].tensor < complete;
   }
 

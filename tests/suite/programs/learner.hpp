@@ -1,0 +1,197 @@
+/// @file
+/// One model of a Program on one rank, for one phase, written as a user would write it.
+#pragma once
+
+#include "../training.hpp"
+#include "program.hpp"
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace test::programs {
+
+using Action = std::function<void()>;
+
+struct Batch {
+  Indices samples;
+  bool last;
+};
+
+class Learner {
+ public:
+  Learner(Group& group, const Program& program, std::size_t m, std::size_t phase, Model& model)
+      : group_(group),
+        program_(program),
+        m_(m),
+        spec_(program.models[m]),
+        model_(model),
+        parameters_(model.parameters),
+        own_gradients_(group.device(), own_gradient_size()),
+        velocity_(group.device(), 0) {
+    for (std::size_t p = 0, at = 0; p < parameters_.size(); at += spec_.tensors[p++].size) {
+      const TensorSpec& tensor = spec_.tensors[p];
+      parameters_[p].frozen = program.is_frozen(m, p, phase);
+      parameters_[p].data = model.data(tensor.tied_to);
+      if (tensor.own_gradient && tensor.size > 0) parameters_[p].grad = own_gradients_.data() + at;
+      parameters_[p].grad = parameters_[tensor.tied_to].grad;
+    }
+    spec_.update == Update::buckets ? set_up_buckets() : set_up_ddp();
+  }
+
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+
+  [[nodiscard]] Ddp* ddp() { return ddp_ ? &*ddp_ : nullptr; }
+  [[nodiscard]] accel::Optimizer<Backend>* optimizer() const { return optimizer_.get(); }
+
+  /// `is_main` if the checkpoints were made from this model.
+  void add_to(accel::Checkpoints<Backend>& checkpoints, bool is_main) {
+    const std::string name = "model" + std::to_string(m_);
+    if (!ddp_) {
+      for (const auto& one : parameters_) checkpoints.add({name + one.name, one.shape, one.data});
+      return checkpoints.add(name + "velocity", velocity_);
+    }
+    if (!is_main) optimizer_ ? checkpoints.add(name, *ddp_, *optimizer_) : checkpoints.add(name, *ddp_);
+    if (!optimizer_) checkpoints.add_sharded(name + "velocity", *ddp_, velocity_);
+  }
+
+  /// This rank's passes, cut wherever a program could do something else.
+  std::vector<Action> passes(std::size_t step, const std::vector<Batch>& batches, Dice dice) {
+    std::vector<Action> actions;
+    for (const Batch& batch : batches) add_pass(actions, step, batch, dice);
+    if (misuses(Misuse::pass_after_last)) actions.insert(actions.end(), 2, [this] { (void)ddp_->backward_pass(); });
+    if (program_.event(step, m_) == Event::skip && step % size_of(group_) == rank_of(group_)) {
+      actions.resize(dice.below(actions.size() + 1));
+      actions.emplace_back([this] { ddp_->request_skip(); });
+    }
+    return actions;
+  }
+
+  void finish() { ddp_ ? ddp_->finish() : buckets_->finish(); }
+
+  /// After `finish`, or with `fused` in place of it. Returns whether the weights were updated.
+  bool apply(std::size_t step, bool fused) {
+    const bool vetoed = program_.event(step, m_) == Event::veto;
+    if (fused && (!optimizer_ || vetoed)) finish();
+    if (!ddp_) return apply_buckets();
+    if (vetoed) return ddp_->discard(), false;
+    if (optimizer_) {
+      fused ? ddp_->step(*optimizer_) : ddp_->apply(*optimizer_);
+    } else {
+      ddp_->apply([this] { update(ddp_->shard().slices, 1); });
+    }
+    return ddp_->status().verdict == accel::Verdict::update;
+  }
+
+ private:
+  [[nodiscard]] bool misuses(Misuse how) const { return m_ == 0 && program_.misuse == how; }
+
+  [[nodiscard]] std::size_t own_gradient_size() const {
+    std::size_t size = 0;
+    for (const TensorSpec& tensor : spec_.tensors) size += tensor.size;
+    return size;
+  }
+
+  void set_up_ddp() {
+    accel::DataParallelOptions options = spec_.options;
+    if (misuses(Misuse::overlap)) options.buffers = {{"mean", {1}, model_.data(0)}};
+    ddp_.emplace(group_, parameters_, options);
+    if (spec_.update == Update::own) {
+      velocity_ = {group_.device(), ddp_->shard().state_size};
+    } else if (spec_.update == Update::adamw) {
+      optimizer_ = std::make_unique<accel::AdamW<Backend>>(
+          *ddp_, accel::AdamWOptions{.lr = Program::rate, .epsilon = Program::epsilon, .weight_decay = Program::decay});
+    } else {
+      const float momentum = spec_.update == Update::momentum ? Program::momentum : 0;
+      optimizer_ =
+          std::make_unique<accel::Sgd<Backend>>(*ddp_, accel::SgdOptions{Program::rate, momentum, Program::decay});
+    }
+  }
+
+  void set_up_buckets() {
+    velocity_ = {group_.device(), own_gradient_size()};
+    buckets_.emplace(group_, parameters_, spec_.options.buckets, accel::ReduceOp::mean);
+  }
+
+  [[nodiscard]] float* grad(std::size_t p) const { return ddp_ ? ddp_->grad(p) : buckets_->grad(p); }
+
+  void add_pass(std::vector<Action>& actions, std::size_t step, const Batch& batch, Dice& dice) {
+    double count = 0;
+    for (const std::size_t sample : batch.samples) count += program_.tokens(sample);
+    actions.emplace_back([this, last = batch.last] {
+      ddp_ ? (void)pass_.emplace(ddp_->backward_pass({last})) : buckets_->begin_pass({last});
+    });
+    actions.emplace_back([this, count] { weigh_pass(count); });
+
+    Indices order;
+    for (std::size_t p = parameters_.size(); p-- > 0;) order.push_back(p);
+    if (dice.one_in(4)) std::swap(order[0], order[dice.below(order.size())]);
+    const bool is_poisoned = program_.event(step, m_) == Event::infinity;
+    for (const std::size_t p : order) {
+      const auto uses = [&](std::size_t sample) { return program_.uses(m_, p, sample); };
+      const bool writes = !parameters_[p].frozen && std::ranges::any_of(batch.samples, uses);
+      if (writes) actions.emplace_back([=, this] { write_gradient(p, batch.samples, is_poisoned && p == 0); });
+      const Action mark = [this, p] { ddp_ ? pass_->ready(p) : buckets_->ready(p); };
+      actions.insert(actions.end(), misuses(Misuse::marked_twice) ? 2 : writes || dice.one_in(2) ? 1 : 0, mark);
+    }
+  }
+
+  void weigh_pass(double count) {
+    factor_ = 1;
+    count_ += count;
+    if (!ddp_) return;
+    pass_->count(count);
+    if (!misuses(Misuse::scale_unread)) factor_ = read(group_, pass_->loss_scale(), 1)[0];
+    if (spec_.options.loss == accel::LossKind::mean && count > 0) factor_ /= static_cast<float>(count);
+  }
+
+  void write_gradient(std::size_t p, const Indices& samples, bool poisons) {
+    Floats values = times(program_.gradient(m_, p, samples, model_.weights(spec_.tensors[p].tied_to)), factor_);
+    if (poisons) values[0] = infinity;
+    if (!values.empty()) model_.add(grad(p), values);
+  }
+
+  bool apply_buckets() {
+    const double count = group_.all_reduce(std::exchange(count_, 0));
+    std::vector<accel::Slice> slices;
+    for (std::size_t p = 0, at = 0; p < parameters_.size(); at += spec_.tensors[p++].size) {
+      if (spec_.tensors[p].tied_to == p && !parameters_[p].frozen) slices.push_back({p, 0, spec_.tensors[p].size, at});
+    }
+    const bool updates = buckets_->report().finite && count > 0;
+    if (updates) update(slices, static_cast<float>(group_.size() / count));
+    buckets_->clear();
+    return updates;
+  }
+
+  void update(const std::vector<accel::Slice>& slices, float factor) {
+    for (const auto& [p, offset, count, state] : slices) {
+      if (count == 0) continue;
+      Floats weights = read(group_, model_.data(p) + offset, count);
+      Floats velocity = times(read(group_, velocity_.data() + state, count), Program::momentum);
+      velocity =
+          plus(plus(velocity, times(read(group_, grad(p) + offset, count), factor)), times(weights, Program::decay));
+      write(group_, velocity_.data() + state, velocity);
+      write(group_, model_.data(p) + offset, plus(weights, times(velocity, -Program::rate)));
+    }
+  }
+
+  Group& group_;
+  const Program& program_;
+  std::size_t m_;
+  const ModelSpec& spec_;
+  Model& model_;
+  std::vector<accel::Parameter> parameters_;
+  DeviceBuffer<float> own_gradients_;
+  DeviceBuffer<float> velocity_;
+  std::optional<Ddp> ddp_;
+  std::optional<Buckets> buckets_;
+  std::unique_ptr<accel::Optimizer<Backend>> optimizer_;
+  std::optional<Pass> pass_;
+  float factor_ = 1;
+  double count_ = 0;
+};
+
+}  // namespace test::programs
