@@ -1,4 +1,5 @@
 // Made-up programs against a plain reference. ACCEL_TEST_PROGRAMS is how many, and ACCEL_TEST_SEED the first's number.
+// Without them a few run, each from one rank count.
 #include "programs/run.hpp"
 
 #include <support/scratch.hpp>
@@ -92,10 +93,11 @@ TEST_CASE("made-up programs give what a plain reference gives, on 1 to 5 ranks, 
   const int first = environment.integer("ACCEL_TEST_SEED", 0, INT_MAX / 2).value_or(0);
   const auto count = environment.integer("ACCEL_TEST_PROGRAMS", 1, INT_MAX / 2);
   int refused = 0;
-  for (int seed = first; seed < first + count.value_or(12); ++seed) {
+  for (int seed = first; seed < first + count.value_or(20); ++seed) {
     Trial trial(static_cast<std::uint64_t>(seed));
     refused += trial.is_misuse() ? 1 : 0;
     for (int ranks = 1; ranks <= most_ranks; ++ranks) {
+      if (!count && ranks != most_ranks - seed % most_ranks) continue;
       INFO("program ", seed, ", first started on ", ranks, " ranks");
       (void)captured_log([&] { CHECK_NOTHROW(trial.is_misuse() ? trial.check_refused(ranks) : trial.check(ranks)); });
     }

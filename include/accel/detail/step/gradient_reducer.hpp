@@ -75,8 +75,8 @@ class GradientReducer {
 
   void send_complete(std::size_t complete) {
     if (!can_send(complete)) return;
+    wait_for(group_.stream());  // First, as it may refuse.
     enter_window();
-    wait_for(group_.stream());
     for (; can_send(complete); ++sent_) send(sent_);
   }
 
