@@ -119,7 +119,7 @@ class JobTest(unittest.TestCase):
             )
         return job
 
-    def start_by_hand(self, ranks, *arguments, under=(), **variables):
+    def start_by_hand(self, ranks, *arguments, under=(), options=None, **variables):
         """With no launcher: process i is rank i."""
         job = self.new_job()
         common = {"ACCEL_BACKEND": self.backend, "WORLD_SIZE": ranks}
@@ -127,12 +127,15 @@ class JobTest(unittest.TestCase):
         for rank in range(ranks):
             host, local_rank = divmod(rank, ranks // self.hosts)
             place = {"RANK": rank, "LOCAL_RANK": local_rank, "NODE_RANK": host}
-            job.start([*under, SUBJECT, *arguments], common | place | variables)
+            job.start([*under, SUBJECT, *arguments], common | place | variables, **options or {})
         return job
 
     def assert_ends(self, job, statuses):
         """With these statuses, and leaving nothing."""
         self.assertEqual(job.wait(), statuses, job.log[-2000:])
+        self.assert_leaves_nothing(job)
+
+    def assert_leaves_nothing(self, job):
         self.assertTrue(eventually(lambda: not job.living(), DEADLINE), "processes are left")
         self.assertEqual(list(job.folder.iterdir()), [])
 

@@ -5,9 +5,11 @@
 
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/fd.hpp>
+#include <accel/detail/base/log.hpp>
 #include <accel/detail/base/text.hpp>
 
 #include <malloc.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #include <csignal>
 #include <cstdio>
@@ -58,17 +60,33 @@ class Script {
   };
 
   void play(std::string_view moment, std::string_view action, int number) const {
-    if (action == "say") std::printf("rank %d is at %s\n", rank_, std::string(moment).c_str());
-    if (action == "mutter") std::printf("no newline"), (void)std::fflush(stdout);
+    if (action == "say") std::printf("rank %d is at %s\n", rank_, std::string(moment).c_str()), flush();
+    if (action == "mutter") std::printf("no newline"), flush();
     if (action == "throw") throw std::runtime_error("the sample is damaged");
     if (action == "exit") std::exit(number);
     if (action == "abort") (void)std::fputs("an assertion failed\n", stderr), std::abort();
     if (action == "signal") ::kill(::getpid(), number);
     if (action == "signal-launcher") ::kill(::getppid(), number);
     if (action == "ignore") (void)std::signal(number, SIG_IGN);
+    if (action == "handle") (void)std::signal(number, [](int) { accel::detail::write_all(1, "the handler ran\n"); });
     if (action == "sleep") sleep(number);
     if (action == "fork" && ::fork() == 0) sleep(600), ::_exit(0);
+    if (action == "worker") run_workers(number);
     if (action == "measure") measure();
+  }
+
+  static void flush() { (void)std::fflush(stdout); }
+
+  /// Forks children that are sent `signal` at once or, if it is 0, that call `exit`.
+  static void run_workers(int signal) {
+    for (int worker = 0; worker < 20; ++worker) {
+      const pid_t pid = ::fork();
+      if (pid == 0) sleep(signal != 0 ? 2 : 0), std::exit(0);
+      ::kill(pid, signal);
+      int status = 0;
+      ::waitpid(pid, &status, 0);
+      if (status != signal) throw std::runtime_error(accel::detail::cat("a worker ended with ", status));
+    }
   }
 
   /// Whatever signals come.

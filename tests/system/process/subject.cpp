@@ -51,7 +51,8 @@ int halves(Group& world, const Script& script, std::size_t steps) {
   return 0;
 }
 
-/// Stream-ordered collectives, in a training loop. Every update lowers every weight by 1.
+/// Stream-ordered collectives, in a training loop. Every update lowers every weight by 1. The Checkpoints is gone by
+/// the moment `done`.
 template <class Group>
 int train(Group& group, const Script& script, std::size_t steps, const Environment& env) {
   const auto size = static_cast<std::size_t>(env.integer("SUBJECT_WEIGHTS", 1, 1 << 24).value_or(8));
@@ -61,19 +62,28 @@ int train(Group& group, const Script& script, std::size_t steps, const Environme
   accel::DataParallel ddp(group, {{"weights", {size}, weights.data()}});  // The tests look for this line: train.
   accel::Sgd optimizer(ddp, {.lr = 1.0});
 
-  std::optional<accel::Checkpoints<std::remove_reference_t<decltype(group.backend())>>> checkpoints;
+  using Checkpoints = accel::Checkpoints<std::remove_reference_t<decltype(group.backend())>>;
+  if (const auto folder = env.text("SUBJECT_EARLIER_PHASE")) {
+    (void)Checkpoints(group, {*folder}).resume();
+    group.barrier();
+  }
+  script.play("before");
+
+  std::optional<Checkpoints> checkpoints;
   if (const auto folder = env.text("SUBJECT_CHECKPOINTS")) {
     const auto every = static_cast<std::size_t>(env.integer("SUBJECT_EVERY", 0, 99).value_or(0));
     checkpoints.emplace(ddp, optimizer, accel::CheckpointOptions{*folder, every});
     checkpoints->add_bytes("cues", [&] { return script.play("save"), ""; }, [](std::string_view) {});
   }
 
+  const bool prints = env.has("SUBJECT_PRINTS");
   bool stopping = false;
   for (std::size_t step = checkpoints ? checkpoints->resume() : 0; step < steps && !stopping; ++step) {
     const auto pass = ddp.backward_pass({.last = true});
     group.stream().copy(pass.grad(0), ones.data(), size * sizeof(float));
     pass.ready(0);
     script.play(step);
+    if (prints) std::printf("step %zu\n", step);
     if (const auto status = script.has(step, "return")) return *status;
     if (script.has(step, "skip")) ddp.request_skip();
     if (script.has(step, "stop")) ddp.request_stop();
@@ -132,6 +142,10 @@ int main(int argc, char** argv) {
   const accel::GroupOptions options{.cpu = {.compute_worker = workers, .communication_worker = workers}};
   if (env.has("SUBJECT_JOIN")) {
     try {
+      if (env.text("SUBJECT_JOIN") == "static") {  // `exit` destroys it, in a forked child too.
+        static auto group = accel::join(options);
+        return body(group);
+      }
       auto group = accel::join(options);
       return body(group);
     } catch (const std::exception& error) {
@@ -142,5 +156,6 @@ int main(int argc, char** argv) {
   outside.play("start");
   const int status = accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(argc, argv, body, options);
   outside.play("end");
+  if (env.has("SUBJECT_PRINTS")) std::printf("status %d\n", status);
   return status;
 }

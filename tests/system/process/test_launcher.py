@@ -1,5 +1,6 @@
 """How accel's launcher ends a job, and what it does with the ranks' output. Neither depends on the backend."""
 
+import itertools
 import os
 import pty
 import re
@@ -9,6 +10,8 @@ from signal import SIGABRT, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGSTOP, 
 
 from harness import DEADLINE, FOR_EVER, JobTest
 from support.processes import eventually
+
+STARTS = [(1, ""), (2, ""), (1, 1), (2, 1)]  # Ranks, and whether they call join.
 
 
 class Endings(JobTest):
@@ -109,13 +112,31 @@ class Output(JobTest):
         self.assertEqual(job.launcher.communicate(timeout=DEADLINE)[0].count(b"\n"), 1 + 2 * 802)
 
     def test_a_reader_that_goes_away_ends_the_job(self):
-        job = self.piped(2, "chatter", FOR_EVER)
-        job.launcher.stdout.read(1000)
-        job.launcher.stdout.close()
-        self.assert_ends(job, [-SIGPIPE])
+        for ranks, cues in [(1, []), (2, []), (2, [f"all:0:ignore={SIGPIPE:d}"])]:
+            job = self.piped(ranks, "chatter", FOR_EVER, *cues)
+            job.launcher.stdout.read(1000)
+            job.launcher.stdout.close()
+            self.assert_ends(job, [-SIGPIPE])
 
     def test_closed_standard_streams_do_no_harm(self):
-        self.assert_ends(self.launch(2, "chatter", 100, under=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]), [0])
+        for closed, (ranks, join) in itertools.product(("<&-", ">&-", "2>&-", "<&- >&- 2>&-"), STARTS):
+            with self.subTest(closed=closed, ranks=ranks, join=join):
+                start = self.start_by_hand if join else self.launch
+                work = ("echo", 0) if closed == "<&-" else ("chatter", 100)
+                job = start(ranks, *work, under=["sh", "-c", f'exec "$@" {closed}', "sh"], SUBJECT_JOIN=join)
+                self.assert_ends(job, [0] * len(job.processes))
+                self.assertNotRegex(job.out, "caught|read '[^']")
+
+    def test_output_that_cannot_be_written_fails_the_job_once_its_work_is_done(self):
+        for ranks, start in [(1, self.launch), (2, self.launch), (2, self.start_by_hand)]:
+            with self.subTest(ranks=ranks, start=start.__name__):
+                job = start(ranks, "chatter", 100, under=["sh", "-c", 'exec "$@" >/dev/full', "sh"])
+                self.assert_ends(job, [1] * len(job.processes))
+                self.assertEqual(job.log.count("lost: writing to standard output failed"), len(job.processes), job.log)
+                self.assertIn(f"err {ranks - 1} 99\n", job.log)
+                job = start(ranks, "chatter", 100, under=["sh", "-c", 'exec "$@" 2>/dev/full', "sh"])
+                self.assert_ends(job, [1] * len(job.processes))
+                self.assertEqual(job.out.count("is done"), ranks)
 
     def test_only_rank_0_reads_standard_input(self):
         job = self.launch(2, "echo", 0, options={"stdin": subprocess.PIPE})

@@ -227,7 +227,11 @@ class Job {
   }
 
   void hang_up() noexcept {
-    closing_ = true;
+    {
+      const std::lock_guard lock(mutex_);
+      closing_ = true;
+    }
+    changed_.notify_all();
     ::shutdown(connection_.fd(), SHUT_RDWR);
     if (listener_.joinable()) listener_.join();
     if (coordinator_.joinable()) coordinator_.join();
@@ -278,12 +282,17 @@ class Job {
       if (time >= next_beat) {
         next_beat = time + heartbeat_ms * 1e-3;
         send_status(sequences_per_heartbeat);
+        stop_request_->tick(world_.local_rank == 0);
       }
       connection_.flush();
       if (time - heard > std::max(timeout_, 1.0)) lose_coordinator(Failure::Kind::timeout);
       changed_.notify_all();
     }
     lose_coordinator(Failure::Kind::job);
+    // A rank that joined may outlive rank 0.
+    while (!changed_.wait_for(lock, std::chrono::milliseconds(heartbeat_ms), [this] { return closing_; })) {
+      stop_request_->tick(world_.local_rank == 0);
+    }
   }
 
   void lose_coordinator(Failure::Kind kind) {
@@ -325,7 +334,6 @@ class Job {
   CallRegistry calls_;
   std::shared_ptr<StopRequest> stop_request_;
   std::atomic<bool> stopped_ = false;
-  std::atomic<bool> closing_ = false;
   std::atomic<bool> failed_ = false;
   Failure failure_;  // Written once, before failed_.
 
@@ -336,6 +344,7 @@ class Job {
   std::vector<Answer> answers_;
   bool released_ = false;  // The coordinator no longer needs rank 0.
   bool main_left_ = false;
+  bool closing_ = false;
 
   std::thread coordinator_;
   std::thread listener_;

@@ -32,7 +32,10 @@ ACCEL_INLINE int launch_processes(int argc, char** argv, std::span<const Candida
 
 ACCEL_INLINE void launch_on_threads(std::optional<int> ranks, std::span<const Candidate> candidates,
                                     const GroupOptions& options, const RankBody& body) {
-  const double timeout = timeout_from(Environment::current(), options.timeout);
+  fill_closed_standard_descriptors();
+  const auto env = Environment::current();
+  const LauncherWatch watch(env);
+  const double timeout = timeout_from(env, options.timeout);
   const ThreadPlan plan = ranks ? ThreadPlan{0, *ranks} : plan_threads(candidates);
   run_threads(plan.ranks, timeout, [&](const std::shared_ptr<Job>& job) { return body(plan.backend, job); });
 }
@@ -45,6 +48,7 @@ ACCEL_INLINE std::shared_ptr<Job> join_as(const Membership& member, const GroupO
   require(member.size == 1 || member.address.empty() == static_cast<bool>(member.broadcast),
           "join needs an address or ", "a broadcast for ", member.size, " ranks, and was given ",
           member.broadcast ? "both." : "neither.");
+  fill_closed_standard_descriptors();
   const auto env = Environment::current();
   LaunchInfo info{.rendezvous = {.interface = env.text("ACCEL_INTERFACE").value_or("")}};
   check_interface(info, env);
@@ -66,7 +70,7 @@ ACCEL_INLINE std::shared_ptr<Job> join_as(const Membership& member, const GroupO
     request.job_id = env.text("ACCEL_JOB_ID").value_or("");
     meet_at_address(request, info.rendezvous);
   }
-  return std::make_shared<Job>(std::move(request));
+  return join_and_watch_launcher(std::move(request), env);
 }
 
 ACCEL_INLINE int run_to_end(Job& job, const std::function<int()>& rank) {

@@ -7,6 +7,7 @@
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/fd.hpp>
 #include <accel/detail/base/log.hpp>
+#include <accel/detail/launch/standard_streams.hpp>
 
 #include <poll.h>
 #include <sys/stat.h>
@@ -21,11 +22,7 @@ namespace accel::detail {
 
 class OutputForwarder {
  public:
-  /// A closed standard descriptor is filled first, or one of the launcher's own would take its number.
   OutputForwarder() {
-    for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-      if (::fcntl(fd, F_GETFD) < 0) (void)::open("/dev/null", O_RDWR);
-    }
     struct stat out{};
     struct stat err{};
     one_file_ = ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &err) == 0 && out.st_dev == err.st_dev &&
@@ -43,6 +40,9 @@ class OutputForwarder {
 
   /// Whether the reader has yet to take something. The ranks' pipes are left to fill meanwhile.
   [[nodiscard]] bool backed_up() const noexcept { return !backlog_.empty(); }
+
+  /// The errno of the first write that failed, or 0.
+  [[nodiscard]] int error() const noexcept { return error_; }
 
   void add_interest(std::vector<pollfd>& entries) const {
     if (backed_up()) return entries.push_back({backlog_[next_].target, POLLOUT, 0});
@@ -131,8 +131,12 @@ class OutputForwarder {
       if (::poll(&writable, 1, 0) <= 0) return;
       std::string_view part = std::string_view(piece.text).substr(piece.sent, PIPE_BUF);
       if (const auto newline = part.rfind('\n'); newline != std::string_view::npos) part = part.substr(0, newline + 1);
-      piece.sent = write_all(piece.target, part) ? piece.sent + part.size() : piece.text.size();
+      const bool written = write_all(piece.target, part);
+      piece.sent = written ? piece.sent + part.size() : piece.text.size();
       if (piece.sent == piece.text.size()) ++next_;
+      if (written || error_ != 0) continue;
+      error_ = errno;
+      if (error_ != EPIPE) say(describe_lost_output(piece.target, error_));  // As `head` means it to be.
     }
     backlog_.clear();
     next_ = 0;
@@ -144,6 +148,7 @@ class OutputForwarder {
   bool one_file_ = false;
   std::vector<Piece> backlog_;
   std::size_t next_ = 0;
+  int error_ = 0;
 };
 
 }  // namespace accel::detail

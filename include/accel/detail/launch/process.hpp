@@ -6,7 +6,9 @@
 #include <accel/detail/base/cores.hpp>
 #include <accel/detail/base/log.hpp>
 #include <accel/detail/control/group_context.hpp>
+#include <accel/detail/launch/launcher_watch.hpp>
 #include <accel/detail/launch/plan.hpp>
+#include <accel/detail/launch/standard_streams.hpp>
 #include <accel/detail/launch/supervisor.hpp>
 #include <accel/detail/launchers/discover.hpp>
 #include <accel/detail/rendezvous/addressing.hpp>
@@ -48,9 +50,34 @@ inline void obey_signals_as_first_process() {
   for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
     struct sigaction action{};
     if (::sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
-    action.sa_handler = [](int number) { ::_exit(128 + number); };
+    action.sa_handler = exit_as_if_killed;
     ::sigaction(signal, &action, nullptr);
   }
+}
+
+/// Programs seldom check `printf`, so a rank that has lost output would otherwise end with 0.
+inline int status_after_output(int status) {
+  for (std::FILE* stream : {stdout, stderr}) {
+    const int fd = stream == stdout ? STDOUT_FILENO : STDERR_FILENO;
+    if (reader_has_gone(fd) && status != 0) continue;
+    const int error = std::fflush(stream) == 0 ? 0 : errno;
+    if (std::ferror(stream) == 0) continue;
+    if (reader_has_gone(fd)) return 128 + SIGPIPE;
+    notice(describe_lost_output(fd, error));
+    if (status == 0) status = 1;
+  }
+  return status;
+}
+
+/// For `join`, which returns while the job goes on.
+inline std::shared_ptr<Job> join_and_watch_launcher(JoinRequest request, const Environment& env) {
+  struct Joined {
+    Joined(JoinRequest request, const Environment& env) : watch(env), job(std::move(request)) {}
+    LauncherWatch watch;
+    Job job;
+  };
+  const auto joined = std::make_shared<Joined>(std::move(request), env);
+  return {joined, &joined->job};
 }
 
 inline void print_warnings(const LaunchInfo& info) {
@@ -85,6 +112,7 @@ class Process {
 
   Process(std::vector<std::string> command, std::vector<Candidate> candidates, std::optional<double> timeout)
       : command_(std::move(command)), candidates_(std::move(candidates)), timeout_(timeout_from(env_, timeout)) {
+    fill_closed_standard_descriptors();
     info_ = discover({env_, {command_.begin() + (command_.empty() ? 0 : 1), command_.end()}, ::getppid()});
     print_warnings(info_);
   }
@@ -102,6 +130,7 @@ class Process {
       return 0;
     }
     obey_signals_as_first_process();
+    const LauncherWatch watch(env_);
     return info_.assignment ? run_assigned_rank(body) : start_ranks(body);
   }
 
@@ -118,7 +147,7 @@ class Process {
     check_interface(info_, env_);
     export_variables(info_.exports);
     const DeviceInventory inventory = candidates_[0].on_cpu ? DeviceInventory{} : candidates_[0].inventory();
-    auto job = std::make_shared<Job>(make_join_request(info_, timeout_));
+    auto job = join_and_watch_launcher(make_join_request(info_, timeout_), env_);
     const std::string idle = idle_gpus(info_, inventory, job->world().local_size);
     if (!idle.empty() && job->world().local_rank == 0) warn(idle);
     return job;
@@ -196,8 +225,9 @@ class Process {
     for (int i = 0; i < ranks; ++i, ++rank.assignment->rank) {
       make_rank(children.emplace_back(RankStart{rank.assignment->rank, env}).environment, rank, ::getpid());
     }
-    const int status =
-        Supervisor(command_, env.seconds("ACCEL_GRACE").value_or(110), timeout_).run(std::move(children));
+    const int status = Supervisor(command_, grace_from(env), timeout_).run(std::move(children));
+    if (status == exit_stopped) outlive_broken_pipes();
+    if (status == 128 + SIGPIPE) (void)std::raise(SIGPIPE);  // As any program in a pipeline ends.
     if (status != 0 && status != exit_stopped)
       record_failure(cat("a rank ended with status ", status, ". The log says more."));
     return status;
@@ -220,7 +250,7 @@ class Process {
       job->fail("it threw something that is not a std::exception.");
     }
     if (job->failure() != nullptr) record_failure(job->failure()->text);
-    return status;
+    return status_after_output(status);
   }
 
   Environment env_ = Environment::current();

@@ -58,7 +58,7 @@ class SignalQueue {
   }
 
  private:
-  static constexpr std::array watched{SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+  static constexpr std::array watched{SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGPIPE};
 
   /// Threads that a library started before main, such as OpenBLAS's, do not block the signal and may be given it.
   static void redirect(int signal) {

@@ -42,7 +42,8 @@ class Supervisor {
     for (const Child& child : children_) ::waitpid(child.pid, nullptr, 0);
   }
 
-  /// Returns the status of the rank that failed first (128 plus a signal's number), or else `exit_stopped` or 0.
+  /// Returns the status of the rank that failed first (128 plus a signal's number), or else `exit_stopped`. It is 0
+  /// only if all finished and all of their output was written.
   int run(std::vector<RankStart> ranks) {
     (void)std::fflush(nullptr);
     for (RankStart& rank : ranks) start(rank);
@@ -56,7 +57,9 @@ class Supervisor {
     // A pager may take any time to read the rest, unless the job was told to end.
     for (const double ended = time_; output_.backed_up() && (signal_ == 0 || time_ < ended + wind_down_seconds);)
       serve();
-    return status_ != 0 ? status_ : failed_ ? 1 : stopped_ ? exit_stopped : 0;
+    if (status_ != 0 || failed_) return status_ != 0 ? status_ : 1;
+    if (stopped_) return exit_stopped;
+    return output_.error() == 0 ? 0 : output_.error() == EPIPE ? 128 + SIGPIPE : 1;
   }
 
  private:
@@ -122,12 +125,16 @@ class Supervisor {
     output_.pump();
   }
 
+  /// The launcher's reader has gone, not the ranks', and they may ignore SIGPIPE for their own sockets' sake.
+  static int passed_on_as(int signal) noexcept { return signal == SIGPIPE ? SIGTERM : signal; }
+
   void forward(int signal) {
     if (signal == SIGINT && signal_ == SIGINT) {
       if (time_ > signalled_at_ + echo_seconds) kill_within(0);
       return;
     }
-    signal_all(signal);
+    if (signal == SIGPIPE && signal_ != 0) return;  // Ctrl-C has ended `tee` too.
+    signal_all(passed_on_as(signal));
     // The user signals mean whatever the program wants, so they start no clock.
     if (signal == SIGUSR1 || signal == SIGUSR2) return;
     signal_all(SIGCONT);  // A stopped rank cannot act on it.
@@ -155,7 +162,7 @@ class Supervisor {
       if (failed_ || !child.stopped_since || time_ < *child.stopped_since + timeout_ + 2 * wind_down_seconds) continue;
       failed_ = true;
       report_ = cat("rank ", child.rank, " is frozen: a signal stopped it more than ", timeout_,
-                    " s ago. If that was meant, raise ACCEL_TIMEOUT.");
+                    " s ago. It is process ", child.pid, ". If that was meant, raise ACCEL_TIMEOUT.");
       kill_within(0);
     }
   }
@@ -169,8 +176,9 @@ class Supervisor {
     kill_within(wind_down_seconds);
     if (status_ != 0 || status == exit_other_rank_failed || (killed_ && signal == SIGKILL)) return;
     status_ = status;
-    if (signal != 0 && signal == signal_) {
-      report_ = cat("the job was ended by ", describe(signal), '.');
+    if (signal != 0 && signal == passed_on_as(signal_)) {
+      status_ = 128 + signal_;
+      if (signal_ != SIGPIPE) report_ = cat("the job was ended by ", describe(signal), '.');
     } else if (signal != 0) {
       report_ = cat("rank ", rank, " was killed by ", describe(signal),
                     signal == SIGKILL ? ". If nobody sent it, the host may have run out of memory." : ".");
@@ -206,7 +214,7 @@ class Supervisor {
   std::string program_ = program();
   double grace_;
   double timeout_;
-  OutputForwarder output_;  // Before any descriptor is opened.
+  OutputForwarder output_;
   SignalQueue signals_;
   std::vector<pollfd> entries_;
   Stopwatch clock_;
