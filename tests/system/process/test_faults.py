@@ -72,6 +72,27 @@ class Shm(JobTest):
                     job, rf"^rank {culprit} of 4 on {HOST} failed: the sample is damaged\n.*{place_of(work)}"
                 )
 
+    def test_a_report_says_which_process_failed_and_at_which_step(self):
+        fates = [("throw", 3600), (f"signal={SIGKILL:d}", 3600), (f"signal={SIGSTOP:d}", 5), ("sleep=600", 5)]
+        cases = list(itertools.product((0, 3), fates))
+        jobs = [
+            self.launch(4, "train", FOR_EVER, f"{culprit}:37:{fate}", ACCEL_TIMEOUT=timeout)
+            for culprit, (fate, timeout) in cases
+        ]
+        for (culprit, (fate, _)), job in zip(cases, jobs, strict=True):
+            with self.subTest(culprit=culprit, fate=fate):
+                job.wait()
+                self.assertRegex(job.log, rf"(?s)rank {culprit} [^\n]*on {HOST}.*process {job.pid(culprit)}\b")
+                # A rank that cannot be asked is placed by another, which may be behind it or, on a GPU, ahead.
+                self.assertRegex(job.log, r"at about step 3[5-9]\b" if "signal" in fate else r"at step 37\b")
+                self.assertNotIn("set-up", job.log)
+
+    def test_an_error_before_training_is_reported_with_nothing_added(self):
+        for ranks, moment in [(1, 3), (4, "first"), (4, 0)]:
+            job = self.launch(ranks, "reduce", 9, f"0:{moment}:throw")
+            self.assert_ends(job, [1] * len(job.processes))
+            self.assert_reports(job, rf"^rank 0 of {ranks} on {HOST} failed: the sample is damaged\n$")
+
     def test_an_error_on_every_rank_is_one_report_that_names_its_rank_once(self):
         job = self.launch(4, "reduce", 9, "all:0:misuse")
         self.assert_ends(job, [1] * self.hosts)
@@ -131,10 +152,9 @@ class Shm(JobTest):
         self.assert_ends(job, statuses(0, -SIGKILL))
         self.assert_reports(job, "^rank 0 of 4 .* died.*main_first")
 
-    def test_on_one_host_a_death_is_noticed_though_a_forked_child_holds_the_ranks_sockets(self):
-        self.hosts = 1
+    def test_a_death_is_noticed_though_a_forked_child_lives_on(self):
         for culprit in (0, 2):
-            job = self.start_by_hand(4, "reduce", 9, *(f"{culprit}:3:{cue}" for cue in ("sleep=1", "fork", "exit=7")))
+            job = self.start_by_hand(4, "reduce", 9, f"{culprit}:3:fork", f"{culprit}:3:exit=7")
             self.assertEqual(job.wait(), statuses(culprit, 7), job.log)
             self.assert_reports(job, f"^rank {culprit} of 4 .* died")
 

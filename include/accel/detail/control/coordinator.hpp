@@ -15,6 +15,7 @@
 #include <sys/prctl.h>
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -32,16 +33,17 @@ inline constexpr const char* coordinator_thread_name = "accel-control";
 
 class Coordinator {
  public:
-  /// `main_call` describes rank 0's newest call, which may be much newer than a dead rank's last heartbeat.
-  Coordinator(std::vector<Connection> connections, const std::vector<Host>& hosts, double timeout,
-              std::function<std::string()> main_call)
+  /// `main_call` and `main_step` say where rank 0 is, which may be far beyond a dead rank's last heartbeat.
+  Coordinator(
+      std::vector<Connection> connections, const std::vector<Host>& hosts, double timeout,
+      std::function<std::string()> main_call, std::function<std::int64_t()> main_step = [] { return no_step; })
       : checker_(
             static_cast<int>(hosts.size()),
             [this](int rank, const Message& message) { member(rank).connection.queue(message); },
             [this](const Failure& failure) { fail(failure); }),
         timeout_(timeout),
         main_call_(std::move(main_call)),
-        process_(ProcessId::current(hosts[0].id)) {
+        main_step_(std::move(main_step)) {
     for (Connection& connection : connections) {
       members_.push_back({static_cast<int>(members_.size()), std::move(connection), hosts[members_.size()]});
     }
@@ -58,14 +60,10 @@ class Coordinator {
       for (std::size_t rank = 0; rank < members_.size(); ++rank) entries[rank] = members_[rank].connection.interest();
       (void)::poll(entries.data(), entries.size(), heartbeat_ms);
       time_ = clock_.seconds();
-      const bool beat_due = time_ >= next_beat;
       for (std::size_t rank = 0; rank < members_.size(); ++rank) {
-        Member& one = members_[rank];
-        const bool ended = beat_due && !checker_.has_left(one.rank) && may_have_died(time_ - one.heard, timeout_) &&
-                           one.process.has_ended(process_);
-        if (ended || entries[rank].revents != 0) listen_to(one, ended);
+        if (entries[rank].revents != 0) listen_to(members_[rank]);
       }
-      if (beat_due) {
+      if (time_ >= next_beat) {
         next_beat = time_ + heartbeat_ms * 1e-3;
         beat();
       }
@@ -79,14 +77,13 @@ class Coordinator {
     int rank;
     Connection connection;
     Host host;
-    ProcessId process = {};
     double heard = 0;
-    std::string last_call = "start-up";
+    Heartbeat last = {};
   };
 
   [[nodiscard]] Member& member(int rank) { return members_[static_cast<std::size_t>(rank)]; }
 
-  void listen_to(Member& one, bool ended) {
+  void listen_to(Member& one) {
     try {
       while (auto message = one.connection.receive()) {
         one.heard = time_;
@@ -95,18 +92,28 @@ class Coordinator {
     } catch (const JobError& error) {
       fail({.text = cat(name(one), " is not speaking accel's protocol: ", error.message())});
     }
-    if (checker_.has_left(one.rank) || failed_ || (one.connection.open() && !ended)) return;
-    const std::string newest = main_call_();
-    fail({.text = cat(name(one), " died or exited in mid-job. It was last seen in or after ", one.last_call,
-                      newest == one.last_call ? "" : cat(", and rank 0 had come as far as ", newest), '.')});
+    if (checker_.has_left(one.rank) || failed_ || one.connection.open()) return;
+    let_step_settle(main_step_());
+    fail({.text = cat(name(one), " died or exited in mid-job", whereabouts(one), '.')});
+  }
+
+  /// Of a rank that has died or frozen.
+  [[nodiscard]] std::string whereabouts(const Member& one) const {
+    const std::string seen = last_seen(one);
+    const std::string call = main_call_();
+    return cat(at_about_step(one.last.step, main_step_()), ". It was process ", one.last.pid, seen,
+               call == one.last.call && !seen.empty() ? "" : cat(", and rank 0 had come as far as ", call));
+  }
+
+  /// Nothing if the rank has gone quiet and its last heartbeat is from an earlier step.
+  [[nodiscard]] std::string last_seen(const Member& one) const {
+    const bool stale = (silent(one) || !one.connection.open()) && one.last.step < main_step_();
+    return stale ? "" : cat(", last seen in or after ", one.last.call);
   }
 
   void handle(Member& one, Message& message) {
     switch (message.type()) {
-      case MessageType::heartbeat:
-        one.process = ProcessId::read(message);
-        one.last_call = message.text();
-        return;
+      case MessageType::heartbeat: one.last = Heartbeat::read(message); return;
       case MessageType::waiting: return diagnose(one, message);
       case MessageType::failed: return fail(Failure::read(message));
       case MessageType::finish: main_waits_for_all_ = message.number() != 0; return;
@@ -163,18 +170,19 @@ class Coordinator {
 
   [[nodiscard]] std::string describe_ranks(const std::vector<int>& ranks, std::string_view state) {
     const Member& first = member(ranks[0]);
-    return cat(numbered("rank", ranks), " (on ", first.host.name, ", ", state, ", last seen in or after ",
-               first.last_call, ')');
+    return cat(numbered("rank", ranks), " (on ", first.host.name, ", ", state, ", process ", first.last.pid,
+               silent(first) ? at_about_step(first.last.step, main_step_()) : at_step(first.last.step),
+               last_seen(first), ')');
   }
 
   void beat() {
-    const Message heartbeat(MessageType::heartbeat, process_.space, process_.pid);
+    const Message heartbeat = Heartbeat{static_cast<std::uint64_t>(::getpid()), main_step_(), ""}.message();
     for (Member& one : members_) {
       one.connection.queue(heartbeat);
       if (!silent(one) || time_ - one.heard <= timeout_) continue;
-      fail({Failure::Kind::timeout, cat(name(one), " has not responded for ", timeout_,
-                                        " s: it is frozen, or the network is cut. It was last seen in or after ",
-                                        one.last_call, ". If it is in a debugger, raise ACCEL_TIMEOUT.")});
+      fail({Failure::Kind::timeout,
+            cat(name(one), " has not responded for ", timeout_, " s: it is frozen, or the network is cut",
+                whereabouts(one), ". If it is in a debugger, raise ACCEL_TIMEOUT.")});
     }
     if (!failed_) checker_.compare_all();
   }
@@ -205,7 +213,7 @@ class Coordinator {
   CallChecker checker_;
   double timeout_;
   std::function<std::string()> main_call_;
-  ProcessId process_;
+  std::function<std::int64_t()> main_step_;
   Stopwatch clock_;
   double time_ = 0;
   double next_notice_ = 0;

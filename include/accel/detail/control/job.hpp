@@ -5,6 +5,7 @@
 #pragma once
 
 #include <accel/detail/base/clock.hpp>
+#include <accel/detail/base/close_on_fork.hpp>
 #include <accel/detail/base/log.hpp>
 #include <accel/detail/control/call_registry.hpp>
 #include <accel/detail/control/coordinator.hpp>
@@ -55,10 +56,12 @@ class Job {
     Roster roster = meet_ranks(request);
     hosts_ = std::move(roster.hosts);
     world_ = world_of(roster.rank, hosts_.size(), [this](int rank) -> const Host& { return host(rank); });
-    process_ = ProcessId::current(host(world_.rank).id);
+    // A forked child that kept one open would hide this rank's death.
+    for (const Connection& connection : roster.connections) close_on_fork(connection.fd());
     connection_ = std::move(roster.connections[0]);
     try {
       if (world_.rank == 0) start_coordinator(std::move(roster.connections));
+      send_status();
       listener_ = std::thread([this] { listen(); });
     } catch (const std::system_error& error) {
       hang_up();
@@ -71,6 +74,12 @@ class Job {
 
   /// A rank that has not said `leave` counts as dead.
   ~Job() {
+    if (is_forked_copy()) {
+      for (std::thread* thread : {&listener_, &coordinator_}) {
+        if (thread->joinable()) thread->detach();
+      }
+      return;
+    }
     if (world_.rank == 0 && !calls_.is_open(0)) release_coordinator(false);
     hang_up();
   }
@@ -82,6 +91,11 @@ class Job {
   [[nodiscard]] Call newest_call() const noexcept { return calls_.log().newest(); }
 
   [[nodiscard]] const std::shared_ptr<StopRequest>& stop_request() const noexcept { return stop_request_; }
+
+  /// For reports of failures: the step that this rank is at, which is the number that it has finished.
+  void note_step(std::uint64_t step) noexcept {
+    step_.store(static_cast<std::int64_t>(step), std::memory_order_relaxed);
+  }
 
   /// Says that this rank ends on request with its work saved, so that `launch` returns `exit_stopped`.
   void mark_stopped() noexcept { stopped_ = true; }
@@ -98,9 +112,8 @@ class Job {
 
   /// Ends the job for all ranks, unless it has failed already. Afterwards `failure()` is the first cause.
   void fail(std::string_view what) {
-    const Call call = newest_call();
-    const Failure failure{.text = cat(who(world_), " on ", host(world_.rank).name, " failed: ", without_rank(what),
-                                      call.number == 0 ? "" : cat(last_call_follows, calls_.describe(call), '.'))};
+    const Failure failure{
+        .text = cat(who(world_), " on ", host(world_.rank).name, " failed: ", without_rank(what), whereabouts())};
     report(failure.message(), failure);
   }
 
@@ -118,7 +131,7 @@ class Job {
   /// Whether the job has failed with `what`, on this rank or another.
   [[nodiscard]] bool failed_with(std::string_view what) const {
     const std::string_view text = failed_ ? std::string_view(failure_.text) : "";
-    return text.substr(0, text.rfind(last_call_follows)).ends_with(cat(" failed: ", without_rank(what)));
+    return text.substr(0, text.rfind(whereabouts_follow)).ends_with(cat(" failed: ", without_rank(what)));
   }
 
   /// accel's own errors start with the rank, which a report need not say twice.
@@ -141,11 +154,11 @@ class Job {
       await_failure(lock);
     }
     const Call needed = calls_.log().find(sequence, calls + 1).value_or(newest_call());
-    const Failure failure{.text =
-                              cat("rank ", departure->rank, " of ", world_.size,
-                                  sequence.group == 0 ? " finished early, after " : " left its group early, after ",
-                                  counted(calls, sequence.is_pair() ? "message" : "call"), ", and rank ", world_.rank,
-                                  " needs it for ", calls_.describe(needed), ". All ranks must make the same calls.")};
+    const Failure failure{.text = cat("rank ", departure->rank, " of ", world_.size,
+                                      sequence.group == 0 ? " finished early, after " : " left its group early, after ",
+                                      counted(calls, sequence.is_pair() ? "message" : "call"), ", and rank ",
+                                      world_.rank, " needs it for ", calls_.describe(needed), at_step(step()),
+                                      ". All ranks must make the same calls.")};
     report(failure.message(), failure);
     check();
   }
@@ -182,6 +195,7 @@ class Job {
 
   /// Tells the others that this rank will make no more calls in a group. Group 0 is the job.
   void leave(std::uint64_t group = 0) {
+    if (is_forked_copy()) return;
     constexpr std::size_t last_calls = 64;  // They let a mismatch be named after this process has gone.
     const std::lock_guard lock(mutex_);
     if (!failed_ && calls_.is_open(group)) {
@@ -193,6 +207,7 @@ class Job {
 
   /// Leaves. Rank 0, whose coordinator the others need, then waits for them for as long as they are alive.
   void finish() {
+    if (is_forked_copy()) return;
     leave();
     if (world_.rank == 0) release_coordinator(true);
     check();
@@ -204,18 +219,36 @@ class Job {
     Message message;
   };
 
-  static constexpr std::string_view last_call_follows = "\n  Its last collective was ";
+  static constexpr std::string_view whereabouts_follow = "\n  It was process ";
 
   /// Bounds a heartbeat, however many peers a rank sends to.
   static constexpr std::size_t sequences_per_heartbeat = 16;
 
+  /// A forked child has none of the job's threads, and ends without a word to the other ranks.
+  [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != pid_; }
+
+  [[nodiscard]] std::int64_t step() const noexcept { return step_.load(std::memory_order_relaxed); }
+
+  /// A line on how far this rank had come, unless it was only starting. accel's own set-up says nothing about an error
+  /// of the program's, and neither does a call that involved no other rank.
+  [[nodiscard]] std::string whereabouts() const {
+    const Call call = newest_call();
+    const bool trains = step() != no_step;
+    const bool names_call = world_.size > 1 && call.number != 0 && (trains || call.purpose == nullptr);
+    if (!trains && !names_call) return {};
+    return cat(whereabouts_follow, pid_, at_step(step()),
+               names_call ? cat(", in or after ", calls_.describe(call)) : "", '.');
+  }
+
   void start_coordinator(std::vector<Connection> connections) {
     std::array<int, 2> ends{};
     check_errno(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "opening the control channel");
+    for (const int end : ends) close_on_fork(end);
     connection_ = Connection(Fd(ends[0]));
     connections[0] = Connection(Fd(ends[1]));
-    auto coordinator = std::make_unique<Coordinator>(std::move(connections), hosts_, timeout_,
-                                                     [this] { return calls_.describe(newest_call()); });
+    auto coordinator = std::make_unique<Coordinator>(
+        std::move(connections), hosts_, timeout_, [this] { return calls_.describe(newest_call()); },
+        [this] { return step(); });
     coordinator_ = std::thread([coordinator = std::move(coordinator)] { coordinator->run(); });
   }
 
@@ -239,7 +272,7 @@ class Job {
 
   void send_status(std::size_t most_sequences = SIZE_MAX) {
     if (const Message progress = calls_.progress(most_sequences); !progress.at_end()) connection_.queue(progress);
-    connection_.send(Message(MessageType::heartbeat, process_.space, process_.pid, calls_.describe(newest_call())));
+    connection_.send(Heartbeat{static_cast<std::uint64_t>(pid_), step(), calls_.describe(newest_call())}.message());
   }
 
   void await_failure(std::unique_lock<std::mutex>& lock) {
@@ -269,7 +302,6 @@ class Job {
       (void)::poll(&entry, 1, heartbeat_ms);
       lock.lock();
       const double time = clock.seconds();
-      const bool main_ended = may_have_died(time - heard, timeout_) && main_process_.has_ended(process_);
       try {
         while (auto message = connection_.receive()) {
           heard = time;
@@ -278,7 +310,6 @@ class Job {
       } catch (const JobError& error) {
         record({.text = std::string(error.message())}, true);
       }
-      if (main_ended) break;
       if (time >= next_beat) {
         next_beat = time + heartbeat_ms * 1e-3;
         send_status(sequences_per_heartbeat);
@@ -300,7 +331,9 @@ class Job {
     const std::string fate = kind == Failure::Kind::job
                                  ? " died or exited in mid-job"
                                  : cat(" has not responded for ", timeout_, " s: it is frozen, or the network is cut");
-    record({kind, cat("rank 0 of ", world_.size, " on ", host(0).name, fate, ". Rank ", world_.rank,
+    let_step_settle(step());
+    record({kind, cat("rank 0 of ", world_.size, " on ", host(0).name, fate, at_about_step(main_.step, step()),
+                      main_.pid == 0 ? ". Rank " : cat(". It was process ", main_.pid, ", and rank "), world_.rank,
                       " had come as far as ", calls_.describe(newest_call()), '.')},
            prints_without_coordinator());
   }
@@ -308,7 +341,7 @@ class Job {
   void handle(Message& message) {
     const MessageType type = message.type();
     if (type == MessageType::heartbeat) {
-      main_process_ = ProcessId::read(message);
+      main_ = Heartbeat::read(message);
     } else if (type == MessageType::failed) {
       const Failure failure = Failure::read(message);
       record(failure, message.number() != 0);
@@ -330,9 +363,10 @@ class Job {
   std::vector<Host> hosts_;
   double timeout_;
   Reporting reporting_;
-  ProcessId process_;
+  pid_t pid_ = ::getpid();
   CallRegistry calls_;
   std::shared_ptr<StopRequest> stop_request_;
+  std::atomic<std::int64_t> step_ = no_step;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> failed_ = false;
   Failure failure_;  // Written once, before failed_.
@@ -340,7 +374,7 @@ class Job {
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   Connection connection_;
-  ProcessId main_process_;
+  Heartbeat main_;
   std::vector<Answer> answers_;
   bool released_ = false;  // The coordinator no longer needs rank 0.
   bool main_left_ = false;

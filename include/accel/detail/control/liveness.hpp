@@ -1,19 +1,14 @@
 /// @file
-/// Whether a silent rank's process still exists. A closed socket usually tells of a death first, but a child that the
-/// rank forked, such as a data loader's worker, keeps the socket open.
+/// Heartbeats, and what they tell of a rank that later dies or freezes.
 #pragma once
 
-#include <accel/detail/base/bits.hpp>
-#include <accel/detail/base/fd.hpp>
+#include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/text.hpp>
-#include <accel/detail/net/connection.hpp>
-#include <accel/detail/net/socket.hpp>
+#include <accel/detail/net/message.hpp>
 
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <algorithm>
 #include <cstdint>
-#include <string_view>
+#include <string>
 
 namespace accel::detail {
 
@@ -22,30 +17,32 @@ inline constexpr int heartbeat_ms = 100;
 /// A silence longer than this is not just the gap between two heartbeats.
 inline constexpr double missed_heartbeats = 3e-3 * heartbeat_ms;
 
-/// Whether to look for the process of a rank that has been silent for so long. Not in the last second before the
-/// timeout: the other side of a cut network gives up at about that time too, and its exit is then not the cause.
-inline bool may_have_died(double silence, double timeout) noexcept {
-  return silence > missed_heartbeats && silence < std::max(timeout - 1, 1.0);
+/// Stands for the step of a rank that has not begun to train.
+inline constexpr std::int64_t no_step = -1;
+
+/// ", at step 137", or nothing.
+inline std::string at_step(std::int64_t step) { return step == no_step ? "" : cat(", at step ", step); }
+
+/// For a rank that cannot be asked, whose last heartbeat may be many steps old. A rank that waits for it knows better.
+inline std::string at_about_step(std::int64_t heard, std::int64_t of_waiting_rank) {
+  const std::int64_t step = std::max(heard, of_waiting_rank);
+  return step == no_step ? "" : cat(", at about step ", step);
 }
 
-/// Travels with every heartbeat.
-struct ProcessId {
-  std::uint64_t space = 0;  ///< Equal where process ids mean the same, and 0 if that is not known.
+/// Lets a rank that has just learnt of a death end the step that the dead one had ended, before it says where it is.
+inline void let_step_settle(std::int64_t step) noexcept {
+  if (step != no_step) sleep_for(0.02);
+}
+
+struct Heartbeat {
   std::uint64_t pid = 0;
+  std::int64_t step = no_step;
+  std::string call = "start-up";
 
-  static ProcessId current(std::string_view host_id) {
-    struct stat ids{};
-    const bool known = ::stat("/proc/self/ns/pid", &ids) == 0;
-    return {known ? mix(hash(host_id), ids.st_ino) : 0, static_cast<std::uint64_t>(::getpid())};
-  }
+  [[nodiscard]] Message message() const { return Message(MessageType::heartbeat, pid, step, call); }
 
-  static ProcessId read(Message& message) { return {message.number(), message.number()}; }
-
-  /// False if `observer` cannot tell: on another host, in another container, or before Linux 5.3.
-  [[nodiscard]] bool has_ended(const ProcessId& observer) const noexcept {
-    if (space == 0 || space != observer.space) return false;
-    const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
-    return process ? await(process.get(), POLLIN, 0) : errno == ESRCH;
+  static Heartbeat read(Message& message) {
+    return {message.number(), static_cast<std::int64_t>(message.number()), message.text()};
   }
 };
 

@@ -19,6 +19,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <thread>
 
 namespace accel::detail {
@@ -58,13 +59,13 @@ struct OutsideLauncher {
  private:
   static std::optional<OutsideLauncher> setter_of(std::string_view name, const Environment& env) {
     const std::string entry = cat('\0', name, '=', *env.raw(name), '\0');
-    for (pid_t child = ::getpid();;) {
-      const pid_t pid = parent_of(child).value_or(0);
-      if (pid == 0) return std::nullopt;
-      const std::string variables = cat('\0', read_file(cat("/proc/", pid, "/environ")).value_or(""));
-      if (variables.find(entry) == std::string::npos) return OutsideLauncher{pid, child};
-      child = pid;
-    }
+    const auto started_with_it = [&](pid_t pid) {
+      return cat('\0', read_file(cat("/proc/", pid, "/environ")).value_or("")).find(entry) != std::string::npos;
+    };
+    OutsideLauncher found{::getpid(), 0};
+    while (found.pid != 0 && started_with_it(found.pid)) found = {parent_of(found.pid).value_or(0), found.pid};
+    // There is none if it lies outside this container, or if the program has set the variable itself.
+    return found.pid != 0 && found.child != 0 ? std::optional(found) : std::nullopt;
   }
 
   [[nodiscard]] bool is_python() const {
@@ -80,7 +81,11 @@ class LauncherWatch {
     const auto launcher = OutsideLauncher::find(env);
     if (!launcher) return;
     closing_ = Fd(check_errno(::eventfd(0, EFD_CLOEXEC), "watching the launcher"));
-    thread_ = std::thread([this, launcher, grace = grace_from(env)] { watch(*launcher, grace); });
+    try {
+      thread_ = std::thread([this, launcher, grace = grace_from(env)] { watch(*launcher, grace); });
+    } catch (const std::system_error& error) {
+      throw_errno("starting a thread to watch the launcher", error.code().value());
+    }
   }
 
   LauncherWatch(const LauncherWatch&) = delete;

@@ -129,6 +129,7 @@ class StepEngine {
     stats_.contribute(requests, ready_);
     stats_.reduce(reducer_.flush(stats_.record() + Field::squared_norm), decide);
     ready_.end_step();
+    group_.executor().job().note_step(steps());
     trace_.end_wait();
     phase_ = StepPhase::reduced;
   }
