@@ -89,7 +89,7 @@ class Shm(JobTest):
 
     def test_an_error_before_training_is_reported_with_nothing_added(self):
         for ranks, moment in [(1, 3), (4, "first"), (4, 0)]:
-            job = self.launch(ranks, "reduce", 9, f"0:{moment}:throw")
+            job = self.launch(ranks, "reduce", 9, f"0:{moment}:throw", CUDA_DOUBLE_GPUS=ranks)
             self.assert_ends(job, [1] * len(job.processes))
             self.assert_reports(job, rf"^rank 0 of {ranks} on {HOST} failed: the sample is damaged\n$")
 
