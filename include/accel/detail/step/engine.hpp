@@ -149,6 +149,7 @@ class StepEngine final : BucketSender {
     stats_.contribute(requests | early_.delay() << delay_shift, ready_);
     stats_.reduce(reducer_.flush(stats_.record() + Field::squared_norm), decide);
     ready_.end_step();
+    group_.executor().job().note_step(steps());
     trace_.end_wait();
     early_.end_step(delay);
     phase_ = StepPhase::reduced;
