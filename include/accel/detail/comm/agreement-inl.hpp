@@ -7,7 +7,6 @@
 #include <accel/detail/comm/executor.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -18,7 +17,13 @@ namespace accel::detail {
 template <Backend B>
 void require_same(ProcessGroup<B>& group, std::string_view what, std::string_view text, const Caller& caller) {
   std::vector<std::uint64_t> hashes(static_cast<std::size_t>(group.size()));
-  group.all_gather(std::array{hash(text)}, hashes, caller);
+  const std::uint64_t mine = hash(text);
+  const Call call{.operation = Operation::all_gather,
+                  .type = DataType::i64,
+                  .count = 1,
+                  .purpose = "comparing settings",
+                  .caller = caller};
+  group.executor().complete({call, &mine, hashes.data()}, true);
   const auto odd = std::find_if(hashes.begin(), hashes.end(), [&](std::uint64_t h) { return h != hashes[0]; });
   if (odd == hashes.end()) return;
 

@@ -108,6 +108,7 @@ class StepEngine final : BucketSender {
     const bool follows_another = in_pass();
     phase_ = last ? StepPhase::last_pass : StepPhase::accumulating;
     ++passes_;
+    group_.executor().job().note_step(steps());
     ready_.begin_pass();
     trace_.begin_pass();
     if (follows_another && plan_.fixed_point()) reducer_.accumulate();
