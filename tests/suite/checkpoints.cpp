@@ -79,9 +79,8 @@ TEST_CASE("a run that follows the advice for a new phase can stop and resume in 
       Ddp whole(group, model.parameters, {.sharded = true});
       const auto rates = accel::Schedule::tabulate(2, [](std::uint64_t k) { return k == 0 ? 4.0 : 2.0; });
       accel::Sgd whole_optimizer(whole, {.lr = rates, .momentum = 0.5});
-      const std::string& directory = folder.path();
 
-      accel::Checkpoints checkpoints(group, {.directory = directory, .every = 1});
+      accel::Checkpoints checkpoints(group, {.directory = folder.path(), .every = 1});
       checkpoints.add("head", head, head_optimizer);
       checkpoints.add("whole", whole, whole_optimizer);
       for (const auto& step : sampler.steps(checkpoints.resume(sampler), to)) {

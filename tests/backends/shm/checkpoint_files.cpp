@@ -245,13 +245,22 @@ TEST_CASE("a model that could not be resumed as it was added is refused in the f
 
     run.step(run.sampler.step(0));
     check_throws<UsageError>([&] { (void)bare.after(0); }, {"add(\"critic\", ddp, optimizer)"});
-    check_throws<UsageError>([&] { whole.save(); }, {"middle of a step", "'critic'", "after() first"});
-    check_throws<UsageError>([&] { (void)whole.interrupted(); }, {"middle of a step"});
+    check_throws<UsageError>([&] { whole.save(); }, {"'critic' came before save()", "Call after()"});
+    check_throws<UsageError>([&] { (void)whole.interrupted(); }, {"before interrupted()"});
     (void)whole.after(0);
     whole.save();
     accel::Checkpoints late(group, {.directory = folder / "late"});
     late.add("critic", run.ddp, run.optimizer);
     check_throws<UsageError>([&] { (void)late.resume(); }, {"'critic'", "before resume()"});
+
+    ToyRun critic(group, {.sizes = {3}});
+    accel::Checkpoints early(run.ddp, run.optimizer, {.directory = folder / "early"});
+    early.add("critic", critic.ddp, critic.optimizer);
+    CHECK(early.resume() == 0);
+    run.step(run.sampler.step(1));
+    CHECK_FALSE(early.interrupted());  // A stop here would lose the critic's step.
+    critic.step(critic.sampler.step(0));
+    check_throws<UsageError>([&] { (void)early.after(1); }, {"'critic' came before after()"});
   });
 }
 

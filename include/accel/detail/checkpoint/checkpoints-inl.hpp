@@ -175,7 +175,7 @@ CheckpointOutcome Checkpoints<B>::after(std::size_t step) {
   steps_ = finished;
   const bool stopping = models_->stopping() || hears_signal();
   if (signalled()) models_->request_stop();
-  models_->end_step();
+  models_->main() != nullptr ? models_->require_between_steps("after") : models_->end_step();
   if (due || stopping) save();
   if (stopping) (void)interrupted();
   return {due || stopping, stopping};

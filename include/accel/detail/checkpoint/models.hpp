@@ -110,12 +110,14 @@ class Models {
     for (Model& model : models_) model.steps = model.ddp->engine().steps();
   }
 
-  /// Only the main model's step shows by itself that a step of the run is over.
-  void require_between_steps(const char* call) const {
-    if (main() != nullptr && models_[0].steps_since() > 0) return;
+  /// For a call that takes the run's step to be over. Only the main model's step can show that without `end_step`, and
+  /// the other models must then wait for its next.
+  void require_between_steps(const char* call) {
+    if (main() != nullptr && models_[0].steps_since() > 0) return end_step();
     for (const Model& model : models_) {
-      require(model.steps_since() == 0, call, "() came in the middle of a step: the model ", quote(model.name),
-              " has stepped since after(), and a resumed run would repeat that. Call after() first.");
+      require(model.steps_since() == 0, "a step of the model ", quote(model.name), " came before ", call,
+              "() but belongs to no finished step of the run, so a resume would repeat or lose it. ",
+              "Call after() when all models have stepped, and save() and interrupted() only then.");
     }
   }
 
