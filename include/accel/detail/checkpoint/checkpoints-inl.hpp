@@ -84,11 +84,10 @@ template <Backend B>
 void Checkpoints<B>::add_bytes(const std::string& name, std::function<std::string()> save,
                                std::function<void(std::string_view)> load) {
   detail::require(save && load, "add_bytes needs both functions for ", detail::quote(name), '.');
-  add_own({.header = {name, {}},
-           .save = std::move(save),
-           .load = [load = std::move(load)](const detail::TensorHeader& /*saved*/, std::string_view bytes) {
-             load(bytes);
-           }});
+  add_own(detail::StateTensor{.header = {name, {}},
+                              .save = std::move(save),
+                              .load = [load = std::move(load)](const detail::TensorHeader& /*saved*/,
+                                                               std::string_view bytes) { load(bytes); }});
 }
 
 template <Backend B>

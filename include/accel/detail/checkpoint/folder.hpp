@@ -102,7 +102,8 @@ class CheckpointFolder {
     std::size_t waiting = 0;
     for (std::size_t i = all.size(); i-- > 0;) {
       const std::string name = name_of(all[i]);
-      if (all.size() - i > kept && !(retention.doubtful && i == spared)) {
+      const bool stays = all.size() - i <= kept || (retention.doubtful && i == spared);
+      if (!stays) {
         const bool can_go = newer_is_safe && !uploads.is_uploading(name);
         can_go ? (void)::unlinkat(lock_->folder().get(), name.c_str(), 0) : (void)++waiting;
       }
