@@ -74,7 +74,7 @@ need_cmake() {
 
 need_build_tools() {
   need_program g++ g++ && need_program cmake cmake && need_program ninja ninja-build && need_program ccache ccache &&
-    need_packages pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libutf8proc-dev libgloo-dev
+    need_packages pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libicu-dev libcsv-dev libgloo-dev
 }
 
 # For the presets asan and tsan. Suppressions need the symbolizer, which is in llvm-19.

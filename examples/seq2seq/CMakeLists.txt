@@ -1,13 +1,17 @@
 find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas)
 find_library(OPENBLAS_LIBRARY openblas)
-find_path(UTF8PROC_INCLUDE_DIR utf8proc.h)
-find_library(UTF8PROC_LIBRARY utf8proc)
+find_path(ICU_INCLUDE_DIR unicode/ucnv.h)
+find_library(ICU_UC_LIBRARY icuuc)
+find_library(ICU_DATA_LIBRARY icudata)
+find_path(LIBCSV_INCLUDE_DIR csv.h)
+find_library(LIBCSV_LIBRARY csv)
 find_path(CLI11_INCLUDE_DIR CLI/App.hpp)
 find_path(JSON_INCLUDE_DIR nlohmann/json.hpp)
-foreach(needed OPENBLAS_INCLUDE_DIR OPENBLAS_LIBRARY UTF8PROC_INCLUDE_DIR UTF8PROC_LIBRARY CLI11_INCLUDE_DIR JSON_INCLUDE_DIR)
+foreach(needed OPENBLAS_INCLUDE_DIR OPENBLAS_LIBRARY ICU_INCLUDE_DIR ICU_UC_LIBRARY ICU_DATA_LIBRARY
+               LIBCSV_INCLUDE_DIR LIBCSV_LIBRARY CLI11_INCLUDE_DIR JSON_INCLUDE_DIR)
   if(NOT ${needed})
     message(WARNING "Leaving out the seq2seq example: ${needed} was not found. On Debian, install "
-                    "libopenblas-dev libutf8proc-dev libcli11-dev nlohmann-json3-dev.")
+                    "libopenblas-dev libicu-dev libcsv-dev libcli11-dev nlohmann-json3-dev.")
     return()
   endif()
 endforeach()
@@ -20,7 +24,7 @@ endif()
 
 add_library(seq2seq_headers INTERFACE)
 target_include_directories(seq2seq_headers INTERFACE .)
-target_include_directories(seq2seq_headers SYSTEM INTERFACE ${OPENBLAS_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR}
+target_include_directories(seq2seq_headers SYSTEM INTERFACE ${OPENBLAS_INCLUDE_DIR} ${ICU_INCLUDE_DIR} ${LIBCSV_INCLUDE_DIR}
                                                             ${CLI11_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 target_link_libraries(seq2seq_headers INTERFACE accel_development)
 
@@ -34,13 +38,14 @@ target_link_libraries(seq2seq_cpu PUBLIC seq2seq_headers PRIVATE ${OPENBLAS_LIBR
 
 # No time is spent here, so it is optimised only lightly.
 add_library(seq2seq_common STATIC
-  data/corpus.cpp data/dataset.cpp data/files.cpp data/score.cpp data/text.cpp
+  data/columns.cpp data/corpus.cpp data/dataset.cpp data/dictionary.cpp data/files.cpp data/layout.cpp data/lines.cpp
+  data/reading.cpp data/score.cpp data/table.cpp data/text.cpp
   model/layers.cpp model/model.cpp model/saved_model.cpp model/stack.cpp model/weights.cpp
   report/loss_picture.cpp report/progress.cpp report/report.cpp
   options.cpp sagemaker.cpp task.cpp)
 target_compile_options(seq2seq_common PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 set_source_files_properties(options.cpp sagemaker.cpp PROPERTIES COMPILE_OPTIONS -O0)
-target_link_libraries(seq2seq_common PUBLIC seq2seq_cpu PRIVATE ${UTF8PROC_LIBRARY})
+target_link_libraries(seq2seq_common PUBLIC seq2seq_cpu PRIVATE ${ICU_UC_LIBRARY} ${ICU_DATA_LIBRARY} ${LIBCSV_LIBRARY})
 set_target_properties(seq2seq_cpu seq2seq_common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 accel_add_program(seq2seq main.cpp)

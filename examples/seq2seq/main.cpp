@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
 #include <variant>
 #include <vector>
 
 #include "cpu/operations.hpp"
+#include "model/saved_model.hpp"
 #include "report/journal.hpp"
 #include "report/report.hpp"
 #include "task.hpp"
@@ -63,15 +65,24 @@ void train(auto& group, Model& model, const Task& task, const Options& options, 
     ddp.step(optimizer);  // Divides by the global token count, unscales, checks, clips and updates.
     journal.after(step);
     if (step.ends_epoch()) report.show_samples(step.epoch(), model);
-    if (checkpoints.after(step).stopping) return;  // Saves when that is due, or when a signal asks to stop.
+    if (checkpoints.after(step).stopping) return report.stop(model);  // Saves when due, or when a signal asks to stop.
   }
   if (first_step < last_step) checkpoints.save();
   report.save_model(model);
   evaluate(group, model, task, report, [&] { return checkpoints.interrupted(); });
 }
 
+/// How the run that is resumed read its data. Hosts need not share a folder, so any one of them may know.
+std::string resumed_reading(auto& group, const Options& options) {
+  const bool looks = !options.eval_only && group.world().local_rank == 0;
+  for (const auto& found : group.gather(looks ? reading_in_checkpoints(options.out.checkpoints) : "")) {
+    if (!found.empty()) return {found.begin(), found.end()};
+  }
+  return "";
+}
+
 void run(auto& group, const Options& options) {
-  const Task task = load_task(options, group.size(), group.device().host_memory);
+  const Task task = load_task(options, resumed_reading(group, options), group.size(), group.device().host_memory);
   GroupStorage storage(group);
   const auto operations = make_operations(group.device(), group.stream(), options.precision);
   Model model(*operations, storage, task.model);

@@ -10,9 +10,12 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 #include <vector>
 
+#include "data/files.hpp"
+#include "data/text.hpp"
 #include "report/format.hpp"
 #include "sagemaker.hpp"
 
@@ -39,6 +42,8 @@ CLI::Validator number(long double least, long double most, bool whole = true) {
   return {check, ""};
 }
 
+CLI::Validator column_number() { return number(1, 1e4); }
+
 /// The hyperparameters, then the command line, which therefore wins. SageMaker's toolkit repeats them there as Python
 /// text: `--eval_only True`, and an empty word for None.
 std::vector<std::string> arguments_of(const CLI::App& app, const std::vector<std::string>& command, const Job& job) {
@@ -64,7 +69,7 @@ std::vector<std::string> arguments_of(const CLI::App& app, const std::vector<std
 
 /// The flags that Options holds in another form.
 struct Texts {
-  std::optional<std::string> out, precision;
+  std::optional<std::string> out, precision, format, source_columns;
 };
 
 void declare(CLI::App& app, Options& options, Texts& texts) {
@@ -72,7 +77,14 @@ void declare(CLI::App& app, Options& options, Texts& texts) {
     return app.add_option(flag, value, help)->type_name(type)->take_last();
   };
   const CLI::Validator path([](const std::string& text) { return text.empty() ? "the path is empty" : ""; }, "");
-  add("--data", options.data, "FILE", "CMUdict, or lines of source<TAB>target [a generated task]")->check(path);
+  add("--data", options.data, "FILE", "A dictionary, or lines of source<TAB>target [a generated task]")->check(path);
+  add("--test", options.test, "FILE", "Score all of this, and train on all of --data [a tenth of --data]")->check(path);
+  add("--format", texts.format, "", "Whether targets are phonemes or text [told from the file]")
+      ->check(CLI::IsMember({"dictionary", "pairs"}));
+  add("--source-columns", texts.source_columns, "1,3", "The columns that are joined into the source");
+  add("--target-column", options.reading.columns.target, "N", "The target's column")->transform(column_number());
+  add("--encoding", options.reading.encoding, "NAME", "Such as latin1 [UTF-8, or as a byte-order mark says]")
+      ->check([](const std::string& name) { return name.empty() ? "the name is empty" : ""; });
   add("--out", texts.out, "DIR", "Where the results go [out]")->check(path);
   add("--epochs", options.epochs, "N", "Passes over the data; they set the schedule [3]")->transform(number(1, 1e6));
   add("--max-steps", options.max_steps, "N", "Stop at this step and evaluate")->transform(number(0, 1e18));
@@ -103,6 +115,41 @@ DataType precision_of(const std::optional<std::string>& name) {
   return accel::offered_precision().value_or(DataType::f32);
 }
 
+/// Takes [1, 3] too, as a Python list arrives from SageMaker.
+std::vector<std::size_t> source_columns_of(const std::string& list, std::optional<std::size_t> target) {
+  std::vector<std::size_t> columns;
+  for (const auto item : split(list, ", []()")) {
+    std::string text(item);
+    if (const std::string fault = column_number()(text); !fault.empty())
+      throw std::runtime_error("--source-columns: " + fault);
+    columns.push_back(std::stoul(text));
+    if (columns.back() == target)
+      throw std::runtime_error("--source-columns and --target-column both name column " + text + ".");
+  }
+  if (columns.empty()) throw std::runtime_error("--source-columns names no column. Give a list such as 1,3.");
+  return columns;
+}
+
+void check_inputs(const Options& options) {
+  if (options.eval_only && !options.init) throw std::runtime_error("--eval-only needs a model: add --init MODEL.");
+  if (options.data || (options.test && options.eval_only)) return;
+  if (options.test) throw std::runtime_error("--test needs --data to train on, or --init MODEL --eval-only.");
+  if (const std::string flags = as_flags(options.reading); !flags.empty()) {
+    throw std::runtime_error("there is no file to read with" + flags + ". Add --data FILE.");
+  }
+}
+
+/// A run resumes only with the --init that it began with, so a stop must not replace that file.
+bool model_replaces_init(const Options& options) {
+  std::error_code missing;
+  return options.init && std::filesystem::equivalent(*options.init, options.out.model_file(), missing);
+}
+
+int print_help(const CLI::App& app) {
+  if (std::fputs(app.help().c_str(), stdout) < 0 || std::fflush(stdout) != 0) throw_file_error("write", "the help");
+  return 0;
+}
+
 Folders folders_of(const std::optional<std::string>& out, const Job& job) {
   if (job && !out) return {job->output_dir(), job->model_dir(), job->checkpoint_dir()};
   const std::string folder = out.value_or("out");
@@ -116,13 +163,17 @@ std::variant<Options, int> parse(const std::vector<std::string>& command, const 
   declare(app, options, texts);
   try {
     app.parse(arguments_of(app, command, job));
-  } catch (const CLI::Success& help) {
-    return app.exit(help);
+  } catch (const CLI::Success&) {
+    return print_help(app);
   }
-  if (options.eval_only && !options.init) throw std::runtime_error("--eval-only needs a model: add --init MODEL.");
+  Reading& reading = options.reading;
+  if (texts.format) reading.format = texts.format == "pairs" ? Format::pairs : Format::dictionary;
+  if (texts.source_columns) reading.columns.source = source_columns_of(*texts.source_columns, reading.columns.target);
   options.precision = precision_of(texts.precision);
   options.out = folders_of(texts.out, job);
   if (job) find_inputs(options, *job);
+  check_inputs(options);
+  options.model_on_stop = job && !model_replaces_init(options);  // A job's checkpoints may be kept nowhere.
   return options;
 }
 

@@ -11,14 +11,19 @@
 #include <string>
 #include <variant>
 
+#include "data/reading.hpp"
+
 namespace seq2seq {
 
 struct Folders {
   std::string results, model, checkpoints;
+
+  [[nodiscard]] std::string model_file() const { return model + "/model.safetensors"; }
 };
 
 struct Options {
-  std::optional<std::string> data{}, init{};
+  std::optional<std::string> data{}, test{}, init{};
+  Reading reading{};  ///< What the flags say of both data files.
   Folders out{};
   std::size_t epochs = 3;
   std::size_t max_steps = std::numeric_limits<std::size_t>::max();
@@ -30,6 +35,7 @@ struct Options {
   std::uint64_t seed = 0;
   std::size_t checkpoint_every = 500;
   bool eval_only = false, reproducible = false, sharded = false;
+  bool model_on_stop = false;  ///< A stop writes the model too.
 };
 
 /// The options, or else the exit status, once help or an error has been printed.

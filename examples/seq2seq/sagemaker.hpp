@@ -14,7 +14,8 @@ namespace seq2seq {
 /// Each hyperparameter as `--name=value`.
 std::vector<std::string> hyperparameter_flags(const accel::SageMaker& job);
 
-/// Looks for the data in the training channel, and for `init` in the channel `model`. Absolute paths stay.
+/// Looks for the data in the training channel, for `test` in the channel `test` or else beside the data, and for
+/// `init` in the channel `model`. Absolute paths stay.
 void find_inputs(Options& options, const accel::SageMaker& job);
 
 }  // namespace seq2seq

@@ -38,23 +38,92 @@ std::string describe_experiment(const Options& options, const Pairs& pairs, cons
          (options.reproducible ? formatted("--reproducible --micro-batch %zu\n", micro_batch) : "no --reproducible\n");
 }
 
-}  // namespace
+/// A reading that carries over, and the file or folder that it comes from.
+struct Earlier {
+  std::optional<Reading> reading;
+  std::string origin;
+};
 
-Task load_task(const Options& options, int ranks, bool on_cpu) {
-  SavedModel saved;
-  if (options.init) saved = from_safetensors(*options.init, read_file(*options.init, max_model_mebibytes, ranks));
-  Corpus corpus = options.data ? parse_corpus(*options.data, read_file(*options.data, max_corpus_mebibytes, ranks))
-                               : generated_corpus();
-  const std::string name = corpus.name;
-  const std::size_t skipped = corpus.skipped_lines;
-  Dataset data(std::move(corpus), std::move(saved.alphabets));
+Corpus read_corpus(const std::string& path, const Options& options, const Earlier& earlier, int ranks) {
+  const std::string bytes = read_file(path, max_corpus_mebibytes, ranks);
+  const Reading reading = reading_for(bytes, options.reading, earlier.reading);
+  if (as_flags(reading) == as_flags(options.reading) && !reading.original_rules)
+    return parse_corpus(path, bytes, reading);
+  try {
+    Corpus corpus = parse_corpus(path, bytes, reading);
+    corpus.notes.push_back("That reading is kept from " + earlier.origin + ".");
+    return corpus;
+  } catch (const std::runtime_error& fault) {
+    const std::string flags = as_flags(reading);
+    throw std::runtime_error(std::string(fault.what()) + " The reading is kept from " + earlier.origin +
+                             (flags.empty() ? "." : ":" + flags + "."));
+  }
+}
+
+/// What follows a file's name and size in the output.
+std::string remarks_on(const Corpus& corpus) {
+  std::string text =
+      corpus.skipped_lines > 0 ? formatted(" (skipped %zu comment or header lines)", corpus.skipped_lines) : "";
+  for (const std::string& note : corpus.notes) text += "\n  " + note;
+  return text;
+}
+
+struct Inputs {
+  std::string description;
+  Dataset data;
+  Reading reading;
+  Shape shape;
+};
+
+/// The file of --data, or the generated task.
+Inputs load_data(const Options& options, const SavedModel& saved, const Earlier& earlier, int ranks) {
+  Corpus corpus = options.data ? read_corpus(*options.data, options, earlier, ranks) : generated_corpus();
+  const std::string name = corpus.name, remarks = options.data ? remarks_on(corpus) : "";
+  Reading reading = corpus.reading;
+  Dataset data(std::move(corpus), saved.alphabets, /*hold_out=*/!options.test);
   if (data.train.size() == 0 && !options.eval_only) {
     throw std::runtime_error(name + " leaves nothing to train on: all of its sources fall in the test set. Add more.");
   }
-
   std::string description = options.data ? "" : "No --data was given, so this run learns to spell words backwards.\n";
-  description += formatted("%s: %zu training pairs, %zu test words", name.c_str(), data.train.size(), data.test.size());
-  if (skipped > 0) description += formatted(" (skipped %zu comment or header lines)", skipped);
+  description += formatted("%s: %zu training pairs", name.c_str(), data.train.size());
+  if (!options.test) description += formatted(", %zu test words", data.test.size());
+  const Shape shape = shape_for(data, saved.tensors, name);
+  return {description + remarks, std::move(data), std::move(reading), shape};
+}
+
+/// For scoring --test with no --data.
+Inputs without_data(const Options& options, const SavedModel& saved) {
+  if (!saved.alphabets) {
+    throw std::runtime_error(*options.init + " holds no alphabets. Add --data with the file that it was trained on.");
+  }
+  Dataset data({.name = *options.init, .reading = *saved.reading}, saved.alphabets);
+  const Shape shape = shape_for(data, saved.tensors, *options.init);
+  return {"", std::move(data), *saved.reading, shape};
+}
+
+Inputs load_inputs(const Options& options, const SavedModel& saved, const std::string& resumed, int ranks) {
+  const Earlier stored = resumed.empty() ? Earlier{saved.reading, options.init.value_or("")}
+                                         : Earlier{reading_from_json(resumed), options.out.checkpoints};
+  Inputs inputs =
+      options.test && !options.data ? without_data(options, saved) : load_data(options, saved, stored, ranks);
+  if (!options.test) return inputs;
+
+  Corpus test = read_corpus(*options.test, options, {inputs.reading, options.data.value_or(stored.origin)}, ranks);
+  if (options.data) inputs.description += '\n';
+  inputs.description += formatted("%s: %zu test words", test.name.c_str(), test.entries.size()) + remarks_on(test);
+  for (const std::string& note :
+       inputs.data.add_test_file(std::move(test), static_cast<std::size_t>(inputs.shape.positions))) {
+    inputs.description += "\n  " + note;
+  }
+  return inputs;
+}
+
+}  // namespace
+
+Task load_task(const Options& options, const std::string& resumed, int ranks, bool on_cpu) {
+  SavedModel saved;
+  if (options.init) saved = from_safetensors(*options.init, read_file(*options.init, max_model_mebibytes, ranks));
+  auto [description, data, reading, shape] = load_inputs(options, saved, resumed, ranks);
 
   // A small pass keeps a CPU's activations in its cache; a large one keeps a GPU busy. Neither depends on the ranks.
   // Reproducible passes are dealt whole, so there must be enough of them for all GPUs.
@@ -65,7 +134,7 @@ Task load_task(const Options& options, int ranks, bool on_cpu) {
       options.reproducible ? micro_batch : (options.global_batch - 1) / static_cast<std::size_t>(ranks) + 1;
   const std::size_t largest_pass = options.eval_only ? 0 : std::min(micro_batch, share);
   const ModelOptions model{
-      .shape = shape_for(data, saved.tensors, name),
+      .shape = shape,
       .precision = options.precision,
       .dropout = options.dropout,
       .seed = options.seed,
@@ -74,7 +143,13 @@ Task load_task(const Options& options, int ranks, bool on_cpu) {
       .max_generated = static_cast<int>(std::min(eval_batch, data.test.size()))};
   if (options.init && saved.tensors.empty()) throw std::runtime_error(*options.init + " holds no tensors.");
   std::string experiment = describe_experiment(options, data.train, saved.tensors, micro_batch);
-  return {std::move(description), std::move(data), std::move(saved.tensors), micro_batch, eval_batch, model,
+  return {std::move(description),
+          std::move(data),
+          std::move(reading),
+          std::move(saved.tensors),
+          micro_batch,
+          eval_batch,
+          model,
           std::move(experiment)};
 }
 

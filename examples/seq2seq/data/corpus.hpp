@@ -1,6 +1,6 @@
 /// @file
-/// Reads CMUdict or `source<TAB>target` pairs. A file as people really save it gives the clean file's entries, or an
-/// error with the line and the cause.
+/// Reads a pronunciation dictionary or pairs of texts. A file as people really save it gives the clean file's entries,
+/// or an error with the line and the cause.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "data/reading.hpp"
 #include "data/text.hpp"
 
 namespace seq2seq {
@@ -28,12 +29,15 @@ struct Entry {
 
 struct Corpus {
   std::string name;
-  Unit unit = Unit::character;
-  std::vector<Entry> entries{};   ///< Distinct sources, in file order.
-  std::size_t skipped_lines = 0;  ///< Comments and headers.
+  Reading reading{};                 ///< With the format that was found.
+  std::vector<Entry> entries{};      ///< Distinct sources, in file order.
+  std::size_t skipped_lines = 0;     ///< Comments and headers.
+  std::vector<std::string> notes{};  ///< Sentences that say how it was read, and what was left out.
+
+  [[nodiscard]] Unit unit() const { return reading.format == Format::dictionary ? Unit::phoneme : Unit::character; }
 };
 
-Corpus parse_corpus(std::string name, std::string bytes);
+Corpus parse_corpus(std::string name, std::string_view bytes, Reading reading = {});
 
 /// A task that needs no file and is learnt in seconds: spelling made-up words backwards.
 Corpus generated_corpus();

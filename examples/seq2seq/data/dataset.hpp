@@ -1,6 +1,6 @@
 /// @file
-/// A corpus as token numbers, split into training pairs and test words. A source is a test word if its FNV-1a hash is 0
-/// modulo 10, so the split depends on neither the file's order nor its other lines.
+/// A corpus as token numbers, split into training pairs and test words. Without a test file, a source is a test word
+/// if its FNV-1a hash is 0 modulo 10, so the split depends on neither the file's order nor its other lines.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +24,7 @@ class Alphabet {
   [[nodiscard]] const std::vector<std::string>& symbols() const { return symbols_; }
   [[nodiscard]] int size() const { return first_symbol + static_cast<int>(symbols_.size()); }
 
-  /// Throws std::out_of_range, whose message is the symbol, if it meets one that it lacks.
+  /// A symbol that it lacks becomes `unknown_token`.
   [[nodiscard]] Tokens encode(std::string_view text) const;
   [[nodiscard]] std::string decode(std::span<const int> tokens) const;
 
@@ -40,7 +40,11 @@ struct Alphabets {
 
 struct Dataset {
   /// Uses `known` alphabets, a saved model's, if there are any.
-  explicit Dataset(Corpus corpus, std::optional<Alphabets> known = {});
+  explicit Dataset(Corpus corpus, std::optional<Alphabets> known = {}, bool hold_out = true);
+
+  /// Makes every entry a test word, whatever its symbols and length, so that the model does not depend on the test
+  /// file. Gives sentences on what bears on the score.
+  std::vector<std::string> add_test_file(Corpus corpus, std::size_t positions);
 
   Alphabets alphabets;
   Pairs train;

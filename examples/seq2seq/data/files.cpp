@@ -85,17 +85,18 @@ void prepare_folder(const std::string& path) {
   if (::access(path.c_str(), W_OK | X_OK) != 0) throw_file_error("write in", path);
 }
 
-std::string only_file_in(const std::string& folder) {
+std::string only_file_in(const std::string& folder, const std::string& other) {
   std::string found;
   for (std::filesystem::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
     if (entry->path().filename().string().starts_with('.')) {
       entry.disable_recursion_pending();
-    } else if (entry->is_regular_file()) {
+    } else if (entry->is_regular_file() &&
+               entry->path().lexically_normal() != std::filesystem::path(other).lexically_normal()) {
       if (!found.empty()) throw std::runtime_error(folder + " holds several files. Name one of them with --data.");
       found = entry->path();
     }
   }
-  if (found.empty()) throw std::runtime_error(folder + " holds no file.");
+  if (found.empty()) throw std::runtime_error(folder + " holds no file to train on.");
   return found;
 }
 

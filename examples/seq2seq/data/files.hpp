@@ -17,8 +17,8 @@ void write_file(const std::string& path, std::string_view bytes);
 /// Makes the folder and its parents, and checks that files can be written there.
 void prepare_folder(const std::string& path);
 
-/// The one file in or under a folder, not counting hidden ones.
-std::string only_file_in(const std::string& folder);
+/// The one file in or under a folder, not counting hidden ones and `other`.
+std::string only_file_in(const std::string& folder, const std::string& other);
 
 /// Throws "cannot <action> <path>: <what errno says>".
 [[noreturn]] void throw_file_error(std::string_view action, const std::string& path);

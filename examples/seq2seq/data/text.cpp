@@ -1,94 +1,87 @@
 #include "data/text.hpp"
 
-#include <utf8proc.h>
+#include <unicode/normalizer2.h>
+#include <unicode/uchar.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
+#include <stdexcept>
 
 namespace seq2seq {
 namespace {
 
-using CodePoint = utf8proc_int32_t;
-
-void append(std::string& text, CodePoint point) {
-  if (point >= 0 && point < 0x80) return text.push_back(static_cast<char>(point));
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(point, bytes.data()));
+std::string utf8_of(const icu::UnicodeString& text) {
+  std::string bytes;
+  text.toUTF8String(bytes);
+  return bytes;
 }
 
-/// Takes the first code point off `text`; negative if it is malformed.
-CodePoint take(std::string_view& text) {
-  CodePoint point = static_cast<std::uint8_t>(text[0]);
-  if (point < 0x80) {
-    text.remove_prefix(1);
-    return point;
-  }
-  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
-  text.remove_prefix(size > 0 ? static_cast<std::size_t>(size) : 1);
-  return size > 0 ? point : -1;
+/// Takes the first code point off `text`, which is well formed.
+UChar32 take(std::string_view& text) {
+  std::ptrdiff_t size = 0;
+  UChar32 point = 0;
+  U8_NEXT_UNSAFE(text.data(), size, point);
+  text.remove_prefix(static_cast<std::size_t>(size));
+  return point;
 }
 
-std::string mapped(std::string_view text, CodePoint (*map)(CodePoint)) {
-  std::string result;
-  while (!text.empty()) append(result, map(take(text)));
-  return result;
+std::string mapped(std::string_view text, UChar32 (*map)(UChar32)) {
+  icu::UnicodeString result;
+  while (!text.empty()) result.append(map(take(text)));
+  return utf8_of(result);
 }
 
-/// A lone surrogate is passed on, to be refused with its line number later.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) {
-    const CodePoint first = static_cast<std::uint8_t>(bytes[at]), second = static_cast<std::uint8_t>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    CodePoint point = unit(at);
-    if ((point & 0xFC00) == 0xD800 && at + 3 < bytes.size() && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      point = 0x10000 + ((point & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append(text, point);
-  }
-  if (bytes.size() % 2 != 0) text += '\xFF';  // The file was cut short: make its last line invalid.
-  return text;
-}
-
-bool is_invisible(CodePoint point) {
+bool is_invisible(UChar32 point) {
   constexpr std::array marks{0x1A /* DOS end of file */, 0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF};
   return std::ranges::find(marks, point) != marks.end();
 }
 
 }  // namespace
 
-std::string to_utf8(std::string bytes) {
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    return from_utf16(std::string_view(bytes).substr(2), bytes[0] == '\xFE');
-  }
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  return bytes;
+std::string to_utf8(std::string_view bytes, const std::optional<std::string>& encoding) {
+  UErrorCode status = U_ZERO_ERROR;
+  const auto size = static_cast<std::int32_t>(bytes.size());
+  const icu::UnicodeString text(
+      bytes.data(), size,
+      encoding ? encoding->c_str() : ucnv_detectUnicodeSignature(bytes.data(), size, nullptr, &status));
+  if (!text.isBogus()) return utf8_of(text);
+  throw std::runtime_error("--encoding: `" + encoding.value_or("") +
+                           "` is not known. Give a name such as utf-8, utf-16le, latin1, windows-1252 or shift_jis.");
 }
 
 std::optional<std::string> normalised(std::string_view line) {
   if (std::ranges::all_of(line, [](char c) { return c == '\t' || (c >= ' ' && c <= '~'); })) return std::string(line);
-  std::string plain;
+  icu::UnicodeString plain;
   while (!line.empty()) {
-    const CodePoint point = take(line);
+    const UChar32 point = take(line);
     if (is_invisible(point)) continue;
     if (point < ' ' && point != '\t') return std::nullopt;
-    append(plain, utf8proc_category(point) == UTF8PROC_CATEGORY_ZS ? ' ' : point);
+    plain.append(u_charType(point) == U_SPACE_SEPARATOR ? ' ' : point);
   }
-  const auto release = [](utf8proc_uint8_t* bytes) { std::free(bytes); };
-  const std::unique_ptr<utf8proc_uint8_t, decltype(release)> composed(
-      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(plain.c_str())));
-  if (!composed) throw std::bad_alloc();
-  return reinterpret_cast<const char*>(composed.get());
+  UErrorCode status = U_ZERO_ERROR;
+  if (const auto* nfc = icu::Normalizer2::getNFCInstance(status)) plain = nfc->normalize(plain, status);
+  if (U_FAILURE(status)) throw std::runtime_error(std::string("cannot compose accents: ") + u_errorName(status));
+  return utf8_of(plain);
 }
 
-std::string lower_case(std::string_view text) { return mapped(text, utf8proc_tolower); }
-std::string upper_case(std::string_view text) { return mapped(text, utf8proc_toupper); }
+std::string lower_case(std::string_view text) { return mapped(text, u_tolower); }
+std::string upper_case(std::string_view text) { return mapped(text, u_toupper); }
+
+std::size_t letter_count(std::string_view text) {
+  std::size_t count = 0;
+  while (!text.empty()) {
+    const UChar32 point = take(text);
+    if (!u_isalpha(point) || u_charType(point) == U_MODIFIER_LETTER) continue;
+    const bool syllable =
+        u_hasBinaryProperty(point, UCHAR_IDEOGRAPHIC) || ublock_getCode(point) == UBLOCK_HANGUL_SYLLABLES;
+    count += syllable ? 3 : 1;
+  }
+  return count;
+}
 
 Pieces characters(std::string_view text) {
   Pieces pieces;
@@ -117,6 +110,13 @@ std::string join(const Pieces& pieces, std::string_view separator) {
   std::string text;
   for (const auto& piece : pieces) text.append(&piece == pieces.data() ? "" : separator).append(piece);
   return text;
+}
+
+std::string excerpt(std::string_view text) {
+  Pieces start = characters(text);
+  if (start.size() <= 60) return "`" + std::string(text) + "`";
+  start.resize(60);
+  return "`" + join(start, "") + "...`";
 }
 
 }  // namespace seq2seq

@@ -1,7 +1,8 @@
 /// @file
-/// Unicode as people save it. Everything past `to_utf8` is UTF-8, and everything past `normalised` is valid NFC.
+/// Unicode as people save it. Everything past `to_utf8` is UTF-8, and everything past `normalised` is NFC.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,15 +12,19 @@ namespace seq2seq {
 
 using Pieces = std::vector<std::string_view>;
 
-/// Drops a byte-order mark, and converts UTF-16 (a spreadsheet's "Unicode text") where the mark announces it.
-std::string to_utf8(std::string bytes);
+/// With no `encoding` the bytes are UTF-8, or what their byte-order mark says. Those that are malformed become U+FFFD,
+/// or U+001A in some East Asian encodings. Throws if there is no such encoding.
+std::string to_utf8(std::string_view bytes, const std::optional<std::string>& encoding);
 
 /// Composes accents, makes every kind of space a plain one and drops invisible marks. Tabs stay.
-/// Gives nothing if `line` is not UTF-8 text.
+/// Gives nothing if `line` holds another control character.
 std::optional<std::string> normalised(std::string_view line);
 
 std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);
+
+/// How long `text` is as a word. Accents and marks of tone or length add nothing, and a sign for a syllable adds three.
+std::size_t letter_count(std::string_view text);
 
 /// The code points of `text`.
 Pieces characters(std::string_view text);
@@ -28,5 +33,8 @@ Pieces characters(std::string_view text);
 Pieces split(std::string_view text, std::string_view separators = " \t");
 
 std::string join(const Pieces& pieces, std::string_view separator);
+
+/// The start of `text` in backticks, for a message.
+std::string excerpt(std::string_view text);
 
 }  // namespace seq2seq

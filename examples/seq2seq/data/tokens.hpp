@@ -8,8 +8,9 @@
 
 namespace seq2seq {
 
-/// Nothing here is padded. Token 0 is left unused so that the weights also fit a PyTorch model, which pads with it.
-inline constexpr int start_token = 1, end_token = 2, first_symbol = 3;
+/// Nothing here is padded. Token 0 is never trained on, so that the weights also fit a PyTorch model, which pads with
+/// it. It stands for a symbol of a test word that the model lacks.
+inline constexpr int unknown_token = 0, start_token = 1, end_token = 2, first_symbol = 3;
 
 using Tokens = std::vector<int>;
 

@@ -7,7 +7,10 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
 #include <stdexcept>
+
+#include "data/files.hpp"
 
 namespace seq2seq {
 namespace {
@@ -45,35 +48,64 @@ Alphabets read_alphabets(const Json& metadata) {
   return {{Unit::character, symbols("source_symbols")}, {unit, symbols("target_symbols")}};
 }
 
-SavedModel read_model(std::string_view bytes) {
+Reading read_reading(const Json& metadata, Unit unit) {
+  if (metadata.contains("reading")) return reading_from_json(metadata.at("reading").get<std::string>());
+  return {.format = unit == Unit::phoneme ? Format::dictionary : Format::pairs, .original_rules = true};
+}
+
+/// Takes the header off `bytes`, which leaves the tensors' data.
+Json take_header(std::string_view& bytes) {
   HeaderSize size = 0;
   require(bytes.size() > sizeof size && bytes[sizeof size] == '{', "it is not a safetensors file");
   std::memcpy(&size, bytes.data(), sizeof size);
   bytes.remove_prefix(sizeof size);
   require(size <= bytes.size(), "its header lies outside it. Was it cut short?");
   require(size <= max_header_bytes, "its header is larger than the limit of 16 MiB");
+  Json header = Json::parse(bytes.substr(0, size));
+  bytes.remove_prefix(size);
+  return header;
+}
 
+SavedModel read_model(std::string_view bytes) {
   SavedModel model;
-  const Json header = Json::parse(bytes.substr(0, size));
+  const Json header = take_header(bytes);
   std::size_t floats = 0;
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
     if (name == "__metadata__") {
-      if (entry.contains("source_symbols")) model.alphabets = read_alphabets(entry);
+      if (!entry.contains("source_symbols")) continue;
+      model.alphabets = read_alphabets(entry);
+      model.reading = read_reading(entry, model.alphabets->target.unit());
       continue;
     }
-    floats += model.tensors.emplace_back(read_tensor(name, entry, bytes.substr(size))).values.size();
-    require(floats * sizeof(float) <= bytes.size() - size, "its tensors overlap");
+    floats += model.tensors.emplace_back(read_tensor(name, entry, bytes)).values.size();
+    require(floats * sizeof(float) <= bytes.size(), "its tensors overlap");
   }
   return model;
 }
 
+/// Empty if the file is damaged, which accel reports when it resumes.
+std::string reading_in_checkpoint(const std::string& path) {
+  try {
+    const std::string file = read_file(path, 3 * max_model_mebibytes, /*readers=*/2);
+    std::string_view bytes = file;
+    const auto [first, last] =
+        take_header(bytes).at("user/history").at("data_offsets").get<std::pair<std::size_t, std::size_t>>();
+    const Json history = Json::parse(bytes.substr(first, last - first));
+    return reading_to_json(history.contains("reading") ? reading_from_json(history.at("reading").get<std::string>())
+                                                       : Reading{.original_rules = true});
+  } catch (const std::exception&) {
+    return "";
+  }
+}
+
 }  // namespace
 
-std::string to_safetensors(const std::vector<Tensor>& tensors, const Alphabets& alphabets) {
+std::string to_safetensors(const std::vector<Tensor>& tensors, const Alphabets& alphabets, const Reading& reading) {
   Json header;
   header["__metadata__"] = {{"source_symbols", Json(alphabets.source.symbols()).dump()},
                             {"target_symbols", Json(alphabets.target.symbols()).dump()},
-                            {"target_unit", alphabets.target.unit() == Unit::phoneme ? "phoneme" : "character"}};
+                            {"target_unit", alphabets.target.unit() == Unit::phoneme ? "phoneme" : "character"},
+                            {"reading", reading_to_json(reading)}};
   std::string data;
   for (const Tensor& tensor : tensors) {
     const std::size_t first = data.size();
@@ -94,6 +126,20 @@ SavedModel from_safetensors(const std::string& name, std::string_view bytes) {
   } catch (const std::runtime_error& fault) {
     throw std::runtime_error("cannot load " + name + ": " + fault.what());
   }
+}
+
+std::string reading_in_checkpoints(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code no_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, no_folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("step-") && name.ends_with(".safetensors")) paths.push_back(entry.path());
+  }
+  std::ranges::sort(paths, std::greater{});
+  for (const std::string& path : paths) {
+    if (std::string reading = reading_in_checkpoint(path); !reading.empty()) return reading;
+  }
+  return "";
 }
 
 }  // namespace seq2seq

@@ -5,10 +5,12 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstdio>
 #include <limits>
 #include <stdexcept>
+#include <system_error>
 
 #include "data/files.hpp"
 #include "data/score.hpp"
@@ -41,11 +43,6 @@ double peak_megabytes() {
   return std::numeric_limits<double>::quiet_NaN();
 }
 
-void print(const std::string& text) {
-  std::fputs(text.c_str(), stdout);
-  std::fflush(stdout);
-}
-
 double number_or_nan(const Json& value) {
   return value.is_number() ? value.get<double>() : std::numeric_limits<double>::quiet_NaN();
 }
@@ -63,6 +60,7 @@ std::string tsv_field(const std::string& text) {
 Report::Report(const Options& options, const Task& task, const accel::World& world, bool terminal)
     : options_(options),
       data_(task.data),
+      reading_(task.reading),
       experiment_(task.experiment),
       ranks_(world.size),
       quiet_(world.rank != 0),
@@ -75,8 +73,19 @@ Report::Report(const Options& options, const Task& task, const accel::World& wor
 
 void Report::say(const std::string& text) { print(progress_.line(text)); }
 
+void Report::print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) note_failed_write("the standard output");
+}
+
 void Report::check_log() {
-  if (!log_.flush()) throw_file_error("write", path("log.jsonl"));
+  if (!log_.flush()) note_failed_write(path("log.jsonl"));
+}
+
+void Report::note_failed_write(const std::string& what) {
+  const int cause = errno;
+  if (!failed_write_.empty()) return;
+  failed_write_ = "cannot write " + what + ": " + std::generic_category().message(cause);
+  std::fprintf(stderr, "seq2seq: %s. The run goes on without it.\n", failed_write_.c_str());
 }
 
 void Report::refuse_checkpoint(const std::string& why) const {
@@ -85,7 +94,12 @@ void Report::refuse_checkpoint(const std::string& why) const {
 }
 
 std::string Report::history() const {
-  return Json{{"experiment", experiment_}, {"steps", steps_}, {"skipped", skipped_steps_}, {"loss", loss_}}.dump();
+  return Json{{"experiment", experiment_},
+              {"reading", reading_to_json(reading_)},
+              {"steps", steps_},
+              {"skipped", skipped_steps_},
+              {"loss", loss_}}
+      .dump();
 }
 
 void Report::resume(std::string_view history) {
@@ -173,8 +187,12 @@ void Report::show_samples(std::size_t epoch, Model& model) {
 
 void Report::save_model(Model& model) {
   if (quiet_) return;
-  write_file(options_.out.model + "/model.safetensors", to_safetensors(model.weights().download(), data_.alphabets));
+  write_file(options_.out.model_file(), to_safetensors(model.weights().download(), data_.alphabets, reading_));
   write_file(path("loss.svg"), loss_picture(losses_));
+}
+
+void Report::stop(Model& model) {
+  if (options_.model_on_stop) save_model(model);
 }
 
 void Report::finish(const std::vector<Tokens>& generated) {
@@ -212,6 +230,8 @@ void Report::finish(const std::vector<Tokens>& generated) {
                         : formatted("%s %.2f%%  WER %.2f%%", phonemes ? "PER" : "CER", 100 * rates.symbol_error_rate,
                                     100 * rates.word_error_rate));
   say("Results are in " + options_.out.results);
+  if (failed_write_.empty()) return;
+  throw std::runtime_error(failed_write_ + ". The other results are in " + options_.out.results + ".");
 }
 
 }  // namespace seq2seq

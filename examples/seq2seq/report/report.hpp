@@ -1,5 +1,6 @@
 /// @file
 /// All that a run prints and writes. Every rank but the main one only counts the steps.
+/// Output or a log that cannot be written fails the run only at its end, so that it never costs a checkpoint.
 #pragma once
 
 #include <accel/job/world.hpp>
@@ -39,6 +40,8 @@ class Report {
   void step(const StepRecord& record);
   void show_samples(std::size_t epoch, Model& model);
   void save_model(Model& model);
+  /// Called in place of `save_model` and `finish` when a signal has stopped the run.
+  void stop(Model& model);
   /// Scores the test words' predictions, and writes the results.
   void finish(const std::vector<Tokens>& generated);
 
@@ -46,18 +49,22 @@ class Report {
   using Clock = std::chrono::steady_clock;
 
   void say(const std::string& text);
+  void print(const std::string& text);
   void check_log();
+  void note_failed_write(const std::string& what);
   void open_log();
   [[noreturn]] void refuse_checkpoint(const std::string& why) const;
   [[nodiscard]] std::string path(const char* name) const { return options_.out.results + "/" + name; }
 
   const Options& options_;
   const Dataset& data_;
+  const Reading& reading_;
   const std::string& experiment_;
   int ranks_;
   bool quiet_;
   Progress progress_;
   std::ofstream log_;
+  std::string failed_write_;  // The first one's message.
   Clock::time_point start_;
   std::size_t first_step_ = 0, last_step_ = 0, steps_ = 0, skipped_steps_ = 0;
   double loss_ = std::numeric_limits<double>::quiet_NaN();

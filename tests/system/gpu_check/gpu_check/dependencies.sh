@@ -15,13 +15,14 @@ trap 'rm -rf "$root"' EXIT
 system=$(g++ -print-multiarch)
 mkdir -p "$root"/{bin,include,lib/cmake,share/cmake} "$(dirname "$1")"
 cp /usr/bin/ninja "$root/bin"
-cp -rL /usr/include/{doctest,nlohmann,CLI,utf8proc.h} "/usr/include/$system"/{cblas,openblas_config}.h "$root/include"
+cp -rL /usr/include/{doctest,nlohmann,CLI,unicode,csv.h} "/usr/include/$system"/{cblas,openblas_config}.h "$root/include"
 cp -rL /usr/lib/cmake/doctest "$root/lib/cmake"
 cp -rL /usr/share/cmake/nlohmann_json "$root/share/cmake"
 cp /usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict "$root/share"
-for library in "/usr/lib/$system"/lib{openblas,utf8proc}.so.?; do
-  cp -L "$library" "$root/lib"
-  ln -s "${library##*/}" "$root/lib/$(basename "${library%.?}")"
+for library in lib{openblas,icuuc,icudata,csv}.so; do
+  soname=$(objdump -p "/usr/lib/$system/$library" | awk '$1 == "SONAME" { print $2 }')
+  cp -L "/usr/lib/$system/$library" "$root/lib/$soname"
+  ln -s "$soname" "$root/lib/$library"
 done
 ldd "$root/lib/libopenblas.so" | awk '/gfortran|quadmath/ { print $3 }' | xargs -r cp -L -t "$root/lib"
 tar -czf "$1" -C "$root" .
