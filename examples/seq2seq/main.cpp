@@ -74,8 +74,9 @@ void train(auto& group, Model& model, const Task& task, const Options& options, 
 
 /// How the run that is resumed read its data. Hosts need not share a folder, so any one of them may know.
 std::string resumed_reading(auto& group, const Options& options) {
-  const bool looks = !options.eval_only && group.world().local_rank == 0;
-  for (const auto& found : group.gather(looks ? reading_in_checkpoints(options.out.checkpoints) : "")) {
+  std::string mine = options.eval_only ? "" : reading_in_checkpoints(options.out.checkpoints);
+  if (group.world().local_size == group.size()) return mine;
+  for (const auto& found : group.gather(mine)) {
     if (!found.empty()) return {found.begin(), found.end()};
   }
   return "";

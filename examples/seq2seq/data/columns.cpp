@@ -7,11 +7,12 @@
 namespace seq2seq {
 namespace {
 
-constexpr std::string_view column_names =
-    "source sources src input inputs word words spelling grapheme graphemes text from question"
-    " target targets tgt trg output outputs pronunciation pronunciations phoneme phonemes phones ipa arpabet"
-    " transcription translation label to answer";
+constexpr std::string_view other_names =
+    "sources inputs text from question targets outputs translation label to answer";
 constexpr std::string_view source_names = "source src input", target_names = "target tgt trg output";
+constexpr std::string_view word_names = "word words spelling grapheme graphemes";
+constexpr std::string_view phoneme_names =
+    "pronunciation pronunciations phoneme phonemes phones ipa arpabet transcription";
 
 bool is_among(std::string_view names, std::string_view name) { return std::ranges::count(split(names), name) > 0; }
 
@@ -23,9 +24,14 @@ std::optional<std::size_t> column_called(std::string_view names, const TableRow&
   return static_cast<std::size_t>(std::ranges::find_if(header.cells, named) - header.cells.begin()) + 1;
 }
 
-Columns columns_named_by(const TableRow& header) {
-  const auto source = column_called(source_names, header), target = column_called(target_names, header);
+Columns columns_called(std::string_view sources, std::string_view targets, const TableRow& header) {
+  const auto source = column_called(sources, header), target = column_called(targets, header);
   return source && target ? Columns{{*source}, target} : Columns{};
+}
+
+Columns columns_named_by(const TableRow& header, bool original_rules) {
+  const Columns named = columns_called(source_names, target_names, header);
+  return named.chosen() || original_rules ? named : columns_called(word_names, phoneme_names, header);
 }
 
 /// A side that was not chosen is the header's, or else the first column that the other side leaves.
@@ -69,19 +75,23 @@ std::size_t drop_header(std::vector<TableRow>& rows) {
 bool is_header(const TableRow& row) {
   const auto lower = lower_case(row.text());
   const auto names = split(lower, " \t_-#:()\"");
-  const auto usual = [](std::string_view name) { return is_among(column_names, name); };
-  return columns_named_by(row).chosen() || (names.size() >= 2 && std::ranges::all_of(names, usual));
+  const auto usual = [](std::string_view name) {
+    return std::ranges::any_of(Pieces{source_names, target_names, word_names, phoneme_names, other_names},
+                               [&](auto list) { return is_among(list, name); });
+  };
+  return columns_named_by(row, /*original_rules=*/false).chosen() ||
+         (names.size() >= 2 && std::ranges::all_of(names, usual));
 }
 
-std::size_t select_columns(std::vector<TableRow>& rows, Columns columns) {
+std::size_t select_columns(std::vector<TableRow>& rows, const Reading& reading) {
   if (rows.empty()) return 0;
   const TableRow first = rows.front();
-  const Columns named = columns_named_by(first);
+  const Columns named = columns_named_by(first, reading.original_rules);
   const bool plain_pair = named.target == 2 && first.filled().size() == 2 && named.source.front() == 1;
   std::size_t dropped = is_header(first) ? drop_header(rows) : 0;
-  if (!columns.chosen() && (!named.chosen() || plain_pair)) return dropped;
+  if (!reading.columns.chosen() && (!named.chosen() || plain_pair)) return dropped;
 
-  columns = completed(std::move(columns), named);
+  const Columns columns = completed(reading.columns, named);
   for (TableRow& row : rows) {
     if (dropped > 0 && row.filled().size() > first.cells.size()) {
       throw BadLine(row.line, excerpt(row.text()) + " has " + std::to_string(row.cells.size()) +

@@ -80,7 +80,7 @@ void add_entries(Corpus& corpus, Table table) {
   Reading& reading = corpus.reading;
   report_damage(table, corpus);
   if (!table.quoting.empty()) corpus.notes.push_back(table.quoting);
-  const std::size_t headers = select_columns(table.rows, reading.columns);
+  const std::size_t headers = select_columns(table.rows, reading);
   const DictionaryStyle style{.arpabet = reading.arpabet.value_or(share_of(table.rows, is_arpabet_entry) > 0.5),
                               .columns = has_columns(table.rows),
                               .guessed = !reading.format,

@@ -88,6 +88,7 @@ bool may_be_entry(const TableRow& row) {
   const auto [word, symbols] = likely_fields(row);
   if (holds_separator(word)) return false;
   if (is_arpabet_entry(row)) return true;
+  if (row.filled().size() == 1 && letter_count(word) == 1) return false;  // It may be a pronunciation without its word.
   // Numbers and formulas are short symbols too. IPA's marks of tone are not letters, but neither are they ASCII.
   const auto is_sound = [](std::string_view symbol) {
     return letter_count(symbol) > 0 || characters(symbol).size() < symbol.size();
@@ -109,7 +110,9 @@ TextPair dictionary_pair(const TableRow& row, DictionaryStyle style) {
   const Pieces cells = entry_cells(row);
   const bool in_columns = style.columns && cells.size() == 2 && !(style.arpabet && starts_with_hash(cells[1])) &&
                           !(style.original_rules && is_arpabet_entry(row));
-  if (style.columns && !in_columns && !style.arpabet && (cells.size() > 2 || !may_be_entry(row))) refuse_columns(row);
+  const bool lacks_word = cells.size() == 1 && row.cells.front().empty() && !style.original_rules;
+  const bool is_uneven = !in_columns && !style.arpabet && (cells.size() > 2 || !may_be_entry(row));
+  if (style.columns && (lacks_word || is_uneven)) refuse_columns(row);
   const auto [word, symbols] = in_columns ? in_two_columns(cells, style.arpabet) : blank_separated(row);
   if (symbols.empty()) throw BadLine(row.line, excerpt(row.text()) + " has no target. Add its phonemes, or remove it.");
 

@@ -33,12 +33,14 @@ std::vector<Line> lines_of(std::string_view bytes, const std::optional<std::stri
   while (!text.empty()) {
     const auto raw = take_line(text), start = raw.substr(std::min(raw.find_first_not_of(" \t"), raw.size()));
     auto clean = normalised(raw);
+    const bool names_separator = lines.empty() && raw.size() == 5 && raw.starts_with("sep=");  // A hint for Excel.
     const bool damaged = !clean || (!unchanged && holds_substitute(raw));
-    lines.push_back({.number = lines.size() + 1,
-                     .text = clean ? std::move(*clean) : std::string(raw),
-                     .comment = start.starts_with(";;;") || start.starts_with("# ") || start.starts_with("##"),
-                     .hashed = start.starts_with('#'),
-                     .damaged = damaged});
+    lines.push_back(
+        {.number = lines.size() + 1,
+         .text = clean ? std::move(*clean) : std::string(raw),
+         .comment = names_separator || start.starts_with(";;;") || start.starts_with("# ") || start.starts_with("##"),
+         .hashed = start.starts_with('#'),
+         .damaged = damaged});
   }
   return lines;
 }

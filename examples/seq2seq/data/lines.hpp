@@ -14,7 +14,7 @@ namespace seq2seq {
 struct Line {
   std::size_t number;
   std::string text;
-  bool comment;  ///< It starts with `;;;`, `##` or `# `.
+  bool comment;  ///< It starts with `;;;`, `##` or `# `, or is such as `sep=;`.
   bool hashed;   ///< It starts with `#`, as a comment may, but a word too.
   bool damaged;  ///< It holds a control character, or a byte that the encoding lacks.
 };

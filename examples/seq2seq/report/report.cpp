@@ -77,15 +77,15 @@ void Report::print(const std::string& text) {
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) note_failed_write("the standard output");
 }
 
-void Report::check_log() {
-  if (!log_.flush()) note_failed_write(path("log.jsonl"));
+void Report::flush_log() {
+  if (!log_ || log_.flush()) return;
+  note_failed_write(path("log.jsonl"));
+  say("Cannot write " + path("log.jsonl") + ". Training goes on without it.");
 }
 
 void Report::note_failed_write(const std::string& what) {
   const int cause = errno;
-  if (!failed_write_.empty()) return;
-  failed_write_ = "cannot write " + what + ": " + std::generic_category().message(cause);
-  std::fprintf(stderr, "seq2seq: %s. The run goes on without it.\n", failed_write_.c_str());
+  if (failed_write_.empty()) failed_write_ = "cannot write " + what + ": " + std::generic_category().message(cause);
 }
 
 void Report::refuse_checkpoint(const std::string& why) const {
@@ -130,7 +130,7 @@ void Report::open_log() {
   }
   write_file(path("log.jsonl"), kept);
   log_.open(path("log.jsonl"), std::ios::app);
-  check_log();
+  if (!log_) throw_file_error("write", path("log.jsonl"));
 }
 
 void Report::start_training(std::size_t last_step) {
@@ -165,7 +165,7 @@ void Report::step(const StepRecord& record) {
                {"skipped", record.skipped},
                {"seconds", seconds_}}
        << '\n';
-  check_log();
+  flush_log();
   print(progress_.update({steps_, last_step_, loss_, static_cast<double>(samples_) / seconds_, seconds_, first_step_}));
 }
 

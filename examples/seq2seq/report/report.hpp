@@ -50,7 +50,7 @@ class Report {
 
   void say(const std::string& text);
   void print(const std::string& text);
-  void check_log();
+  void flush_log();
   void note_failed_write(const std::string& what);
   void open_log();
   [[noreturn]] void refuse_checkpoint(const std::string& why) const;

@@ -3,8 +3,8 @@ if(NOT TARGET seq2seq)
 endif()
 set(example ${PROJECT_SOURCE_DIR}/examples/seq2seq)
 
-accel_add_test(seq2seq_tests data_test.cpp model_test.cpp program_test.cpp ranks_test.cpp report_test.cpp
-               resume_test.cpp sagemaker_test.cpp)
+accel_add_test(seq2seq_tests corpus_test.cpp data_test.cpp model_test.cpp program_test.cpp ranks_test.cpp
+               report_test.cpp resume_test.cpp sagemaker_test.cpp)
 target_link_libraries(seq2seq_tests PRIVATE seq2seq_common)
 target_compile_definitions(seq2seq_tests PRIVATE SEQ2SEQ_PROGRAM="$<TARGET_FILE:seq2seq>")
 add_dependencies(seq2seq_tests seq2seq)

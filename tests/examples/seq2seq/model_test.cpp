@@ -130,7 +130,7 @@ TEST_CASE("a saved model comes back bit for bit, and a damaged or foreign one is
   LoneModel lone;
   auto tensors = lone.model.weights().download();
   const Alphabets alphabets{{Unit::character, {"\"", "\\", "é"}}, {Unit::phoneme, {"AH", "B"}}};
-  const std::string bytes = to_safetensors(tensors, alphabets);
+  const std::string bytes = to_safetensors(tensors, alphabets, {});
   const SavedModel saved = from_safetensors("file", bytes);
   CHECK(std::ranges::is_permutation(saved.tensors, tensors));
   CHECK(saved.alphabets->source.symbols() == alphabets.source.symbols());

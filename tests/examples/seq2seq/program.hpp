@@ -45,6 +45,7 @@ class Folder {
     prepare_folder(std::filesystem::path(path_ + "/" + name).parent_path());
     write_file(path_ + "/" + name, bytes);
   }
+  [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] bool holds(const std::string& name) const { return std::filesystem::exists(path_ + "/" + name); }
   [[nodiscard]] std::string read(const std::string& name) const { return read_file(path_ + "/" + name, 64, 1); }
   [[nodiscard]] nlohmann::json json(const std::string& name) const { return nlohmann::json::parse(read(name)); }
@@ -66,6 +67,24 @@ class Folder {
 /// The command that runs the program on CPU ranks.
 inline std::string on(int ranks, const std::string& flags) {
   return "ACCEL_BACKEND=shm ACCEL_NPROC=" + std::to_string(ranks) + " seq2seq " + flags;
+}
+
+/// The command that starts the program on CPU ranks, and sends it `signal` once `log` has `steps` lines.
+inline std::string signalled(int ranks, const std::string& flags, const std::string& signal, const std::string& log,
+                             std::size_t steps) {
+  return "ACCEL_BACKEND=shm ACCEL_NPROC=" + std::to_string(ranks) + " '" SEQ2SEQ_PROGRAM "' " + flags +
+         " & for try in $(seq 6000); do kill -0 $! || break; [ -f " + log + " ] && [ $(wc -l <" + log + ") -ge " +
+         std::to_string(steps) + " ] && break; sleep 0.02; done; kill -" + signal + " $!; wait $!";
+}
+
+/// A lexicon that is not in ARPAbet: `ka<TAB>k a ʔ` and the like, with `extra` after each line's second column.
+inline std::string syllable_lexicon(const std::string& consonants, const std::string& extra = "") {
+  std::string text;
+  for (const char consonant : consonants) {
+    for (const char vowel : std::string("aeiou"))
+      text += std::string{consonant, vowel, '\t', consonant, ' ', vowel} + " ʔ" + extra + "\n";
+  }
+  return text;
 }
 
 /// The numbers below `count`, with a made-up phoneme for each digit. Another `shift` gives other phonemes.

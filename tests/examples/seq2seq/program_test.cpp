@@ -91,6 +91,26 @@ TEST_CASE("long pairs fit, and users' text stays text") {
   CHECK(folder.json("my results/metrics.json").at("test_words") == 2);
 }
 
+TEST_CASE("--test scores all of its file, and a lexicon's WER is the share of wrong words") {
+  Folder folder;
+  const std::string known = syllable_lexicon("bdgk");
+  folder.write("train", known);
+  // Each of the last two words has one phoneme that the model cannot know.
+  folder.write("test", known.substr(0, known.find("ga\t")) + "ga\tg a x\ngu\tg u x\n");
+  folder.must_run(on(2, "--data train --test test --epochs 30 --global-batch 20"));
+  CHECK(has(folder.output, "The first pair, on line 1, is `ba` -> `b a ʔ`."));
+  const auto metrics = folder.json("out/metrics.json");
+  CHECK(metrics.at("train_pairs") == 20);
+  CHECK(metrics.at("test_words") == 12);
+  CHECK(metrics.at("wer") == 2.0 / 12);
+  CHECK(metrics.at("per") == 2.0 / 36);
+
+  folder.write("test", "ba\tb a ʔ\nbä\tb\n" + std::string(50, 'b') + "\tb\n");
+  folder.must_run(on(2, "--init out/model.safetensors --eval-only --test test"));
+  CHECK(folder.json("out/metrics.json").at("test_words") == 3);
+  CHECK(folder.json("out/metrics.json").at("wer") == 2.0 / 3);
+}
+
 TEST_CASE("what cannot work is refused with its cause, before anything is overwritten") {
   Folder folder;
   folder.write("words", number_dictionary(50));
@@ -111,6 +131,10 @@ TEST_CASE("what cannot work is refused with its cause, before anything is overwr
   CHECK(has(refusal(on(2, "--max-steps -1")), "--max-steps: `-1` is not a whole number"));
   CHECK(has(refusal(on(2, "--dropout nan")), "--dropout: `nan` is not a number from 0 to 0.9"));
   CHECK(has(refusal(on(2, "--data ''")), "--data: the path is empty"));
+  CHECK(has(refusal(on(2, "--test words")), "--test needs --data"));
+  CHECK(has(refusal(on(2, "--encoding latin1")), "there is no file to read with --encoding latin1"));
+  CHECK(has(refusal(on(2, "--data words --source-columns 1,0")), "--source-columns: `0` is not a whole number"));
+  CHECK(has(refusal(on(2, "--data words --source-columns 1,2 --target-column 2")), "both name column 2"));
   CHECK(has(refusal(on(2, "--precision fp8")), "fp8"));
 }
 

@@ -1,12 +1,17 @@
 #include <doctest/doctest.h>
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <limits>
 #include <vector>
 
 #include "data/text.hpp"
 #include "error_of.hpp"
+#include "program.hpp"
 #include "report/loss_picture.hpp"
 #include "report/progress.hpp"
+#include "report/report.hpp"
 
 namespace seq2seq::test {
 namespace {
@@ -29,6 +34,44 @@ TEST_CASE("a terminal gets a bar that never wraps, and gives way to other lines"
     CHECK(progress.line("note") == "\r\x1B[Knote\n");
     CHECK(progress.update({100, 100, 1, 256, 2}).ends_with("\n"));
   }
+}
+
+/// While it lives, no file of this process can grow.
+class FullDisk {
+ public:
+  FullDisk() : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    ::getrlimit(RLIMIT_FSIZE, &limit_);
+    const rlimit none{0, limit_.rlim_max};
+    ::setrlimit(RLIMIT_FSIZE, &none);
+  }
+  FullDisk(const FullDisk&) = delete;
+  FullDisk& operator=(const FullDisk&) = delete;
+  ~FullDisk() {
+    ::setrlimit(RLIMIT_FSIZE, &limit_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit limit_{};
+};
+
+TEST_CASE("a log that cannot be written costs no step, and fails the run at its end") {
+  const Folder folder;
+  folder.write("words", "a AH\n");
+  const Options options{.data = folder.path() + "/words", .out = {folder.path(), folder.path(), folder.path()}};
+  const Task task = load_task(options, "", 1, true);
+  Report report(options, task, {}, false);
+  report.start_training(2);
+  const auto on_full_disk = [](auto action) {
+    const FullDisk full;
+    return error_of(action);
+  };
+  CHECK(on_full_disk([&] { report.step({}); }).empty());
+  report.step({});
+  CHECK(has(on_full_disk([&] { report.finish({}); }), "predictions.tsv: File too large"));
+  CHECK(has(error_of([&] { report.finish({}); }), "log.jsonl: File too large"));
+  CHECK(folder.json("metrics.json").at("steps") == 2);
 }
 
 TEST_CASE("the loss picture is logarithmic, skips what it cannot draw, and stays small") {

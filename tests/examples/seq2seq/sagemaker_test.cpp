@@ -1,3 +1,5 @@
+#include <accel/detail/net/failure.hpp>
+
 #include <doctest/doctest.h>
 
 #include "error_of.hpp"
@@ -54,6 +56,34 @@ TEST_CASE("on SageMaker, settings and data come from the job, and results go to 
   job.must_run(job.command("--data b --eval_only True --max_steps '' --precision bf16 --out scores"));
   CHECK(job.read("scores/predictions.tsv") == job.read("ml/output/data/predictions.tsv"));
   CHECK_FALSE(job.holds("scores/model.safetensors"));
+}
+
+TEST_CASE("on SageMaker, hyperparameters say how to read the data, and name a test file") {
+  Container job;
+  job.write("ml/input/data/train/words", syllable_lexicon("bd", "\tnoun"));
+  job.write("ml/input/data/train/held", syllable_lexicon("b", "\tnoun"));
+  const std::string settings = R"({"max_steps": "0", "test": "held", "format": "pairs", "target_column": "2.0",
+                                   "encoding": "\"latin1\"", "source_columns": )";
+  job.configure(settings + R"("1,3"})");
+  job.must_run(job.command());
+  CHECK(has(job.output, "--format pairs --source-columns 1,3 --target-column 2 --encoding latin1"));
+  CHECK(job.json("ml/output/data/metrics.json").at("test_words") == 5);
+
+  job.write("ml/input/data/test/held", syllable_lexicon("bdg", "\tnoun"));
+  job.configure(settings + R"("[3, 1]"})", R"({"words": {}, "test": {}})");
+  job.must_run("rm ml/input/data/train/held; mv ml/input/data/train ml/input/data/words; " + job.command());
+  CHECK(job.read("ml/output/data/predictions.tsv").starts_with("noun ba\t"));
+  CHECK(job.json("ml/output/data/metrics.json").at("test_words") == 15);
+}
+
+TEST_CASE("on SageMaker, a stopped run leaves the model of its last step in the model folder") {
+  Container job;
+  const std::string flags = "--epochs 9999 --global-batch 8 --reproducible ", log = "ml/output/data/log.jsonl";
+  CHECK(job.run("SAGEMAKER_BASE_DIR=$PWD/ml " + signalled(2, flags + "--sharded", "TERM", log, 1)) ==
+        accel::exit_stopped);
+  const std::string steps = std::to_string(split(job.read(log), "\n").size());
+  job.must_run(job.command(flags + "--out whole --max-steps " + steps));
+  CHECK(job.weights("ml/model") == job.weights("whole"));
 }
 
 TEST_CASE("on SageMaker, a bad setting becomes the job's failure reason") {
