@@ -22,11 +22,11 @@ std::span<const TableRow> below_header(const Table& table) {
 }
 
 /// The table by the one of `separators` that gives the most even rows, if any gives most rows the same columns.
-std::optional<Table> best_table(std::span<const Line> lines, const Pieces& separators, bool always_unquote) {
+std::optional<Table> best_table(std::span<const Line> lines, const Pieces& separators, bool original_rules) {
   std::optional<Table> best;
   std::string_view rival;
   for (const auto separator : separators) {
-    Table table = read_table(lines, separator, always_unquote);
+    Table table = read_table(lines, separator, original_rules);
     if (table.width < 2 || 2 * table.misfits >= table.rows.size() || (best && best->misfits < table.misfits)) continue;
     rival = best && best->misfits == table.misfits ? best->separator : "";
     best = std::move(table);

@@ -51,6 +51,10 @@ std::optional<Record> quoted_record(std::span<const Line> lines, char separator)
 
 bool holds_quote(const Line& line) { return !line.comment && line.text.find('"') != std::string::npos; }
 
+bool is_hashed_cell(const Line& line, std::string_view separator) {
+  return line.hashed && TableRow{line.number, plain_record(line.text, separator).cells}.filled().size() == 1;
+}
+
 void measure(Table& table) {
   std::map<std::size_t, std::size_t> rows_of_width;
   for (const TableRow& row : table.rows) ++rows_of_width[row.cells.size()];
@@ -66,9 +70,10 @@ void measure(Table& table) {
 /// One reading of the file. The numbers are those of the first line of a kind, or 0.
 struct Attempt {
   Table table;
-  std::size_t unquoted = 0;  ///< It has a cell in quotation marks.
-  std::size_t joined = 0;    ///< That cell holds a separator or a line break.
-  std::size_t bare = 0;      ///< It has a quotation mark that a spreadsheet would have doubled.
+  std::size_t unquoted = 0;        ///< It has a cell in quotation marks.
+  std::size_t joined = 0;          ///< That cell holds a separator or a line break.
+  std::size_t bare = 0;            ///< It has a quotation mark that a spreadsheet would have doubled.
+  bool closes_in_comment = false;  ///< A quoted cell ends on a line that the plain reading would skip.
 };
 
 void keep_first(std::size_t& first, bool found, const Line& line) {
@@ -81,13 +86,15 @@ Attempt attempt_table(std::span<const Line> lines, std::string_view separator, b
   while (!lines.empty()) {
     const Line& line = lines.front();
     Record record = plain_record(line.text, separator);
-    const bool hashed = line.hashed && std::ranges::count(record.cells, "") + 1 == std::ssize(record.cells);
+    const bool hashed = is_hashed_cell(line, separator);
     if (with_quoting && !hashed && holds_quote(line)) {
       auto quoted = quoted_record(lines, separator.front());
       keep_first(attempt.bare, !quoted, line);
       keep_first(attempt.unquoted, quoted.has_value(), line);
       keep_first(attempt.joined, quoted && (quoted->lines > 1 || quoted->cells.size() != record.cells.size()), line);
       if (quoted) record = std::move(*quoted);
+      const Line& last = lines[record.lines - 1];
+      attempt.closes_in_comment |= last.comment || is_hashed_cell(last, separator);
     }
     const bool damaged = std::ranges::any_of(lines.first(record.lines), &Line::damaged);
     lines = lines.subspan(record.lines);
@@ -104,8 +111,14 @@ Attempt attempt_table(std::span<const Line> lines, std::string_view separator, b
   return attempt;
 }
 
-bool is_more_even(const Table& one, const Table& other) {
-  return one.width > 1 && std::pair(one.misfits, one.width) < std::pair(other.misfits, other.width);
+/// Whether cells really hold separators or line breaks, or stray quotation marks only happen to pair up.
+bool joins_are_meant(const Attempt& quoted, const Table& plain, bool original_rules) {
+  const Table& table = quoted.table;
+  if (table.width < 2 || (original_rules && (table.misfits > 0 || quoted.bare != 0))) return false;
+  if (quoted.closes_in_comment && !original_rules && table.misfits <= plain.misfits) return true;
+  const bool whole_pairs =
+      std::ranges::all_of(plain.rows, [](const TableRow& row) { return row.filled().size() == 2; });
+  return !whole_pairs && std::pair(table.misfits, table.width) < std::pair(plain.misfits, plain.width);
 }
 
 /// Even among bare quotation marks, only a spreadsheet writes "say ""hi""".
@@ -134,11 +147,11 @@ Pieces TableRow::filled() const {
   return pieces;
 }
 
-Table read_table(std::span<const Line> lines, std::string_view separator, bool always_unquote) {
+Table read_table(std::span<const Line> lines, std::string_view separator, bool original_rules) {
   Table plain = attempt_table(lines, separator, false).table;
   if (separator.size() > 1 || std::ranges::none_of(lines, holds_quote)) return plain;
   Attempt quoted = attempt_table(lines, separator, true);
-  if (quoted.joined != 0 && is_more_even(quoted.table, plain)) {
+  if (quoted.joined != 0 && joins_are_meant(quoted, plain, original_rules)) {
     quoted.table.quoting = "Cells are quoted as by a spreadsheet. That on line " + std::to_string(quoted.joined) +
                            " holds a separator or a line break.";
     return std::move(quoted.table);
@@ -147,7 +160,7 @@ Table read_table(std::span<const Line> lines, std::string_view separator, bool a
     quoted.table.quoting = "Cells are quoted as by a spreadsheet, as on line " + std::to_string(quoted.unquoted) + ".";
     return std::move(quoted.table);
   }
-  unquote_single_cells(plain, always_unquote);
+  unquote_single_cells(plain, original_rules);
   return plain;
 }
 

@@ -33,8 +33,8 @@ struct Table {
   std::string quoting{};               ///< What was made of quotation marks that start a cell, as a sentence.
 };
 
-/// With `always_unquote`, a cell that could be a quoted one is taken as one, even in a file that no spreadsheet wrote.
-Table read_table(std::span<const Line> lines, std::string_view separator, bool always_unquote);
+/// With `original_rules`, a cell that could be a quoted one is taken as one, even in a file that no spreadsheet wrote.
+Table read_table(std::span<const Line> lines, std::string_view separator, bool original_rules);
 
 /// The share of the rows for which `holds` is true, judged from about a thousand. By such votes a faulty line is
 /// reported as one, and does not change how the others are read.

@@ -192,6 +192,7 @@ TEST_CASE("quotation marks that no spreadsheet wrote stay in the text, and swall
   CHECK(summary("\"Hi,\" he said\t\"Salut\"\n5\" disk\tx\n") == "characters|\"Hi,\" he said=\"Salut\"|5\" disk=x");
   CHECK(summary("\"open\tx\nb\ty\n") == "characters|\"open=x|b=y");
   CHECK(summary("\"Stop\tArrête\"\nb\ty\n") == "characters|\"Stop=Arrête\"|b=y");
+  CHECK(summary("a\t\"x\t\nb\ty\"\n") == "characters|a=\"x|b=y\"");
   const std::string speech = "a\t\"Stop\nb\tright\nc\tthere\"\n";
   CHECK(summary(speech) == "characters|a=\"Stop|b=right|c=there\"");
   CHECK(has(notes(speech), "Quotation marks are read as text, as on line 1."));

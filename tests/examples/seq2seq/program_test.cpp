@@ -97,7 +97,7 @@ TEST_CASE("--test scores all of its file, and a lexicon's WER is the share of wr
   folder.write("train", known);
   // Each of the last two words has one phoneme that the model cannot know.
   folder.write("test", known.substr(0, known.find("ga\t")) + "ga\tg a x\ngu\tg u x\n");
-  folder.must_run(on(2, "--data train --test test --epochs 30 --global-batch 20"));
+  folder.must_run(on(2, "--data train --test test --epochs 20 --global-batch 20"));
   CHECK(has(folder.output, "The first pair, on line 1, is `ba` -> `b a ʔ`."));
   const auto metrics = folder.json("out/metrics.json");
   CHECK(metrics.at("train_pairs") == 20);

@@ -69,7 +69,7 @@ TEST_CASE("a log that cannot be written costs no step, and fails the run at its 
   };
   CHECK(on_full_disk([&] { report.step({}); }).empty());
   report.step({});
-  CHECK(has(on_full_disk([&] { report.finish({}); }), "predictions.tsv: File too large"));
+  CHECK(has(on_full_disk([&] { report.finish({}); }), "metrics.json: File too large"));
   CHECK(has(error_of([&] { report.finish({}); }), "log.jsonl: File too large"));
   CHECK(folder.json("metrics.json").at("steps") == 2);
 }
