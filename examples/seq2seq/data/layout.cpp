@@ -27,7 +27,8 @@ std::optional<Table> best_table(std::span<const Line> lines, const Pieces& separ
   std::string_view rival;
   for (const auto separator : separators) {
     Table table = read_table(lines, separator, original_rules);
-    if (table.width < 2 || 2 * table.misfits >= table.rows.size() || (best && best->misfits < table.misfits)) continue;
+    if (!has_columns(table.rows) || 2 * table.misfits >= table.rows.size() || (best && best->misfits < table.misfits))
+      continue;
     rival = best && best->misfits == table.misfits ? best->separator : "";
     best = std::move(table);
   }

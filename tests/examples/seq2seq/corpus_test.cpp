@@ -133,6 +133,7 @@ TEST_CASE("a doubtful file is refused, naming --format, and then read as that sa
   }
   CHECK(summary("Casa\tk a z a\n", as(Format::pairs)) == "characters|Casa=k a z a");
   CHECK(summary("sep=;\nsource;target\n1,5;2,5\n") == "characters|1,5=2,5");
+  CHECK(has(fault("source,target\n,good day\n,good night\n"), "--format"));
   CHECK(has(fault("1,5;2\n", as(Format::pairs)), "either `,` or `;`"));
 }
 
