@@ -24,8 +24,8 @@ endif()
 
 add_library(seq2seq_headers INTERFACE)
 target_include_directories(seq2seq_headers INTERFACE .)
-target_include_directories(seq2seq_headers SYSTEM INTERFACE ${OPENBLAS_INCLUDE_DIR} ${ICU_INCLUDE_DIR} ${LIBCSV_INCLUDE_DIR}
-                                                            ${CLI11_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
+target_include_directories(seq2seq_headers SYSTEM INTERFACE ${OPENBLAS_INCLUDE_DIR} ${ICU_INCLUDE_DIR}
+                                                            ${LIBCSV_INCLUDE_DIR} ${CLI11_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 target_link_libraries(seq2seq_headers INTERFACE accel_development)
 
 # The flags let the compiler vectorise sums and selections. Unlike -ffast-math, they keep infinities and NaNs.

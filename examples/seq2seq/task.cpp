@@ -47,8 +47,9 @@ struct Earlier {
 Corpus read_corpus(const std::string& path, const Options& options, const Earlier& earlier, int ranks) {
   const std::string bytes = read_file(path, max_corpus_mebibytes, ranks);
   const Reading reading = reading_for(bytes, options.reading, earlier.reading);
-  if (as_flags(reading) == as_flags(options.reading) && !reading.original_rules)
+  if (as_flags(reading) == as_flags(options.reading) && !reading.original_rules) {
     return parse_corpus(path, bytes, reading);
+  }
   try {
     Corpus corpus = parse_corpus(path, bytes, reading);
     corpus.notes.push_back("That reading is kept from " + earlier.origin + ".");

@@ -59,8 +59,9 @@ Fields blank_separated(const TableRow& row) {
 Fields in_two_columns(const Pieces& cells, bool arpabet) {
   Fields fields{cells[0], split(cells[1])};
   const auto hash = std::ranges::find_if(fields.symbols, starts_with_hash);
-  if (arpabet || !std::all_of(hash, fields.symbols.end(), may_be_phoneme))
+  if (arpabet || !std::all_of(hash, fields.symbols.end(), may_be_phoneme)) {
     fields.symbols.erase(hash, fields.symbols.end());
+  }
   return fields;
 }
 
@@ -118,8 +119,7 @@ TextPair dictionary_pair(const TableRow& row, DictionaryStyle style) {
 
   const auto refuse = [&](std::string_view part, const char* fault) {
     throw BadLine(row.line, excerpt(part) + fault +
-                                " Mend the line, or say what the file is with --format dictionary or "
-                                "--format pairs.");
+                                " Mend the line, or say what the file is with --format dictionary or --format pairs.");
   };
   if (style.guessed && !in_columns && holds_separator(word)) refuse(word, " looks like two columns, not a word.");
   std::string target;

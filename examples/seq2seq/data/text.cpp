@@ -42,7 +42,7 @@ bool is_invisible(UChar32 point) {
 
 }  // namespace
 
-std::string to_utf8(std::string_view bytes, const std::optional<std::string>& encoding) {
+std::string to_utf8(std::span<const char> bytes, const std::optional<std::string>& encoding) {
   UErrorCode status = U_ZERO_ERROR;
   const auto size = static_cast<std::int32_t>(bytes.size());
   const icu::UnicodeString text(

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,7 @@ using Pieces = std::vector<std::string_view>;
 
 /// With no `encoding` the bytes are UTF-8, or what their byte-order mark says. Those that are malformed become U+FFFD,
 /// or U+001A in some East Asian encodings. Throws if there is no such encoding.
-std::string to_utf8(std::string_view bytes, const std::optional<std::string>& encoding);
+std::string to_utf8(std::span<const char> bytes, const std::optional<std::string>& encoding);
 
 /// Composes accents, makes every kind of space a plain one and drops invisible marks. Tabs stay.
 /// Gives nothing if `line` holds another control character.

@@ -1,5 +1,5 @@
 #include <accel/detail/base/crc32.hpp>
-#include <accel/detail/net/failure.hpp>
+#include <accel/job/exit_status.hpp>
 
 #include <doctest/doctest.h>
 

@@ -1,4 +1,4 @@
-#include <accel/detail/net/failure.hpp>
+#include <accel/job/exit_status.hpp>
 
 #include <doctest/doctest.h>
 

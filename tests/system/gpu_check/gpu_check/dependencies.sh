@@ -15,7 +15,8 @@ trap 'rm -rf "$root"' EXIT
 system=$(g++ -print-multiarch)
 mkdir -p "$root"/{bin,include,lib/cmake,share/cmake} "$(dirname "$1")"
 cp /usr/bin/ninja "$root/bin"
-cp -rL /usr/include/{doctest,nlohmann,CLI,unicode,csv.h} "/usr/include/$system"/{cblas,openblas_config}.h "$root/include"
+cp -rL /usr/include/{doctest,nlohmann,CLI,unicode,csv.h} \
+  "/usr/include/$system"/{cblas,openblas_config}.h "$root/include"
 cp -rL /usr/lib/cmake/doctest "$root/lib/cmake"
 cp -rL /usr/share/cmake/nlohmann_json "$root/share/cmake"
 cp /usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict "$root/share"
