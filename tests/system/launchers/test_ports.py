@@ -1,6 +1,7 @@
 """The control port, and the launchers' stores, here as small mock servers."""
 
 import contextlib
+import resource
 import socket
 import socketserver
 import struct
@@ -16,6 +17,10 @@ def listeners(port):
     tables = [path for path in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if path.exists()]
     rows = [line.split() for table in tables for line in table.read_text().splitlines()]
     return [row[1].split(":")[0] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+
+
+def with_open_files(count):
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))}
 
 
 class ControlPort(JobTest):
@@ -67,6 +72,27 @@ class ControlPort(JobTest):
             for _ in range(200):
                 connections.enter_context(dial(port))
             self.assert_one_job([main, self.start(by_hand(1, 2, port))], [2], "shm")
+
+    def test_rank_0_with_too_few_descriptors_gives_the_cause_and_tells_the_others(self):
+        port = free_port()
+        main = self.start(by_hand(0, 8, port), **with_open_files(8))
+        others = [self.start(by_hand(rank, 8, port) | {"ACCEL_TIMEOUT": 20}) for rank in range(1, 8)]
+        self.assert_fails(main, "rank 0 needs a connection", "limit of 8 open files", "ulimit -n")
+        # The four that had joined are told for sure. The others are told if they come soon enough.
+        told = ["limit of 8 open files" in other.communicate()[1] for other in others]
+        self.assertGreaterEqual(sum(told), 4)
+
+    def test_threads_with_too_few_descriptors_give_the_cause(self):
+        self.assert_fails(self.start({"PROBE": "threads", "ACCEL_NPROC": 24}, **with_open_files(32)), "ulimit -n")
+
+    def test_strangers_that_use_up_the_descriptors_do_not_end_the_job(self):
+        port = free_port()
+        main = self.start(by_hand(0, 2, port), **with_open_files(24))
+        with contextlib.ExitStack() as connections:
+            strangers = [connections.enter_context(dial(port)) for _ in range(30)]
+            strangers[0].sendall(b"\0" * 4)
+            self.assertEqual(strangers[0].recv(1), b"")
+        self.assert_one_job([main, self.start(by_hand(1, 2, port))], [2], "shm")
 
 
 class TorchStore(socketserver.StreamRequestHandler):

@@ -57,7 +57,12 @@ class Situations(JobTest):
     def test_a_launched_rank_never_launches_again_and_names_the_idle_gpus(self):
         mpi = {"OMPI_COMM_WORLD_RANK": 0, "OMPI_COMM_WORLD_SIZE": 1, "CUDA_DOUBLE_GPUS": 8}
         self.assert_one_job([self.start(mpi)], [1], "nccl")
-        self.assertIn("GPUs 1-7 of the 8 visible are idle", self.log)
+        self.assertRegex(self.log, "GPUs 1-7 of the 8 visible are idle.* Ask openmpi for one rank for each GPU")
+        self.ranks(self.start({"RANK": 0, "WORLD_SIZE": 1, "CUDA_DOUBLE_GPUS": 2}))
+        self.assertIn("Unset RANK and WORLD_SIZE", self.log)
+
+    def test_a_driver_too_old_for_any_build_is_told_the_version_it_needs(self):
+        self.assert_fails(self.start({"CUDA_DOUBLE_GPUS": 1, "CUDA_DOUBLE_DRIVER": 11040}), "driver 525 or newer")
 
     def test_a_batch_script_without_srun_uses_every_gpu(self):
         batch = {"SLURM_JOB_ID": 1, "SLURM_PROCID": 0, "SLURM_NTASKS": 1, "SLURM_NTASKS_PER_NODE": 2}

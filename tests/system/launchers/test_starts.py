@@ -69,6 +69,12 @@ class ManyHosts(JobTest):
         hosts = [host | {"ACCEL_NPROC": count} for host, count in zip(self.sagemaker_hosts(3), (1, 3, 2), strict=False)]
         self.assert_one_job([self.start(host) for host in reversed(hosts)], [1, 3, 2], "gloo")
 
+    def test_nnodes_and_node_rank_start_each_hosts_ranks(self):
+        job = {"NNODES": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+        hosts = [job | {"NODE_RANK": node, "ACCEL_NPROC": 2 + node} for node in (1, 0)]
+        self.assert_one_job([self.start(host) for host in hosts], [2, 3], "gloo")
+        self.assert_fails(self.start(hosts[1] | {"PROBE": "threads"}), "NNODES=2")
+
     def test_a_config_file_joins_two_machines(self):
         common = {
             "num_machines": 2,

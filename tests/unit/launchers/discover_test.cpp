@@ -24,6 +24,7 @@ const std::string allocation =
 const std::string srun = allocation +
                          " SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_PROCID=2 SLURM_NODEID=1 "
                          "SLURM_STEP_TASKS_PER_NODE=2,1 SLURM_STEP_NODELIST=n[09-10] ";
+const std::string nodes = " NNODES=2 NODE_RANK=1 MASTER_ADDR=a ";
 
 /// "launcher: rank 5 of 8, 4 here, at main", or "launcher: host 1 of 2, at main".
 std::string found(const LaunchInputs& surroundings) {
@@ -79,9 +80,71 @@ TEST_CASE("variables that only look like a launch start ranks here") {
   CHECK(found("MASTER_ADDR=a MASTER_PORT=7777") == "none: host 0 of 1, at localhost");
   for (const std::string& one_process :
        {allocation, allocation + "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=1", srun + "SLURM_PTY_PORT=1"}) {
-    CHECK(found(one_process) == "slurm-allocation: host 0 of 1, at localhost");
-    check_mentions(discover(inputs_from(one_process)).warnings.at(0), {"SLURM_JOB_NUM_NODES=3", "srun"});
+    CHECK(found(one_process + " SLURM_JOB_NUM_NODES=1") == "slurm-allocation: host 0 of 1, at localhost");
+    check_mentions(refused(one_process), {"SLURM_JOB_NUM_NODES is '3'", "Put srun before", "NNODES=1"});
   }
+}
+
+TEST_CASE("NNODES and NODE_RANK start a host's ranks under any scheduler") {
+  CHECK(found(nodes) == "nnodes: host 1 of 2, at a");
+  CHECK(discover(inputs_from(nodes)).rendezvous.address.text() == "a:29500");
+  CHECK(discover(inputs_from(nodes + "MASTER_PORT=12")).rendezvous.address.text() == "a:12");
+  for (const std::string& around : {allocation, std::string("PET_NNODES=2"), std::string("WORLD_SIZE=8"),
+                                    std::string("SKYPILOT_NUM_NODES=4 SKYPILOT_NODE_RANK=3")}) {
+    CHECK(found(nodes + "ACCEL_NPROC=4 " + around) == "nnodes: host 1 of 2, 4 here, at a");
+  }
+  CHECK(found(nodes + R"(SM_HOSTS=["a","b"] SM_CURRENT_HOST=b)") == "sagemaker: host 1 of 2, at a");
+  CHECK(found("SKYPILOT_NUM_NODES=2 SKYPILOT_NODE_RANK=1 SKYPILOT_NODE_IPS=192.0.2.1\n192.0.2.2") ==
+        "skypilot: host 1 of 2, at 192.0.2.1");
+
+  check_mentions(refused("NNODES=2 MASTER_ADDR=a"), {"NNODES is set but NODE_RANK is not"});
+  check_mentions(refused("NNODES=2 NODE_RANK=0"), {"MASTER_ADDR"});
+  check_mentions(refused(nodes + "NODE_RANK=2"), {"NODE_RANK=2 is not below NNODES=2"});
+  check_mentions(refused(nodes + "NNODES=1"), {"NODE_RANK=1 contradicts"});
+  check_mentions(refused(R"(NNODES=1 SM_HOSTS=["a","b"] SM_CURRENT_HOST=a)"), {"NNODES=1 contradicts", "sagemaker"});
+  check_mentions(refused("WORLD_SIZE=8 NODE_RANK=0 MASTER_ADDR=a"), {"Set NNODES"});
+  check_mentions(refused("RANK=0 WORLD_SIZE=2 MASTER_ADDR=a ACCEL_NPROC=4"), {"set NODE_RANK and NNODES instead"});
+}
+
+TEST_CASE("a host never trains alone in a job that shows signs of others, unless a launcher or NNODES=1 says so") {
+  const Files files{{"two", "a 4 all.q@a UNDEFINED\nb 4 all.q@b UNDEFINED\n"}};
+  for (const char* sign :
+       {"PET_NNODES=4", "PET_NNODES=1:4", "SKYPILOT_NUM_NODES=2", "PBS_NODEFILE=two", "PE_HOSTFILE=two", "NHOSTS=2",
+        "LSB_MCPU_HOSTS=a,4,b,4", "AZ_BATCH_NODE_LIST=a;b", "AZUREML_NODE_COUNT=2", "LWS_GROUP_SIZE=2",
+        R"(CLUSTER_SPEC={"cluster":{"workerpool0":["a:2222"],"workerpool1":["b:2222"]}})", "GROUP_RANK=1",
+        "NODE_RANK=0 MASTER_ADDR=a", "JOB_COMPLETION_INDEX=0 MASTER_ADDR=a"}) {
+    const std::string variables = sign;
+    CAPTURE(variables);
+    check_mentions(refused(variables, files), {split(variables, '=')[0], "would train alone", "NNODES"});
+    CHECK(found(variables + " NNODES=1", files) == "none: host 0 of 1, at localhost");
+    CHECK(found(variables + torchrun, files) == "torchrun: rank 5 of 8, 4 here, at main");
+    const LaunchInfo alone = discover(inputs_from(variables + " RANK=0 WORLD_SIZE=1", files));
+    check_mentions(alone.warnings.at(0), {split(variables, '=')[0], "trains without the others"});
+  }
+  CHECK(found(nodes + srun) == "srun: rank 2 of 3, 1 here, at a");
+  CHECK(found(nodes + "RANK=3 WORLD_SIZE=4") == "environment: rank 3 of 4, 0 here, at a");
+}
+
+TEST_CASE("a scheduler's job on one host is a plain start") {
+  const Files files{{"one", "a\na\n\n# b\n"}};
+  for (const char* variables :
+       {"PBS_NODEFILE=one", "PBS_NODEFILE=missing", "LSB_MCPU_HOSTS=a,4", "PET_NNODES=1", "CLUSTER_SPEC={", "NHOSTS=x",
+        R"(TF_CONFIG={"cluster":{"chief":["a:1"]}})", "JOB_COMPLETION_INDEX=3", "NODE_RANK=0 MASTER_ADDR=localhost",
+        "AZUREML_NODE_COUNT=1 NODE_RANK=0 MASTER_ADDR=a", "SKYPILOT_NUM_NODES=1 SKYPILOT_NODE_RANK=0"}) {
+    CAPTURE(std::string(variables));
+    CHECK(found(variables, files) == "none: host 0 of 1, at localhost");
+  }
+}
+
+TEST_CASE("when Slurm's rank 0 is not on the first node, both nodes say at once what to set") {
+  const std::string step = srun + "SLURM_STEP_TASKS_PER_NODE=1,2 ";
+  const std::string main = step + "SLURMD_NODENAME=n10 SLURM_NODEID=0 SLURM_GTIDS=0,1 SLURM_PROCID=1 SLURM_LOCALID=1 ";
+  const std::string first = step + "SLURMD_NODENAME=n09 SLURM_GTIDS=2 ";
+  check_mentions(refused(main), {"Set MASTER_ADDR=n10"});
+  check_mentions(refused(first), {"rank 0 on another node", "MASTER_ADDR"});
+  CHECK(found(main + "MASTER_ADDR=n10") == "srun: rank 1 of 3, 2 here, at n10");
+  CHECK(found(first + "MASTER_ADDR=n10") == "srun: rank 2 of 3, 1 here, at n10");
+  CHECK(found(main + "MASTER_ADDR=n10-ib") == "srun: rank 1 of 3, 2 here, at n10-ib");
 }
 
 TEST_CASE("a program that a rank starts is not a rank") {
@@ -192,6 +255,11 @@ TEST_CASE("the first backend that has devices and reaches every host is chosen")
   check_mentions(refusal([&] { return choose_backend(all, {"ACCEL_BACKEND=shm"}, true, false); }),
                  {"one host", "Gloo"});
   check_mentions(refusal([&] { return choose_backend(all, {"ACCEL_BACKEND=nccl"}, false, false); }), {"nccl: no GPU"});
+  const std::vector<Candidate> few{all[1], {.name = "nccl"}};
+  for (const char* variable : {"ACCEL_BACKEND=gloo", "ACCEL_BACKEND=nccl"}) {
+    check_mentions(refusal([&] { return choose_backend(few, {variable}, false, false); }),
+                   {"list accel::", cat("link the CMake target accel::", split(variable, '=')[1])});
+  }
   const std::vector<Candidate> gpu_first{{"nccl", two, true}, all[1]};
   CHECK(choose_backend(gpu_first, {}, false, true).backend == "shm");
 }

@@ -33,6 +33,14 @@ struct Choice {
   std::string passed_over = {};  ///< The backends before it, and why they could not be used.
 };
 
+/// The sentence that says how a program gets a backend, or nothing if there is none of that name.
+inline std::string how_to_add(std::string_view backend) {
+  if (backend == "shm") return " To add shm, list accel::Shm in launch<...>.";
+  if (backend != "nccl" && backend != "gloo") return {};
+  return cat(" To add ", backend, ", list accel::", backend == "nccl" ? "Nccl" : "Gloo",
+             " in launch<...> and link the CMake target accel::", backend, '.');
+}
+
 /// The candidates that ACCEL_BACKEND allows. Never empty.
 inline std::vector<std::size_t> eligible(std::span<const Candidate> candidates, const Environment& env) {
   const auto wanted = env.text("ACCEL_BACKEND");
@@ -43,7 +51,7 @@ inline std::vector<std::size_t> eligible(std::span<const Candidate> candidates, 
     names += cat(' ', candidates[index].name);
   }
   require(!indices.empty(), "ACCEL_BACKEND is ", quote(wanted.value_or("")), ", but this program has only", names,
-          ". Choose one of these, or unset it.");
+          ". Choose from these, or unset it.", how_to_add(lower_case(wanted.value_or(""))));
   return indices;
 }
 
@@ -51,6 +59,7 @@ inline std::vector<std::size_t> eligible(std::span<const Candidate> candidates, 
 inline Choice choose_backend(std::span<const Candidate> candidates, const Environment& env, bool many_hosts,
                              bool cpu_only) {
   std::string passed_over;
+  std::string advice;
   for (const std::size_t index : eligible(candidates, env)) {
     const Candidate& candidate = candidates[index];
     DeviceInventory inventory =
@@ -60,10 +69,11 @@ inline Choice choose_backend(std::span<const Candidate> candidates, const Enviro
                                                : candidate.inventory();
     if (inventory.devices > 0) return {index, candidate.name, std::move(inventory), passed_over};
     passed_over += cat(passed_over.empty() ? "" : "; ", candidate.name, ": ", inventory.summary);
+    if (candidate.inventory == nullptr) advice += how_to_add(candidate.name);
   }
   throw UsageError(
       cat("no backend can be used (", passed_over, ").",
-          many_hosts ? " Across hosts, GPUs need Nccl and CPUs need Gloo: list it, and link its target." : ""));
+          many_hosts ? " Across hosts, GPUs need Nccl and CPUs need Gloo: list it, and link its target." : advice));
 }
 
 inline int ranks_to_start(const LaunchInfo& info, const DeviceInventory& inventory) {
@@ -83,6 +93,13 @@ inline std::string describe(const LaunchInfo& info, const Choice& choice, const 
       info.launcher == "none" ? "" : cat(", from ", info.launcher));
 }
 
+inline std::string remedy_for_idle_gpus(const LaunchInfo& info) {
+  if (!info.assignment) return {};
+  if (info.launcher != "environment") return cat(" Ask ", info.launcher, " for one rank for each GPU.");
+  return " Unset RANK and WORLD_SIZE, and the program starts a rank for each GPU. On several hosts, set NODE_RANK and "
+         "NNODES in their place.";
+}
+
 /// A warning if `ranks` on this host leave GPUs without work, else nothing.
 inline std::string idle_gpus(const LaunchInfo& info, const DeviceInventory& inventory, int ranks) {
   if (!inventory.gpus || inventory.devices <= ranks) return {};
@@ -91,7 +108,8 @@ inline std::string idle_gpus(const LaunchInfo& info, const DeviceInventory& inve
   const Setting cause =
       info.assignment ? info.assignment->local_size.value_or(info.assignment->world_size) : info.ranks_here.value();
   return cat(numbered("GPU", idle), " of the ", inventory.devices, " visible ", idle.size() == 1 ? "is" : "are",
-             " idle, because of ", cause.source, info.assignment ? cat(" from ", info.launcher) : "", '.');
+             " idle, because of ", cause.source, info.assignment ? cat(" from ", info.launcher) : "", '.',
+             remedy_for_idle_gpus(info));
 }
 
 /// The ranks on this host as far as they can be known without meeting them, or 0.

@@ -10,8 +10,11 @@
 #include <accel/detail/launchers/kubeflow.hpp>
 #include <accel/detail/launchers/launch_info.hpp>
 #include <accel/detail/launchers/mpi.hpp>
+#include <accel/detail/launchers/nodes.hpp>
+#include <accel/detail/launchers/other_hosts.hpp>
 #include <accel/detail/launchers/own.hpp>
 #include <accel/detail/launchers/sagemaker.hpp>
+#include <accel/detail/launchers/skypilot.hpp>
 #include <accel/detail/launchers/slurm.hpp>
 #include <accel/detail/launchers/torchrun.hpp>
 #include <accel/detail/launchers/variables.hpp>
@@ -38,6 +41,8 @@ inline LaunchInfo innermost_launcher(const LaunchInputs& inputs) {
            from_variables,
            from_aws_batch,
            from_sagemaker,
+           from_node_variables,
+           from_skypilot,
            from_slurm_allocation,
        }) {
     if (auto info = from(inputs)) return std::move(*info);
@@ -106,10 +111,13 @@ inline void complete_address(LaunchInfo& info) {
 inline void apply_user_settings(const LaunchInputs& inputs, LaunchInfo& info) {
   const Environment& env = inputs.env;
   if (const auto config = AccelerateConfig::named_in(inputs)) config->apply(info);
+  check_node_variables(env, info);
   if (const auto asked = setting(env, "ACCEL_NPROC"); asked && info.assignment) {
     const Setting& given = info.assignment->local_size ? *info.assignment->local_size : info.assignment->world_size;
-    require(info.assignment->local_size ? asked->value == given.value : asked->value <= given.value, asked->source,
-            " contradicts ", given.source, ". Unset it: under ", info.launcher, ", the launcher starts the ranks.");
+    require(
+        info.assignment->local_size ? asked->value == given.value : asked->value <= given.value, asked->source,
+        " contradicts ", given.source, ". Unset it: under ", info.launcher, ", the launcher starts the ranks.",
+        info.launcher == "environment" ? " If RANK and WORLD_SIZE count hosts, set NODE_RANK and NNODES instead." : "");
   } else if (asked) {
     assign_once(info.ranks_here, *asked);
   }
@@ -132,6 +140,8 @@ inline LaunchInfo discover(const LaunchInputs& inputs) {
     apply_accelerate_launch(env, info);
     if (info.assignment || info.hosts > 1 || env.has("ACCEL_CONFIG")) read_main_address(env, info.rendezvous);
     apply_user_settings(inputs, info);
+    if (info.on_one_host() && info.excluded_because.empty()) heed_other_hosts(inputs, info);
+    if (info.launcher == "srun") check_main_node(env, info);
   }
   complete_address(info);
   return info;

@@ -21,9 +21,6 @@ namespace accel::detail {
 
 inline constexpr int highest_port = 65535;
 
-/// Stands for the host name of a main host that was not told its own.
-inline constexpr std::string_view this_host = "(this host)";
-
 /// All that discovery may look at.
 struct LaunchInputs {
   Environment env;

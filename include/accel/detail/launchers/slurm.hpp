@@ -6,6 +6,7 @@
 #include <accel/detail/launchers/launch_info.hpp>
 #include <accel/detail/launchers/slurm_lists.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -39,7 +40,10 @@ inline std::optional<LaunchInfo> from_srun(const LaunchInputs& inputs) {
             "Give srun --ntasks=", asked->value, ", or --ntasks-per-node=1 to run one rank.");
   }
   const int node = env.integer("SLURM_NODEID", 0, max_world_size).value_or(0);
-  if (const auto list = env.text("SLURM_STEP_TASKS_PER_NODE")) {
+  // The list of counts is in the order of the nodes' names, which a heterogeneous step does not number them by.
+  if (const auto ranks = env.text("SLURM_GTIDS")) {
+    assignment.local_size = {static_cast<int>(split(*ranks, ',').size()), cat("SLURM_GTIDS=", *ranks)};
+  } else if (const auto list = env.text("SLURM_STEP_TASKS_PER_NODE")) {
     const auto counts = parse_task_list(*list, "SLURM_STEP_TASKS_PER_NODE");
     const std::string source = cat("SLURM_STEP_TASKS_PER_NODE=", *list);
     std::int64_t total = 0;
@@ -56,15 +60,26 @@ inline std::optional<LaunchInfo> from_srun(const LaunchInputs& inputs) {
   return info;
 }
 
-/// A batch script or shell in an allocation: a plain start, which cannot reach the other nodes.
+/// Rank 0 need not be on a step's first node, and no variable says where it is. The tasks on the node where it is
+/// sought, and on the one where it is, can tell at once that the others would wait in vain.
+inline void check_main_node(const Environment& env, const LaunchInfo& info) {
+  const auto here = env.text("SLURMD_NODENAME");
+  const auto ranks = env.text("SLURM_GTIDS");
+  const auto list = env.text("SLURM_STEP_NODELIST");
+  if (!here || !ranks || !list || info.on_one_host()) return;
+  const std::string& main = info.rendezvous.address.host;
+  const auto nodes = parse_node_list(*list, "SLURM_STEP_NODELIST");
+  if (std::find(nodes.begin(), nodes.end(), main) == nodes.end()) return;
+  const bool main_rank_here = cat(',', *ranks, ',').find(",0,") != std::string::npos;
+  require(main_rank_here == (main == *here), "the ranks would meet on ", main, ", but Slurm put rank 0 on ",
+          main_rank_here ? *here : "another node", ". Set MASTER_ADDR", main_rank_here ? "=" : " to ",
+          main_rank_here ? *here : "that node", '.');
+}
+
+/// A batch script or shell in an allocation: a plain start, which cannot reach other nodes.
 inline std::optional<LaunchInfo> from_slurm_allocation(const LaunchInputs& inputs) {
   if (!inputs.env.has("SLURM_JOB_ID")) return std::nullopt;
-  LaunchInfo info{.launcher = "slurm-allocation"};
-  if (const auto nodes = setting(inputs.env, "SLURM_JOB_NUM_NODES"); nodes && nodes->value > 1) {
-    info.warnings.push_back(
-        cat(nodes->source, ", but without srun only this node works. Put srun before the command."));
-  }
-  return info;
+  return LaunchInfo{.launcher = "slurm-allocation"};
 }
 
 }  // namespace accel::detail

@@ -38,7 +38,11 @@ inline RankAssignment read_torch_assignment(const LaunchInputs& inputs) {
 /// RANK and WORLD_SIZE, with or without LOCAL_RANK.
 inline std::optional<LaunchInfo> from_variables(const LaunchInputs& inputs) {
   const Environment& env = inputs.env;
-  if (!env.has("RANK") && !env.has("WORLD_SIZE")) return std::nullopt;
+  // Scripts that start a host's ranks often set WORLD_SIZE too.
+  const bool numbers_hosts = env.has("NNODES") && env.has("NODE_RANK");
+  if (!env.has("RANK") && (!env.has("WORLD_SIZE") || numbers_hosts)) return std::nullopt;
+  require(env.has("RANK") || !env.has("NODE_RANK"), "WORLD_SIZE and NODE_RANK are set, but RANK and NNODES are not. ",
+          "Set NNODES to the number of hosts, and the program starts each host's ranks.");
   const int host = env.integer(env.has("GROUP_RANK") ? "GROUP_RANK" : "NODE_RANK", 0, max_world_size).value_or(0);
   return LaunchInfo{.launcher = "environment", .assignment = read_torch_assignment(inputs), .host = host};
 }

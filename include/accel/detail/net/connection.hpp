@@ -27,6 +27,7 @@ class Connection {
 
   void set_limit(std::size_t limit) noexcept { limit_ = limit; }
   [[nodiscard]] bool open() const noexcept { return socket_ && !ended_; }
+  [[nodiscard]] const Fd& socket() const noexcept { return socket_; }
   [[nodiscard]] int fd() const noexcept { return socket_.get(); }
 
   /// What to poll for. poll() skips a connection that is not open.

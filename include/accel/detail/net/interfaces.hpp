@@ -21,7 +21,10 @@ inline Address numeric_address(const sockaddr* address) {
   std::array<char, NI_MAXSERV> port{};
   const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
   ::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
-  return {host.data(), parse_number<int>(port.data()).value_or(0)};
+  std::string_view name = host.data();
+  // A socket that takes both families shows an IPv4 address in IPv6's form.
+  if (name.starts_with("::ffff:") && name.find('.') != std::string_view::npos) name.remove_prefix(7);
+  return {std::string(name), parse_number<int>(port.data()).value_or(0)};
 }
 
 /// This end of a TCP or UDP socket. That of a Unix socket has no host.
@@ -36,6 +39,15 @@ inline bool is_loopback(std::string_view host) {
   return (numeric && host.starts_with("127.")) || host == "::1" || host == "localhost";
 }
 
+/// Whether a connection's other end is on another machine.
+inline bool leaves_this_machine(const Fd& socket) {
+  const std::string own = bound_address(socket).host;
+  Endpoint peer{.size = sizeof(sockaddr_storage)};
+  if (own.empty() || is_loopback(own)) return false;
+  return ::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer.storage), &peer.size) != 0 ||
+         numeric_address(peer.get()).host != own;
+}
+
 struct Interface {
   std::string name;
   std::string host;
@@ -44,7 +56,11 @@ struct Interface {
 /// Those that are up, IPv4 first, without IPv6's link-local addresses.
 inline std::vector<Interface> interfaces() {
   ifaddrs* list = nullptr;
-  check_errno(::getifaddrs(&list), "listing network interfaces");
+  constexpr std::string_view doing = "listing network interfaces";
+  if (::getifaddrs(&list) != 0) {
+    check_limits(doing);
+    throw_errno(doing);
+  }
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
   std::vector<Interface> found;
   for (const int family : {AF_INET, AF_INET6}) {

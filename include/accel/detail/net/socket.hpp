@@ -6,6 +6,7 @@
 #include <accel/detail/base/bits.hpp>
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/fd.hpp>
+#include <accel/detail/net/limits.hpp>
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -18,9 +19,13 @@
 #include <cstring>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace accel::detail {
+
+/// Stands for a host's own name. To listen there is to listen on every interface, and to dial it is to use loopback.
+inline constexpr std::string_view this_host = "(this host)";
 
 /// A TCP host and port or, with no host, the name of an abstract Unix socket.
 struct Address {
@@ -70,15 +75,24 @@ inline std::vector<Endpoint> resolve(const Address& address) {
   }
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
-  addrinfo* list = nullptr;
-  if (::getaddrinfo(address.host.c_str(), cat(address.port).c_str(), &hints, &list) != 0) return found;
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, ::freeaddrinfo);
-  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) add(entry->ai_addr, entry->ai_addrlen);
+  const auto look_up = [&](const char* host) {
+    addrinfo* list = nullptr;
+    const int status = ::getaddrinfo(host, cat(address.port).c_str(), &hints, &list);
+    if (status == EAI_SYSTEM) check_limits("looking up a host");
+    if (status != 0) return;
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, ::freeaddrinfo);
+    for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) add(entry->ai_addr, entry->ai_addrlen);
+  };
+  if (address.host == this_host) look_up("::");  // This covers IPv4 too, where the kernel has IPv6.
+  look_up(address.host == this_host ? "0.0.0.0" : address.host.c_str());
   return found;
 }
 
-inline Fd open_socket(const Endpoint& endpoint) noexcept {
-  return Fd(::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+/// An empty Fd if the kernel lacks the endpoint's family.
+inline Fd open_socket(const Endpoint& endpoint, int type = SOCK_STREAM) {
+  Fd socket(::socket(endpoint.storage.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!socket) check_limits("opening a socket");
+  return socket;
 }
 
 /// Turns off Nagle's delay on TCP. On a Unix socket, says whether the peer is this user.
@@ -101,6 +115,8 @@ inline Fd listen_on(const Address& address) {
     Fd socket = open_socket(endpoint);
     const int on = 1;
     (void)::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    const int off = 0;
+    (void)::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
     if (::bind(socket.get(), endpoint.get(), endpoint.size) == 0 && ::listen(socket.get(), SOMAXCONN) == 0) {
       return socket;
     }
@@ -113,8 +129,9 @@ inline Fd listen_on(const Address& address) {
 }
 
 /// The next waiting connection, or an empty Fd.
-inline Fd accept_from(const Fd& listener) noexcept {
+inline Fd accept_from(const Fd& listener) {
   Fd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!socket) check_limits("accepting a connection");
   return socket && prepare_connection(socket) ? std::move(socket) : Fd();
 }
 
@@ -128,6 +145,11 @@ inline Fd try_connect(const Address& address, double seconds) {
       (void)::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     }
     if (error == 0 && prepare_connection(socket)) return socket;
+    check_limits("connecting", error);
+    if (error == EADDRNOTAVAIL && endpoint.storage.ss_family == AF_INET) {  // With IPv6 it can also mean "no address".
+      throw SystemError(cat("connecting to ", address.text(), " failed: this host has no free port. ",
+                            "Widen net.ipv4.ip_local_port_range."));
+    }
   }
   return {};
 }

@@ -2,8 +2,8 @@
 /// Finds the address at which the ranks meet. Where the launcher can pass a message, rank 0 binds a free port, keeps
 /// it, and sends its address; so jobs never fight over a port. Otherwise it listens at the job's fixed address.
 ///
-/// Nothing listens on all addresses, and a host name that /etc/hosts maps to loopback or to a container's bridge does
-/// not cut the other hosts off.
+/// The other hosts dial a name as they resolve it, whatever rank 0's /etc/hosts says and whichever interface is to
+/// carry the data. So rank 0 listens on every interface if it cannot tell where they will come.
 #pragma once
 
 #include <accel/detail/base/log.hpp>
@@ -15,6 +15,7 @@
 #include <accel/detail/rendezvous/stores/pmi.hpp>
 #include <accel/detail/rendezvous/stores/torch_store.hpp>
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -29,9 +30,9 @@ namespace accel::detail {
 /// `meeting.address`.
 inline std::string own_host(const Rendezvous& meeting) {
   if (std::string host = host_of_interface(meeting.interface); !host.empty()) return host;
-  if (meeting.address.is_local() || meeting.address.host == this_host) return outward_host();
+  if (meeting.address.is_local()) return outward_host();
   for (const Endpoint& peer : resolve(meeting.address)) {
-    const Fd probe(::socket(peer.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const Fd probe = open_socket(peer, SOCK_DGRAM);
     if (::connect(probe.get(), peer.get(), peer.size) != 0) continue;  // This only asks the routing table.
     std::string host = bound_address(probe).host;
     if (!is_loopback(host) || is_loopback(meeting.address.host)) return host;
@@ -39,31 +40,50 @@ inline std::string own_host(const Rendezvous& meeting) {
   return outward_host();
 }
 
-inline bool names_this_machine(const Address& address) {
-  if (address.host == this_host) return true;
-  const auto own = interfaces();
+/// The addresses of this machine among those that `address` resolves to.
+inline std::vector<std::string> own_addresses(const Address& address) {
+  const auto all = interfaces();
+  std::vector<std::string> own;
   for (const Endpoint& endpoint : resolve(address)) {
     const std::string host = numeric_address(endpoint.get()).host;
-    if (is_loopback(host)) return true;
-    if (std::any_of(own.begin(), own.end(), [&](const Interface& one) { return one.host == host; })) return true;
+    const auto has_it = [&](const Interface& one) { return one.host == host; };
+    if (is_loopback(host) || std::any_of(all.begin(), all.end(), has_it)) own.push_back(host);
   }
-  return false;
+  return own;
 }
 
-/// Where rank 0 listens when the job has a fixed address, as seen from its own machine. A name is only a hint, and
-/// an IP address that is not this machine's belongs to something that forwards to it.
-inline Address listening_address(const Rendezvous& meeting) {
-  if (meeting.address.is_local() || is_loopback(meeting.address.host)) return meeting.address;
-  for (const Interface& interface : interfaces()) {
-    if (interface.host == meeting.address.host) return meeting.address;
-  }
-  return {own_host(meeting), meeting.address.port};
+/// Whether `address` has a name that means loopback here and something else elsewhere, as Debian's host names do.
+inline bool is_loopback_only_here(const Address& address) {
+  if (address.is_local() || is_loopback(address.host)) return false;
+  const auto own = own_addresses(address);
+  return std::any_of(own.begin(), own.end(), is_loopback);
 }
 
+/// Where rank 0 listens when the job has a fixed address. One that is not this machine's may be a name that does not
+/// resolve yet, or belong to something that forwards to it.
+inline std::vector<std::string> listening_hosts(const Rendezvous& meeting) {
+  if (is_loopback(meeting.address.host)) return {meeting.address.host};
+  std::vector<std::string> hosts = own_addresses(meeting.address);
+  if (hosts.empty() || std::any_of(hosts.begin(), hosts.end(), is_loopback)) return {std::string(this_host)};
+  // In a container the name may lead to a bridge, while the others resolve it to the job's interface.
+  const std::string named = host_of_interface(meeting.interface);
+  if (!named.empty() && hosts[0] != meeting.address.host) hosts.push_back(named);
+  std::sort(hosts.begin(), hosts.end());
+  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
+  return hosts;
+}
+
+/// Binds a free port. `this_host` in the address that results means "where you reach the store".
 inline void listen_anywhere(JoinRequest& request, const Rendezvous& rendezvous, bool one_host) {
-  request.address = one_host ? local_address(random_token()) : Address{own_host(rendezvous), 0};
+  if (one_host) {
+    request.address = local_address(random_token());
+  } else if (rendezvous.interface.empty() && is_loopback_only_here(rendezvous.address)) {
+    request.address = {std::string(this_host), 0};
+  } else {
+    request.address = {own_host(rendezvous), 0};
+  }
   request.listener = listen_on(request.address);
-  if (!one_host) request.address = bound_address(request.listener);
+  if (!one_host) request.address.port = bound_address(request.listener).port;
 }
 
 inline Address posted_address(std::string_view text) {
@@ -85,7 +105,8 @@ void meet_through(std::shared_ptr<Store> store, JoinRequest& request, const Laun
     const auto text = store->get(key);
     if (!text) return std::nullopt;
     Address address = posted_address(*text);
-    require(!is_loopback(address.host) || names_this_machine(server), "rank 0 listens at ", address.text(),
+    if (address.host == this_host) address.host = server.host;
+    require(!is_loopback(address.host) || !own_addresses(server).empty(), "rank 0 listens at ", address.text(),
             ", which other hosts cannot reach. Give the launcher the same main address on every host.");
     return address;
   };
@@ -101,12 +122,7 @@ inline void meet_by_broadcast(JoinRequest& request, const std::function<std::str
 }
 
 inline void meet_at_address(JoinRequest& request, const Rendezvous& rendezvous) {
-  if (rendezvous.address.is_local()) return;
-  if (request.rank == 0) request.address = listening_address(rendezvous);
-  // Asked each time, since the name may not resolve yet.
-  request.locate = [rendezvous] {
-    return names_this_machine(rendezvous.address) ? listening_address(rendezvous) : rendezvous.address;
-  };
+  if (request.rank == 0 && !rendezvous.address.is_local()) request.listening_hosts = listening_hosts(rendezvous);
 }
 
 /// A process that was given no rank joins as its host's only one.
@@ -165,6 +181,8 @@ inline HostShare exchange_rank_counts(const LaunchInfo& info, int ranks, std::st
   request.payload = cat(ranks, ' ', backend);
   const Roster roster = meet_ranks(request);
   HostShare share{.address = request.address};
+  // The main host's ranks may have no other name for it.
+  if (request.listening_hosts == std::vector{std::string(this_host)}) share.address.host = this_host;
   for (int index = 0; index < info.hosts; ++index) {
     const Host& host = roster.hosts[static_cast<std::size_t>(index)];
     const auto words = split(host.id, ' ');

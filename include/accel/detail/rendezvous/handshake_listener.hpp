@@ -18,7 +18,7 @@ namespace accel::detail {
 
 /// The first message on a connection.
 struct Hello {
-  static constexpr std::uint64_t protocol = hash("accel control channel 2");
+  static constexpr std::uint64_t protocol = hash("accel control channel 3");
   static constexpr std::size_t longest = 4096;
 
   std::uint64_t job_id = 0;
@@ -54,19 +54,20 @@ class HandshakeListener {
     Hello hello;
   };
 
-  HandshakeListener(Fd listener, std::uint64_t job_id) : listener_(std::move(listener)), job_id_(job_id) {}
+  HandshakeListener(std::vector<Fd> listeners, std::uint64_t job_id)
+      : listeners_(std::move(listeners)), job_id_(job_id) {}
 
   void add_interest(std::vector<pollfd>& entries) const {
-    entries.push_back({listener_.get(), POLLIN, 0});
+    for (const Fd& listener : listeners_) entries.push_back({listener.get(), POLLIN, 0});
     for (const Pending& pending : pending_) entries.push_back(pending.connection.interest());
   }
 
-  /// Never blocks, and does a bounded amount of work however fast connections come.
+  /// Never blocks, and does a bounded amount of work however fast connections come. Throws if no more can be taken.
   std::vector<Arrival> arrivals() {
-    for (std::size_t taken = 0; taken < max_pending; ++taken) {
-      Fd socket = accept_from(listener_);
-      if (!socket) break;
-      pending_.push_back({Connection(std::move(socket), Hello::longest), now()});
+    try {
+      for (const Fd& listener : listeners_) take_from(listener);
+    } catch (const SystemError&) {
+      if (pending_.empty()) throw;  // Otherwise they may be the last members, or strangers that will be dropped.
     }
     std::vector<Arrival> arrived;
     for (Pending& pending : pending_) {
@@ -86,7 +87,7 @@ class HandshakeListener {
   }
 
   void close() {
-    listener_ = {};
+    listeners_.clear();
     pending_.clear();
   }
 
@@ -96,7 +97,15 @@ class HandshakeListener {
     double since;
   };
 
-  Fd listener_;
+  void take_from(const Fd& listener) {
+    for (std::size_t taken = 0; taken < max_pending; ++taken) {
+      Fd socket = accept_from(listener);
+      if (!socket) break;
+      pending_.push_back({Connection(std::move(socket), Hello::longest), now()});
+    }
+  }
+
+  std::vector<Fd> listeners_;
   std::uint64_t job_id_;
   std::vector<Pending> pending_;
 };

@@ -13,6 +13,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace accel::detail {
 
@@ -26,7 +27,9 @@ struct Host {
     (void)::gethostname(name.data(), name.size() - 1);
     struct stat network{};
     (void)::stat("/proc/thread-self/ns/net", &network);
-    return {name.data(), cat(read_file("/proc/sys/kernel/random/boot_id").value_or(name.data()), network.st_ino)};
+    const auto boot = read_file("/proc/sys/kernel/random/boot_id");
+    if (!boot) check_limits("reading this host's id");  // Or else this rank would seem to have a host of its own.
+    return {name.data(), cat(boot.value_or(name.data()), network.st_ino)};
   }
 };
 
@@ -37,6 +40,7 @@ struct JoinRequest {
   std::string job_id = {};  ///< Keeps apart jobs that were given the same address.
   double timeout = 600;
   Fd listener = {};  ///< Rank 0's socket, if it had to be bound before its address could be told.
+  std::vector<std::string> listening_hosts = {};  ///< If any, where rank 0 listens in place of `address.host`.
 
   /// If set, asked for rank 0's address before each attempt.
   std::function<std::optional<Address>()> locate = {};
@@ -49,13 +53,11 @@ struct JoinRequest {
 
   [[nodiscard]] std::uint64_t job_key() const noexcept { return mix(hash(job_id), hash(noun)); }
 
-  /// This host, given the socket by which it is in the job, if any.
-  [[nodiscard]] Host host_at(const Fd& socket) const {
+  /// This host. It has an address only if the job names an interface; otherwise the connections will show one.
+  [[nodiscard]] Host own_host() const {
     Host host = Host::current();
     host.id = payload.empty() ? cat(host.id, '/', host_number) : payload;
     if (!interface.empty()) host.address = host_of_interface(interface);
-    if (host.address.empty() && socket) host.address = bound_address(socket).host;
-    if (host.address.empty()) host.address = "127.0.0.1";
     return host;
   }
 };

@@ -6,8 +6,6 @@
 #include <accel/detail/rendezvous/server.hpp>
 #include <accel/job/world.hpp>
 
-#include <utility>
-
 namespace accel::detail {
 
 /// Leaves in the request the address at which the ranks met.
@@ -16,12 +14,7 @@ inline Roster meet_ranks(JoinRequest& request) {
           "cannot join as rank ", request.rank, " of ", request.size, ". A job has 1 to ", max_world_size,
           " ranks, numbered from 0.");
   if (request.rank > 0) return RendezvousClient(request).run();
-  if (request.size > 1) {
-    return RendezvousServer(request, request.listener ? std::move(request.listener) : listen_on(request.address)).run();
-  }
-  Roster alone{0, {request.host_at({})}, {}};
-  alone.connections.emplace_back();
-  return alone;
+  return RendezvousServer(request).run();
 }
 
 }  // namespace accel::detail

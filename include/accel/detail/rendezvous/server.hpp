@@ -17,10 +17,10 @@ namespace accel::detail {
 
 class RendezvousServer {
  public:
-  RendezvousServer(const JoinRequest& request, Fd listener)
+  explicit RendezvousServer(JoinRequest& request)
       : request_(request),
-        roster_{0, std::vector(static_cast<std::size_t>(request.size), request.host_at(listener)), {}},
-        handshakes_(std::move(listener), request.job_key()) {
+        roster_{0, std::vector(static_cast<std::size_t>(request.size), request.own_host()), {}},
+        handshakes_(open_listeners(request), request.job_key()) {
     roster_.connections.resize(roster_.hosts.size());
   }
 
@@ -30,11 +30,13 @@ class RendezvousServer {
       if (now() >= deadline_) give_up();
       if (reminder.due()) notice("waiting for ", missing(), " to join at ", request_.address.text());
       await_activity();
-      for (HandshakeListener::Arrival& arrival : handshakes_.arrivals()) present += accept(arrival) ? 1 : 0;
+      for (HandshakeListener::Arrival& arrival : arrivals()) present += accept(arrival) ? 1 : 0;
       watch_members();
     }
     handshakes_.close();
-    Message welcome(MessageType::welcome);
+    const std::string reached = reached_at();
+    if (roster_.hosts[0].address.empty()) roster_.hosts[0].address = reached;
+    Message welcome(MessageType::welcome, reached);
     for (const Host& host : roster_.hosts) {
       welcome.add(host.name);
       welcome.add(host.id);
@@ -44,10 +46,63 @@ class RendezvousServer {
   }
 
  private:
+  /// How long a rank 0 that has met a limit goes on telling those who come.
+  static constexpr double farewell_seconds = 2;
+
+  static std::vector<Fd> open_listeners(JoinRequest& request) {
+    std::vector<Fd> listeners;
+    if (request.size == 1) return listeners;
+    for (const std::string& host : request.listening_hosts)
+      listeners.push_back(listen_on({host, request.address.port}));
+    if (listeners.empty())
+      listeners.push_back(request.listener ? std::move(request.listener) : listen_on(request.address));
+    return listeners;
+  }
+
+  /// This machine's address as the other machines dialled it, which its own name need not tell.
+  [[nodiscard]] std::string reached_at() const {
+    std::string found;
+    for (const Connection& connection : roster_.connections) {
+      if (!connection.open()) continue;
+      if (leaves_this_machine(connection.socket())) return bound_address(connection.socket()).host;
+      if (found.empty()) found = bound_address(connection.socket()).host;
+    }
+    return found.empty() ? "127.0.0.1" : found;
+  }
+
+  std::vector<HandshakeListener::Arrival> arrivals() {
+    try {
+      return handshakes_.arrivals();
+    } catch (const SystemError& error) {
+      const std::string text = cat(request_.noun, " 0 needs a connection to each of the job's ",
+                                   counted(request_.size, request_.noun), ", but ", error.message());
+      tell_everyone({.text = text});
+      throw SystemError(text);
+    }
+  }
+
+  /// Hangs up on those who have joined, which makes room to tell those who have not.
+  void tell_everyone(const Failure& failure) {
+    int told = 1;
+    const auto tell = [&](Connection connection) {
+      told += connection.open() ? 1 : 0;
+      connection.send(failure.message());
+    };
+    for (Connection& connection : roster_.connections) tell(std::exchange(connection, {}));
+    for (const double end = now() + farewell_seconds; told < request_.size && now() < end; sleep_for(0.005)) {
+      try {
+        for (HandshakeListener::Arrival& arrival : handshakes_.arrivals()) tell(std::move(arrival.connection));
+      } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): ranks that are threads may yet free some room.
+      }
+    }
+  }
+
   void await_activity() const {
     std::vector<pollfd> entries;
     handshakes_.add_interest(entries);
-    for (const Connection& connection : roster_.connections) entries.push_back(connection.interest());
+    for (const Connection& connection : roster_.connections) {
+      if (connection.open()) entries.push_back(connection.interest());  // poll takes no more than `ulimit -n`.
+    }
     (void)::poll(entries.data(), entries.size(), 100);
   }
 

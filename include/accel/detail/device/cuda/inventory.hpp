@@ -121,7 +121,10 @@ inline GpuInventory gpu_inventory(const CudaCount& count, const std::string& sys
   if (count.status == cudaErrorInsufficientDriver) {
     throw DeviceError(cat("the NVIDIA driver supports CUDA ", version(count.driver),
                           ", but this program was built with ", version(CUDART_VERSION),
-                          ". Update the driver, or build with an older toolkit.", on_cpu));
+                          count.driver < 12000
+                              ? ". Update the driver: accel needs CUDA 12, and so driver 525 or newer."
+                              : cat(". Update the driver, or build with CUDA ", version(count.driver), '.'),
+                          on_cpu));
   }
   throw DeviceError(cat("the GPUs cannot be used: ", describe(count.status), " Does nvidia-smi work?", on_cpu));
 }
