@@ -4,19 +4,22 @@
 # CUDA 12, because CUDA 13 cannot compile for the V100s of p3.
 ARG CUDA=12.8.1
 
-FROM nvidia/cuda:${CUDA}-devel-ubuntu22.04 AS build
+FROM nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
-      cmake ninja-build pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libutf8proc-dev
+      cmake ninja-build pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libicu-dev libcsv-dev libgloo-dev
 WORKDIR /accel
 COPY . .
-# ACCEL_NCCL=ON fails the build, rather than making an image that trains on the CPU.
-RUN cmake --preset release -G Ninja -DACCEL_NCCL=ON -DCMAKE_CUDA_ARCHITECTURES="70-real;80" \
+# ACCEL_NCCL=ON fails the build, rather than making an image that trains on the CPU. Gloo joins instances without
+# GPUs. The architectures cover every GPU from the V100 on: code for 80 also runs on 86 and 89, and 90 keeps its PTX.
+RUN cmake --preset release -G Ninja -DACCEL_NCCL=ON -DACCEL_GLOO=ON -DCMAKE_CUDA_ARCHITECTURES="70-real;75-real;80-real;90" \
  && cmake --build --preset release --target seq2seq
 
-FROM nvidia/cuda:${CUDA}-runtime-ubuntu22.04
+FROM nvidia/cuda:${CUDA}-runtime-ubuntu24.04
 # Libfabric and NCCL's plugin for it, without which several p4d instances would talk over TCP.
+# Before you raise this version: 1.48 takes this image for one of NGC's and leaves out dependencies, unless it is given
+# --disable-build-ngc.
 ARG EFA=1.43.2
-RUN apt-get update && apt-get install -y --no-install-recommends curl libopenblas0 libutf8proc2 \
+RUN apt-get update && apt-get install -y --no-install-recommends curl libopenblas0 libicu74 libcsv3 libgloo0 \
  && curl -fsSL https://efa-installer.amazonaws.com/aws-efa-installer-${EFA}.tar.gz | tar -xz -C /tmp \
  && cd /tmp/aws-efa-installer && ./efa_installer.sh -y --skip-kmod --skip-limit-conf --no-verify \
  && rm -rf /tmp/aws-efa-installer /var/lib/apt/lists/*
