@@ -8,10 +8,17 @@
 cases=(
   "by_hand_two_hosts 4 hello"
   "by_hand_after_a_dead_interface 4 hello"
+  "nnodes_two_hosts 4 hello"
+  "data_on_a_second_network 4 hello"
+  "name_with_only_ipv6 4 hello"
+  "name_on_loopback_and_default_route_elsewhere 4 hello"
+  "name_unknown_to_the_main_host 4 hello"
+  "by_hand_after_running_out_of_ports 4 hello"
   "torchrun_static 2 all"
   "torchrun_standalone 2 hello"
   "torchrun_restart 2 hello"
   "torchrun_two_hosts 4 hello"
+  "torchrun_name_on_loopback 4 none"
   "torchrun_uneven_rendezvous 3 none"
   "torchrun_2_1 2 none"
   "torch_distributed_launch 2 none"
@@ -29,11 +36,46 @@ cases=(
   "sagemaker_toolkit_two_hosts 4 all"
   "srun 2 all"
   "srun_two_hosts_uneven 3 hello"
+  "srun_rank_0_on_the_second_node 3 hello"
   "sbatch_without_srun 2 hello"
   "srun_around_torchrun 4 none"
   "sbatch_around_open_mpi 4 none"
   "sagemaker_toolkit_mpi_two_hosts 4 none" # Last, because it leaves the hosts changed.
 )
+
+# The ways to stop a job that docs/launching.md gives. Each row has a case, whether --quick runs it, and the command.
+# shellcheck disable=SC2034
+stops=(
+  "plain full signal_launcher TERM"
+  "nnodes_two_hosts quick signal_launcher TERM"
+  "torchrun_static quick signal_launcher TERM"
+  "torchrun_standalone full signal_launcher KILL"
+  "torchrun_static full signal_launcher USR1"
+  "torchrun_two_hosts full signal_launcher TERM"
+  "accelerate_launch full signal_launcher TERM"
+  "accelerate_launch_on_cpu full signal_launcher TERM"
+  "open_mpi quick signal_launcher USR1"
+  "open_mpi_two_hosts full signal_launcher USR1"
+  "mpich quick signal_launcher TERM"
+  "mpich_two_hosts full signal_launcher TERM"
+  "horovod_mpi full signal_one_rank USR1"
+  "sagemaker_bare_uneven quick signal_first_process TERM"
+  "srun_two_hosts_uneven quick cancel"
+  "srun full signal_launcher USR1"
+  "srun_around_torchrun full cancel"
+  "sbatch_around_srun full cancel"
+  "sbatch_without_srun quick cancel"
+  "sbatch_around_open_mpi full cancel --batch --signal=USR1"
+)
+
+# Only the processes of the case in hand are in sight. `on` runs each host's command under `timeout`.
+launcher_pid() { pgrep --parent "$(pgrep --oldest --exact timeout)"; }
+signal_launcher() { kill "-$1" "$(launcher_pid)"; }
+signal_first_process() { kill "-$1" "$(pgrep --parent "$(launcher_pid)")"; }
+signal_one_rank() { kill "-$1" "$(pgrep --newest --exact seq2seq)"; }
+cancel() { slurm scancel --user=root "$@"; }
+
+plain() { on algo-1 env ACCEL_NPROC=2 "$@"; }
 
 two_ranks_by_hand() {
   local place=(on "$1" env WORLD_SIZE=4 MASTER_ADDR=algo-1 MASTER_PORT=29500)
@@ -58,6 +100,39 @@ by_hand_after_a_dead_interface() {
   on_both with_dead_end 32 && on_both with_dead_end 24 && by_hand_two_hosts "$@"
 }
 
+# Rank 1 has one port to dial from, and a second process has taken it.
+by_hand_after_running_out_of_ports() {
+  local range=/proc/sys/net/ipv4/ip_local_port_range usual log
+  usual=$(on algo-2 cat $range)
+  echo 40000 40000 | on algo-2 tee $range >/dev/null
+  log=$(on algo-2 "$torch/bin/python" -c '
+import socket, subprocess, sys
+with socket.create_server(("", 40000)):
+    subprocess.run(sys.argv[1:])' env ACCEL_TIMEOUT=10 RANK=1 WORLD_SIZE=2 MASTER_ADDR=algo-1 "$hello" 2>&1)
+  echo "$usual" | on algo-2 tee $range >/dev/null
+  echo "$log"
+  [[ $log == *ip_local_port_range* ]] && by_hand_two_hosts "$@"
+}
+
+one_of_two_nodes() { on "$1" env NNODES=2 NODE_RANK="$2" MASTER_ADDR=algo-1 ACCEL_NPROC=2 "${@:3}"; }
+nnodes_two_hosts() { on_both one_of_two_nodes "$@"; }
+
+# Names and networks
+
+data_on_a_second_network() { with_second_network by_hand_two_hosts env ACCEL_INTERFACE=ib0 "$@"; }
+
+name_with_only_ipv6() {
+  for name in algo-1 algo-2; do set_names "$name" '2001:db8::1 algo-1'; done
+  with_second_network by_hand_two_hosts env ACCEL_INTERFACE=ib0 "$@"
+}
+
+name_on_loopback_and_default_route_elsewhere() { as_on_debian by_hand_two_hosts "$@"; }
+
+name_unknown_to_the_main_host() {
+  set_names algo-1
+  with_second_network nnodes_two_hosts env ACCEL_INTERFACE=ib0 "$@"
+}
+
 # PyTorch
 
 torchrun=("$torch/bin/torchrun" --no-python)
@@ -76,6 +151,7 @@ torchrun_restart() {
 
 static_agent() { on "$1" "${torchrun[@]}" --nnodes 2 --node-rank "$2" --nproc-per-node 2 --master-addr algo-1 "${@:3}"; }
 torchrun_two_hosts() { on_both static_agent "$@"; }
+torchrun_name_on_loopback() { as_on_debian torchrun_two_hosts "$@"; }
 
 c10d=(--nnodes 2 --rdzv-backend c10d --rdzv-endpoint algo-1 --rdzv-id job)
 uneven_agent() { on "$1" "${torchrun[@]}" "${c10d[@]}" --nproc-per-node $(($2 + 1)) "${@:3}"; }
@@ -111,10 +187,12 @@ for rank in range(2):
 
 open_mpirun=(mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none)
 open_mpi() { on algo-1 "${open_mpirun[@]}" -np 2 "$@"; }
+open_mpirun_on_both=(on algo-1 "${open_mpirun[@]}" -np 4 --host "algo-1:2,algo-2:2" --map-by node)
+open_mpi_two_hosts() { "${open_mpirun_on_both[@]}" -x MASTER_ADDR=algo-1 "$@"; }
 open_mpi_two_hosts_interleaved() {
-  local job=(on algo-1 "${open_mpirun[@]}" -np 4 --host "algo-1:2,algo-2:2" --map-by node) refusal
-  refusal=$("${job[@]}" "$@" 2>&1) && return 1
-  [[ $refusal == *"-x MASTER_ADDR="* ]] && "${job[@]}" -x MASTER_ADDR=algo-1 "$@"
+  local refusal
+  refusal=$("${open_mpirun_on_both[@]}" "$@" 2>&1) && return 1
+  [[ $refusal == *"-x MASTER_ADDR="* ]] && open_mpi_two_hosts "$@"
 }
 
 mpich() { on algo-1 mpirun.mpich -np 2 "$@"; }
@@ -215,11 +293,22 @@ slurm() {
 }
 
 batch() {
-  slurm sbatch --wait --output "$scratch/batch.log" "$1" "$2" --wrap "$(printf '%q ' "${@:3}")" && cat "$scratch/batch.log"
+  slurm sbatch --wait --output "$scratch/batch.log" "$1" "$2" --wrap "exec $(printf '%q ' "${@:3}")" &&
+    cat "$scratch/batch.log"
 }
 
 srun() { slurm srun --nodes 1 --ntasks 2 "$@"; }
 srun_two_hosts_uneven() { slurm srun --nodes 2 --ntasks 3 "$@"; }
+sbatch_around_srun() { batch --nodes=2 --ntasks=4 sh -c 'srun "$@"; exit' script "$@"; }
+
+# A heterogeneous step numbers its ranks by component, and lists its nodes by name.
+srun_rank_0_on_the_second_node() {
+  local job=(slurm srun --ntasks 2 --nodelist algo-2 "$@" : --ntasks 1 --nodelist algo-1 "$@") refusal
+  [[ -n ${real_root:-} ]] || return 77
+  slurm true
+  refusal=$(ACCEL_TIMEOUT=10 "${job[@]}" 2>&1) && return 1
+  [[ $refusal == *"Set MASTER_ADDR=algo-2"* && $refusal != *ACCEL_TIMEOUT* ]] && MASTER_ADDR=algo-2 "${job[@]}"
+}
 sbatch_without_srun() { batch --nodes=1 --ntasks=4 env ACCEL_NPROC=2 "$@"; }
 srun_around_torchrun() { slurm srun --nodes 2 --ntasks 2 "${torchrun[@]}" "${c10d[@]}" --nproc-per-node 2 "$@"; }
 sbatch_around_open_mpi() { batch --nodes=2 --ntasks-per-node=2 "${open_mpirun[@]}" "$@"; }

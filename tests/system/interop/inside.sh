@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The part of run.sh that runs in its namespaces: hello and a short training under each case.
+# The part of run.sh that runs in its namespaces: hello and a short training under each case, and the stops.
 # Usage: inside.sh quick|full PATTERN
 set -euo pipefail
 : "${here:?}" "${hello:?}" "${seq2seq:?}"
@@ -32,25 +32,59 @@ try_training() {
   grep -qE "\"world_size\": *$2\b" "$scratch/run/metrics.json" && grep -qE '"steps": *2\b' "$scratch/run/metrics.json"
 }
 
+# Waits up to a minute for a condition.
+eventually() {
+  local end=$((SECONDS + 60))
+  until "$@"; do ((SECONDS < end)) && sleep 0.05 || return; done
+}
+no_rank_left() { ! pgrep --exact --runstates R,S,D,T seq2seq >/dev/null; }
+
+# Stops a run that would go on for hours with no checkpoint. No rank may stay, and every step made must be saved.
+try_stop() {
+  local log=$scratch/run/log.jsonl status=0 job pid
+  rm -rf "$scratch/run"
+  "$1" "$seq2seq" --data "$scratch/pairs.tsv" --out "$scratch/run" --epochs 100000 --global-batch 8 --checkpoint-every 0 \
+    >"$scratch/out" 2>&1 &
+  job=$!
+  eventually test -s "$log" -o ! -d "/proc/$job" && [[ -s $log ]] && "${@:2}" && eventually no_rank_left || status=1
+  for pid in $(pgrep --exact seq2seq); do kill -KILL "$pid" 2>/dev/null; done
+  wait "$job" || (($? != 77)) || return 77
+  ((status == 0)) && compgen -G "$scratch/run/checkpoints/*[-0]$(wc -l <"$log").*" >/dev/null
+}
+
+# Usage: report CASE WHAT COMMAND...
+report() {
+  local began=$SECONDS status=0 verdict
+  "${@:3}" </dev/null || status=$?
+  reset_names
+  case $status in
+    0) verdict=ok ;;
+    77) verdict=SKIPPED ;;
+    *) verdict=FAILED failures=$((failures + 1)) && tail -n 40 "$scratch/out" ;;
+  esac
+  printf '%-8s %-45s %-36s %4d s\n' "$verdict" "$1" "$2" $((SECONDS - began))
+  tried=$((tried + 1))
+}
+
+try_submit() { "${sdk:?}/bin/python" -B "$here/submit_stubbed.py" >"$scratch/out" 2>&1; }
+
 printf '%s\n' {a..e}{f..j}{k..o} | while read -r word; do printf '%s\t%s\n' "$word" "${word:1}"; done >"$scratch/pairs.tsv"
 make_hosts
 failures=0 tried=0
+for row in "${stops[@]}"; do
+  read -r launcher quick how <<<"$row"
+  [[ stop_$launcher =~ $2 && ($1 == full || $quick == quick) ]] || continue
+  # shellcheck disable=SC2086
+  report "stop_$launcher" "$how" try_stop "$launcher" $how
+done
 for row in "${cases[@]}"; do
   read -r launcher ranks quick <<<"$row"
   [[ $launcher =~ $2 ]] || continue
   for program in hello training; do
     [[ $1 == full || $quick == all || $quick == "$program" ]] || continue
-    began=$SECONDS status=0
-    "try_$program" "$launcher" "$ranks" </dev/null || status=$?
-    reset_names
-    case $status in
-      0) verdict=ok ;;
-      77) verdict=SKIPPED ;;
-      *) verdict=FAILED failures=$((failures + 1)) && tail -n 40 "$scratch/out" ;;
-    esac
-    printf '%-8s %-38s %-9s %d ranks %4d s\n' "$verdict" "$launcher" "$program" "$ranks" $((SECONDS - began))
-    tried=$((tried + 1))
+    report "$launcher" "$program, $ranks ranks" "try_$program" "$launcher" "$ranks"
   done
 done
+if [[ $1 == full && sagemaker_submit =~ $2 ]]; then report sagemaker_submit "the SDK, stubbed" try_submit; fi
 echo "interop: $failures of $tried failed"
 ((failures == 0 && tried > 0))

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs hello and a short training under the real launchers, and then compares accel with PyTorch's own DDP.
+# Runs hello and a short training under the real launchers, stops a training under each, and compares accel with PyTorch's own DDP.
 # The launchers run on two hosts that exist only in namespaces, and that have no route out.
 # Usage: run.sh [--quick] [PATTERN]    --quick is the part that CI runs; PATTERN picks from cases.sh, or `libtorch`.
 set -euo pipefail
@@ -20,13 +20,14 @@ fi
 
 need_build_tools
 need_torch >/dev/null &
-need_packages iproute2 openmpi-bin mpich slurmctld slurmd slurm-client munge
+need_packages iproute2 procps openmpi-bin mpich slurmctld slurmd slurm-client munge
 toolkit=$(need_venv interop --no-compile sagemaker-training==5.1.4)
 build release hello seq2seq
 wait $!
 torch=$(need_torch)
 # Horovod brings PyTorch 2.1, whose store speaks the older protocol.
 [[ $mode == quick ]] || extras=$(need_conda horovod 'horovod=0.28.1=cpu_mpi_mpich*' 'pytorch=2.1=cpu*' 'numpy<2' openssh)
+if [[ $mode == full && sagemaker_submit =~ $pattern ]]; then sdk=$(need_venv sagemaker-sdk --no-compile sagemaker-train); fi
 
 if [[ libtorch =~ $pattern ]]; then
   # The launchers mostly wait, so this compiles meanwhile.
@@ -37,7 +38,8 @@ fi
 status=0
 if [[ $pattern != libtorch ]]; then
   here=$PWD/tests/system/interop hello=$PWD/build/examples/hello seq2seq=$PWD/build/examples/seq2seq \
-    torch=$torch toolkit=$toolkit extras=${extras:-} "${isolate[@]}" tests/system/interop/inside.sh "$mode" "$pattern" || status=1
+    torch=$torch toolkit=$toolkit extras=${extras:-} sdk=${sdk:-} \
+    "${isolate[@]}" tests/system/interop/inside.sh "$mode" "$pattern" || status=1
 fi
 if [[ -n ${libtorch:-} ]]; then
   if wait "$libtorch"; then tail -n 3 build/libtorch.log; else status=1 && tail -n 60 build/libtorch.log; fi

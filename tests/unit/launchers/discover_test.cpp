@@ -118,9 +118,11 @@ TEST_CASE("a host never trains alone in a job that shows signs of others, unless
     check_mentions(refused(variables, files), {split(variables, '=')[0], "would train alone", "NNODES"});
     CHECK(found(variables + " NNODES=1", files) == "none: host 0 of 1, at localhost");
     CHECK(found(variables + torchrun, files) == "torchrun: rank 5 of 8, 4 here, at main");
-    const LaunchInfo alone = discover(inputs_from(variables + " RANK=0 WORLD_SIZE=1", files));
-    check_mentions(alone.warnings.at(0), {split(variables, '=')[0], "trains without the others"});
   }
+  const std::string standalone = torchrun + "RANK=1 WORLD_SIZE=4 GROUP_RANK=0 ";
+  check_mentions(discover(inputs_from(standalone + "NHOSTS=2")).warnings.at(0), {"NHOSTS", "without the others"});
+  CHECK(discover(inputs_from(standalone)).warnings.empty());
+  CHECK(discover(inputs_from(standalone + allocation)).warnings.empty());
   CHECK(found(nodes + srun) == "srun: rank 2 of 3, 1 here, at a");
   CHECK(found(nodes + "RANK=3 WORLD_SIZE=4") == "environment: rank 3 of 4, 0 here, at a");
 }

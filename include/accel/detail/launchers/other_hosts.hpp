@@ -56,7 +56,6 @@ inline constexpr HostsVariable hosts_variables[] = {
     {"AZ_BATCH_NODE_LIST", HostsVariable::Holds::list},
     {"AZ_BATCH_HOST_LIST", HostsVariable::Holds::list},
     {"AWS_BATCH_JOB_NUM_NODES"},
-    {"SM_HOST_COUNT"},
 };
 
 /// How many hosts a variable shows, where 2 stands for any more than one, and 0 for "it does not say".
@@ -111,11 +110,11 @@ class HostCounter {
   const LaunchInputs& inputs_;
 };
 
-/// The variables that show other hosts, as "NAME is 'value'", or nothing.
-inline std::optional<std::string> sign_of_other_hosts(const LaunchInputs& inputs) {
+/// The variables that show other hosts, as "NAME is 'value'", or nothing. A mere hint does not count if `one_host`
+/// says that a launcher has counted the hosts, or if one of the variables has.
+inline std::optional<std::string> sign_of_other_hosts(const LaunchInputs& inputs, bool one_host) {
   const Environment& env = inputs.env;
   const auto shown = [&](std::string_view name) { return cat(name, " is ", quote(*env.text(name))); };
-  bool one_host = false;
   for (const HostsVariable& variable : hosts_variables) {
     const int hosts = HostCounter(inputs)(variable);
     if (hosts > 1) return shown(variable.name);
@@ -138,7 +137,8 @@ inline std::optional<std::string> sign_of_other_hosts(const LaunchInputs& inputs
 
 /// For a job that is all on this host. That stands if a launcher or NNODES says so, and is otherwise refused.
 inline void heed_other_hosts(const LaunchInputs& inputs, LaunchInfo& info) {
-  const auto sign = sign_of_other_hosts(inputs);
+  if (parse_number<int>(inputs.env.text("NNODES").value_or("")) == 1) return;
+  const auto sign = sign_of_other_hosts(inputs, info.launcher != "none");
   if (!sign) return;
   const bool slurm = sign->starts_with("SLURM_");
   if (info.assignment) {
@@ -148,10 +148,11 @@ inline void heed_other_hosts(const LaunchInputs& inputs, LaunchInfo& info) {
                                 " on this host, so it trains without the others."));
     return;
   }
-  require(inputs.env.has("NNODES"), *sign, ", so the job has several hosts, but this one would train alone. ",
+  throw UsageError(
+      cat(*sign, ", so the job has several hosts, but this one would train alone. ",
           slurm ? "Put srun before the command"
                 : "Start the program once on each with NNODES, NODE_RANK and MASTER_ADDR, or under torchrun or mpirun",
-          ". To use this host only, set NNODES=1.");
+          ". To use this host only, set NNODES=1."));
 }
 
 }  // namespace accel::detail
