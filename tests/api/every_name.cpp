@@ -347,3 +347,5 @@ TEST_CASE("checkpoints of several models, and of each rank's state") {
     CHECK(checkpoints.resume() == 0);
   });
 }
+
+TEST_CASE("overlap beside other groups") { CHECK(accel::BucketOptions{.always_overlap = true}.always_overlap); }

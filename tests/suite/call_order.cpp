@@ -8,8 +8,9 @@ namespace test::call_order {
 struct Learner {
   Group& group;
   float gradient;
+  bool always_overlap = false;
   Model model = Model::zeros(group, {32, 32});
-  Ddp ddp{group, model.parameters, {.buckets = {.bytes = 128}}};
+  Ddp ddp{group, model.parameters, {.buckets = {.bytes = 128, .always_overlap = always_overlap}}};
   accel::Sgd<Backend> optimizer{ddp, {.lr = 1}};
 
   /// Returns whether its buckets left during the pass.
@@ -98,17 +99,49 @@ TEST_CASE("two models that take turns both overlap their backward passes") {
   });
 }
 
-TEST_CASE("a rank with no batch can use a sub-group between the passes and the step") {
+TEST_CASE("a rank with no batch can use a sub-group between the passes and the step, even for the first time") {
   run_ranks(3, [](Group& group) {
     Group pair = group.split(group.rank() / 2);
     Learner learner{group, 4};
     for (int step = 0; step < 4; ++step) {
-      if (step % 3 != 0 || group.is_main()) learner.pass();
-      CHECK(pair.all_reduce(1) == pair.size());
+      if (step < 3 || group.is_main()) learner.pass();
+      if (step == 3) CHECK(pair.all_reduce(1) == pair.size());
       learner.step();
     }
     learner.check_after(4);
   });
+}
+
+TEST_CASE("buckets overlap beside another group only where the program promises to keep their calls apart") {
+  run_ranks(2, [](Group& group) {
+    for (const bool always : {false, true}) {
+      Group other = group.split(0);
+      Learner learner{group, 1, always};
+      CHECK(learner.pass() == always);
+      const std::vector<std::size_t> counts{1, 1};
+      Floats got(2);
+      group.all_to_all(Floats{1, 2}, counts, got, counts);  // Its messages are parts of the group's own collective.
+      learner.step();
+      other.barrier();
+      learner.check_after(1);
+    }
+    Learner alone{group, 1};
+    CHECK(alone.pass());
+    alone.step();
+  });
+}
+
+TEST_CASE("a broken promise of always_overlap is refused in the first step, on one rank too") {
+  const auto body = [](Group& group) {
+    Group other = group.split(0);
+    Learner learner{group, 1, true};
+    learner.pass();
+    other.barrier();
+    learner.step();
+  };
+  for (const int ranks : {1, 2}) {
+    CHECK_THROWS_WITH_AS(run_ranks(ranks, body), doctest::Contains("turn always_overlap off"), accel::UsageError);
+  }
 }
 
 TEST_CASE("ranks may destroy a model at different times") {

@@ -17,6 +17,9 @@ struct BucketOptions {
   std::optional<DataType> wire_type = {};           ///< Send float gradients as f16 or bf16.
   /// Every parameter's position, in the order in which the backward pass finishes them. By default, last to first.
   std::vector<std::size_t> backward_order = {};
+  /// Send buckets during the backward pass even on a rank that has other groups or messages. The program promises to
+  /// use neither between its last pass's first `ready` and the step's end.
+  bool always_overlap = false;
 };
 
 }  // namespace accel

@@ -38,7 +38,7 @@ struct CheckpointOptions {
   std::string directory = {};
   std::size_t every = 0;        ///< Steps between saves, or 0 to save only on a stop or by `save()`.
   std::size_t keep = 3;         ///< How many of the newest stay.
-  bool stop_on_signals = true;  ///< SIGTERM, SIGINT and SIGUSR1 make all ranks save and stop.
+  bool stop_on_signals = true;  ///< SIGTERM, SIGINT, SIGUSR1, SIGHUP and SIGPIPE make all ranks save and stop.
 };
 
 struct CheckpointOutcome {

@@ -526,4 +526,26 @@ TEST_CASE("a version 1 checkpoint resumes to the weights of an unbroken run") {
   });
 }
 
+// It was saved by 2 ranks after one step of the run, in which the model made two, with a gradient of 1.
+TEST_CASE("a version 1 checkpoint with an added model and each rank's state comes back whole") {
+  on_two_ranks([&](Group& group) {
+    Floats weight(1);
+    accel::DataParallel critic(group, {{"w", {1}, weight.data()}});
+    accel::Sgd optimizer(critic, {.lr = 1, .momentum = 0.5F});
+    accel::Checkpoints checkpoints(
+        group, {.directory = ACCEL_TESTS_DIR "/support/checkpoints/version-1-models", .stop_on_signals = false});
+    checkpoints.add("critic", critic, optimizer);
+    std::int64_t cursor = 0;
+    checkpoints.add_per_rank("cursor", cursor);
+    std::vector<std::string> files;
+    checkpoints.add_per_rank("file", [] { return ""; }, [&](const std::vector<std::string>& all) { files = all; });
+    REQUIRE(checkpoints.resume() == 1);
+    CHECK(cursor == 10 + group.rank());
+    CHECK(files == std::vector<std::string>{"a", "bb"});
+    CHECK(weight[0] == -2.5F);
+    critic.step(optimizer);  // With no pass, so it is only counted.
+    CHECK(critic.status().step == 2);
+  });
+}
+
 }  // namespace test

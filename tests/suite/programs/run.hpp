@@ -31,7 +31,7 @@ class Run {
       models.emplace_back(group, weights);
     }
     if (program.outside == OutsideCall::sub_group) pair_.reset(new Group(group.split(group.rank() / 2)));
-    call_outside();
+    if (program.outside == OutsideCall::messages) call_outside();  // As the manual asks.
   }
 
   /// To the end, unless it is interrupted.
@@ -121,7 +121,7 @@ class Run {
       for (std::size_t i = 0; i < passes.size(); ++i) actions.emplace(when[i], passes[i]);
 
       Learner& learner = learners[m];
-      actions.emplace(end, [this] { call_outside(); });
+      if (Dice{program_.seed, 15, step}.one_in(2)) actions.emplace(end, [this] { call_outside(); });
       if (applied != end) actions.emplace(end, [&learner] { learner.finish(); });
       actions.emplace(applied, [=, this, &learner] {
         INFO("model ", m, ", step ", step);

@@ -234,7 +234,7 @@ class CollectiveExecutor {
       if (!separately) {
         transfer.call = call;
       } else if (transfer.peer != me) {
-        group_.begin(transfer.call, transfer.peer);
+        group_.begin(transfer.call, transfer.peer, call.operation != Operation::send);
       }
       transfer.tag = mix(transfer.call.hash, static_cast<std::uint64_t>(transfer.receives ? me : transfer.peer));
     }

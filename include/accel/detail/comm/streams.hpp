@@ -44,6 +44,7 @@ class Streams {
   /// A wait checks every backend whose work may be on the streams.
   void attach(B& backend) { backends_.push_back(&backend); }
   void detach(B& backend) noexcept { std::erase(backends_, &backend); }
+  [[nodiscard]] std::size_t groups() const noexcept { return backends_.size(); }
 
   [[nodiscard]] Stream& compute() noexcept { return compute_; }
   [[nodiscard]] Stream& communication() noexcept { return communication_; }

@@ -72,7 +72,12 @@ class GroupContext {
   }
 
   /// How many calls this rank has made on other groups, and messages on any.
-  [[nodiscard]] std::uint64_t calls_outside() const noexcept { return job_->calls().log().size() - position().calls; }
+  [[nodiscard]] std::uint64_t calls_outside() const noexcept {
+    return job_->calls().log().size() - position().calls - parts_of_collectives_;
+  }
+
+  /// Whether this rank has sent or received a message of the program's on this group.
+  [[nodiscard]] bool has_messages() const noexcept { return has_messages_; }
 
   /// Numbers a collective. One thread at a time.
   void begin(Call& call) {
@@ -81,7 +86,8 @@ class GroupContext {
   }
 
   /// Numbers a send to `peer`, or a receive from it.
-  void begin(Call& call, int peer) {
+  void begin(Call& call, int peer, bool of_collective) {
+    of_collective ? (void)++parts_of_collectives_ : (void)(has_messages_ = true);
     const bool sends = call.operation == Operation::send;
     auto& sequence = messages_[{peer, sends}];
     if (!sequence) sequence = job_->calls().sequence({id_, sends ? world_.rank : peer, sends ? peer : world_.rank});
@@ -168,6 +174,8 @@ class GroupContext {
   std::shared_ptr<CallSequence> collectives_ = job_->calls().sequence({id_});
   std::map<std::pair<int, bool>, std::shared_ptr<CallSequence>> messages_;  // By peer, and whether they are sends.
   std::uint64_t message_epoch_ = 0;
+  std::uint64_t parts_of_collectives_ = 0;
+  bool has_messages_ = false;
   std::array<std::uint32_t, 3> owners_{};
 };
 

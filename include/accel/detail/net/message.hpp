@@ -20,7 +20,7 @@ enum class MessageType : std::uint8_t {
   refused,  // The address belongs to another job.
 
   // Liveness and failures.
-  heartbeat,  // The sender's process. To the coordinator, also this rank's newest call.
+  heartbeat,  // The sender's process. To the coordinator, also this rank's step and newest call.
   waiting,    // To the coordinator: this rank has waited long, or too long.
   failed,     // To the coordinator: this rank cannot go on. From it: the job's first failure.
   finish,     // Rank 0 asks to stop the coordinator, which answers once no rank needs it.

@@ -2,8 +2,8 @@
 /// A model's place in its group's OverlapWindow, and whether this rank sends its full buckets before the step ends.
 ///
 /// The window orders buckets against the group's own collectives. Calls on other groups and messages are not made by
-/// all ranks, so they cannot close it. A rank that has made one while its buckets could have been under way sends
-/// none early again, and a rank that makes any tries that out for a step first.
+/// all ranks, so they cannot close it. A rank that may make such a call keeps its buckets until the step ends, unless
+/// the program has promised that none comes between.
 #pragma once
 
 #include <accel/detail/comm/executor.hpp>
@@ -18,8 +18,12 @@ template <Backend B>
 class EarlySending {
  public:
   /// A single bucket is full only when there is nothing left to overlap.
-  EarlySending(ProcessGroup<B>& group, const Owner& model, BucketSender& sender, std::size_t buckets)
-      : window_(group.executor().window()), context_(group.executor().context()), model_(model) {
+  EarlySending(ProcessGroup<B>& group, const Owner& model, BucketSender& sender, std::size_t buckets, bool always)
+      : window_(group.executor().window()),
+        context_(group.executor().context()),
+        streams_(group.executor().streams()),
+        model_(model),
+        always_(always) {
     window_.add(model, sender, buckets > 1 && group.size() > 1);
   }
   EarlySending(const EarlySending&) = delete;
@@ -28,10 +32,17 @@ class EarlySending {
 
   /// Call it when a bucket is full.
   [[nodiscard]] bool may_send() {
+    if (always_ && !outside_at_first_) outside_at_first_ = context_.calls_outside();
     if (context_.world().size == 1) return true;
-    if (!outside_at_first_) outside_at_first_ = context_.calls_outside();
-    const bool safe = outside_calls_ == Outside::untried ? outside_at_first_ == 0 : outside_calls_ == Outside::apart;
+    const bool safe = always_ || (streams_.groups() == 1 && !context_.has_messages());
     return safe && window_.is_open_for(model_);
+  }
+
+  /// Call it before the step's end. A broken promise shows in the first step, and not only when a rank has no batch.
+  void check_promise() const {
+    require(!outside_at_first_ || outside_at_first_ == context_.calls_outside(), context_.who(),
+            ": a message or a call on another group came after a gradient bucket was full, and before the step's end. ",
+            "Move it, or turn always_overlap off.");
   }
 
   /// Call it when the last pass has marked every gradient.
@@ -47,21 +58,17 @@ class EarlySending {
 
   /// `delay` is the largest of all ranks' in an earlier step.
   void end_step(std::optional<unsigned> delay) {
-    if (outside_at_first_ && outside_calls_ != Outside::among_buckets) {
-      outside_calls_ = outside_at_first_ == context_.calls_outside() ? Outside::apart : Outside::among_buckets;
-    }
     outside_at_first_ = complete_at_ = std::nullopt;
     if (delay) window_.learn(model_, *delay);
     window_.end_step(model_);
   }
 
  private:
-  enum class Outside : std::uint8_t { untried, apart, among_buckets };
-
   OverlapWindow& window_;
   const GroupContext& context_;
+  const Streams<B>& streams_;
   Owner model_;
-  Outside outside_calls_ = Outside::untried;
+  bool always_;
   std::optional<std::uint64_t> outside_at_first_;  // Their count when this step's first bucket was full.
   std::optional<std::uint64_t> complete_at_;
 };

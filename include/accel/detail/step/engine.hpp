@@ -61,7 +61,7 @@ class StepEngine final : BucketSender {
         late_writes_(group, plan_),
         reducer_(group, plan_, trace_, op, caller_),
         stats_(group, plan_, caller_),
-        early_(group, caller_.owner, *this, plan_.buckets.size()) {}
+        early_(group, caller_.owner, *this, plan_.buckets.size(), options.always_overlap) {}
 
   [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
   [[nodiscard]] const BucketPlan& plan() const noexcept { return plan_; }
@@ -143,6 +143,7 @@ class StepEngine final : BucketSender {
   void finish(unsigned requests, const Decide& decide) {
     constexpr std::size_t lag = StepStatsReducer<B>::lag;
     const std::lock_guard lock(mutex_);
+    early_.check_promise();
     if (late_writes_.is_on() && phase_ == StepPhase::last_pass) late_writes_.verify(ready_);
     std::optional<unsigned> delay;
     if (stats_.steps() >= lag) delay = stats_.delay(stats_.read(stats_.steps() - lag));
