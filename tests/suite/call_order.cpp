@@ -144,6 +144,16 @@ TEST_CASE("a broken promise of always_overlap is refused in the first step, on o
   }
 }
 
+TEST_CASE("a model that has made only a trial pass can be dropped") {
+  run_ranks(2, [](Group& group) {
+    CHECK(Learner{group, 1}.pass());
+    Learner learner{group, 2};
+    learner.pass();
+    learner.step();
+    learner.check_after(1);
+  });
+}
+
 TEST_CASE("ranks may destroy a model at different times") {
   run_ranks(2, [](Group& group) {
     std::unique_ptr<Learner> learner(new Learner{group, 1});

@@ -100,16 +100,16 @@ TEST_CASE("a model that is not finite on any rank is named and not saved, but a 
     CHECK(checkpoints.resume() == 0);
     CHECK(log_of(group, [&] { step(0); }).empty());
 
-    if (group.rank() == 1) write(group, mean.data(), {0, infinity});
-    check_throws<accel::NumericError>([&] { step(1); }, {"after 2 steps", "'buffer/mean' has an infinity on rank 1\n"});
+    if (group.rank() == 1) write(group, mean.data(), {0, not_a_number});
+    check_throws<accel::NumericError>([&] { step(1); }, {"after 2 steps", "'buffer/mean' has a NaN on rank 1\n"});
     write(group, mask.data(), {not_a_number});
     write(group, model.data(), {-infinity});
-    group.copy(std::vector{accel::half(infinity)}, small);
+    group.copy(std::vector{accel::half(not_a_number)}, small);
     group.copy(std::vector{accel::bfloat16(not_a_number)}, wide);
     moments[0] = accel::detail::bit_cast<double>(accel::detail::opaque_bits<std::uint64_t>(~std::uint64_t{0}));
     check_throws<accel::NumericError>(
         [&] { checkpoints.save_to(folder / "best"); },
-        {"'buffer/mask' has a NaN on ranks 0-1", "'model/p0' has an infinity", "'buffer/small' has an infinity",
+        {"'buffer/mask' has a NaN on ranks 0-1", "'model/p0' has an infinity", "'buffer/small' has a NaN",
          "'buffer/wide' has a NaN", "'user/moments/p0' has a NaN"});
     CHECK(folder.listing() == name_at(1));
   });
@@ -139,7 +139,7 @@ TEST_CASE("values that may be meant are named and saved, and never push out the 
       checkpoints.add("history", history);
       for (std::size_t step = checkpoints.resume(); step < last; ++step) {
         if (step == 2) history[0] = not_a_number;
-        if (step == 3) write(group, mask.data(), {-infinity});
+        if (step == 3) write(group, mask.data(), {infinity});
         ddp.step([] {});
         CHECK(checkpoints.after(step).saved);
       }
@@ -149,7 +149,28 @@ TEST_CASE("values that may be meant are named and saved, and never push out the 
     if (!group.is_main()) return;
     check_mentions(first, {"after 3 steps 'user/history' has a NaN", "after 4 steps 'buffer/mask' has an infinity"});
     check_mentions(second, {"as loaded from", name_at(5)});
-    CHECK(folder.listing() == name_at(2) + ' ' + name_at(6) + ' ' + name_at(7));
+    // The second run does not know which of those before its start is finite.
+    CHECK(folder.listing() == name_at(2) + ' ' + name_at(4) + ' ' + name_at(6) + ' ' + name_at(7));
+  });
+}
+
+TEST_CASE("a buffer that a skipped step has spoilt is named, though nothing is saved") {
+  run_ranks(2, [](Group& group) {
+    Model model = Model::zeros(group, {1});
+    auto mask = to_device(group, Floats{-infinity});
+    auto mean = to_device(group, Floats(1));
+    Ddp ddp(group, model.parameters, {.buffers = {{"mask", {1}, mask.data()}, {"mean", {1}, mean.data()}}});
+    const std::string log = log_of(group, [&] {
+      for (int step = 0; step < 6; ++step) {
+        const bool spoils = group.is_main() && (step == 1 || step == 2);
+        if (spoils) write(group, mean.data(), {infinity});
+        model.backward(ddp.backward_pass(), {{spoils ? infinity : 1}});
+        ddp.step([] {});
+      }
+    });
+    if (!group.is_main()) return;
+    check_mentions(log, {"rank 0 of 2: the buffer 'mean' is not finite. Step 1 was skipped"});
+    CHECK(log.find("the buffer") == log.rfind("the buffer"));
   });
 }
 

@@ -158,6 +158,40 @@ TEST_CASE("buffers, tied weights, working copies and the user's own state come b
   });
 }
 
+TEST_CASE("a save waits while an added model accumulates gradients over several steps of the run") {
+  in_a_folder(2, {}, [](Group& group, const Scratch& folder) {
+    for (const std::size_t last : {5U, 8U}) {
+      Model model = Model::zeros(group, {1});
+      Ddp ddp(group, model.parameters);
+      accel::Sgd optimizer(ddp, {.lr = 1});
+      accel::Checkpoints checkpoints(group, {.directory = folder.path(), .every = 3});
+      checkpoints.add("critic", ddp, optimizer);
+      for (std::size_t step = checkpoints.resume(); step < last; ++step) {
+        if (group.rank() == 1) model.backward(ddp.backward_pass({.last = step % 4 == 3}), {{static_cast<float>(step)}});
+        if (step % 4 == 3) ddp.step(optimizer);
+        CHECK(checkpoints.after(step).saved == (step % 4 == 3));
+      }
+      CHECK(model.weights() == Floats{last == 5 ? -1.5F : -7});
+    }
+  });
+}
+
+TEST_CASE("a stop request in the last step of a phase stops the next") {
+  in_a_folder(2, {}, [](Group& group, const Scratch& folder) {
+    ToyRun first(group, {.sizes = {3}});
+    ToyRun second(group, {.sizes = {3}});
+    accel::Checkpoints checkpoints(group, {.directory = folder.path()});
+    checkpoints.add("first", first.ddp, first.optimizer);
+    checkpoints.add("second", second.ddp, second.optimizer);
+    for (const auto& step : first.sampler.steps(checkpoints.resume(first.sampler), 9)) {
+      if (group.rank() == 1 && step.index() == 1) first.ddp.request_stop();
+      (step.index() < 2 ? first : second).step(step);
+      if (checkpoints.after(step).stopping) break;
+    }
+    CHECK(folder.listing() == name_at(5));
+  });
+}
+
 TEST_CASE("a stop request saves at the step where all ranks stop") {
   in_a_folder(2, {}, [](Group& group, const Scratch& folder) {
     ToyRun run(group, {.sizes = {3}});

@@ -56,6 +56,24 @@ TEST_CASE("ranks with different models or options are all told the first differe
   });
 }
 
+TEST_CASE("two models may take turns with one array of gradients, and nothing else may lie in it") {
+  run_ranks(1, [](Group& group) {
+    Model first = Model::zeros(group, {4});
+    Model second = Model::zeros(group, {4, 4});
+    DeviceBuffer<float> gradients(group.device(), 8);
+    first.parameters[0].grad = gradients.data();
+    second.parameters[1].grad = gradients.data() + 3;
+    Ddp one(group, first.parameters);
+    Ddp other(group, second.parameters);
+    (void)one.backward_pass();
+    check_refused([&] { (void)other.backward_pass(); }, {"gradients in the same memory"});
+    one.step([] {});
+    (void)other.backward_pass();
+    check_refused([&] { Ddp(group, {{"teacher", {1}, gradients.data() + 6}}); },
+                  {"'teacher' [1] runs into that of another model's 'p1' [4]"});
+  });
+}
+
 TEST_CASE("a bad description of a model is refused, with the tensor's name") {
   run_ranks(1, [](Group& group) {
     const auto check = [&](Edit edit, Parts parts) { check_refused([&] { set_up(group, edit); }, parts); };

@@ -7,6 +7,7 @@
 #include <accel/data/sampler.hpp>
 #include <accel/train/optimizers.hpp>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -49,6 +50,7 @@ struct CheckpointOutcome {
 template <Backend B>
 class Checkpoints {
   using Where = detail::Where;
+  using StepRange = std::array<std::uint64_t, 2>;  // From the first, and before the second.
 
  public:
   /// Holds only what is added, for a trainer that has no DataParallel.
@@ -163,9 +165,10 @@ class Checkpoints {
   void add_by_parameter(const std::string& name, const DataParallel<B>* ddp, const detail::Operand& array);
   [[nodiscard]] bool signalled() const noexcept;
   [[nodiscard]] bool hears_signal();
+  [[nodiscard]] bool accumulates();
   [[nodiscard]] std::size_t steps() const noexcept;
   void require_ready(const char* call) const;
-  bool write(detail::Archive<B>& archive, std::size_t keep, std::optional<std::uint64_t> last_good);
+  bool write(detail::Archive<B>& archive, std::size_t keep, const StepRange& good);
   void restore_newest();
 
   ProcessGroup<B>& group_;
@@ -180,7 +183,10 @@ class Checkpoints {
   std::string settings_;                       // Those that it may change, with a warning.
   std::size_t steps_ = 0;                      // Finished, at the last `after`.
   std::optional<std::size_t> saved_at_;
-  std::optional<std::uint64_t> last_good_;  // The newest checkpoint whose values are known to be finite.
+  StepRange good_{};       // Where the newest checkpoint with finite values is.
+  bool save_due_ = false;  // Until it has been made, which may wait or fail.
+  bool stop_due_ = false;
+  bool told_of_waiting_ = false;
   bool resumed_ = false;
 };
 

@@ -137,7 +137,10 @@ class DataParallel {
   void request_skip() noexcept { requests_ |= detail::skip_request; }
 
   /// Likewise. Two steps later `stopping()` becomes true on all ranks.
-  void request_stop() noexcept { requests_ |= detail::stop_request; }
+  void request_stop() noexcept {
+    requests_ |= detail::stop_request;
+    asked_to_stop_ = true;
+  }
   [[nodiscard]] bool stopping() const noexcept;
 
   /// Gives every rank rank 0's buffers. Call it before evaluating.
@@ -152,6 +155,8 @@ class DataParallel {
   // The rest is for accel itself.
 
   [[nodiscard]] detail::StepEngine<B>& engine() const noexcept { return *engine_; }
+  [[nodiscard]] double clip_norm() const noexcept { return clip_norm_; }            ///< 0 for none.
+  [[nodiscard]] bool was_asked_to_stop() const noexcept { return asked_to_stop_; }  ///< On this rank, ever.
 
   /// Weights, buffers, the count of updates and the loss scale.
   [[nodiscard]] detail::State state();
@@ -182,6 +187,7 @@ class DataParallel {
   std::unique_ptr<detail::LossAccumulator<B>> losses_;
   std::unique_ptr<detail::StatusLog<B>> log_;
   std::atomic<unsigned> requests_ = 0;
+  std::atomic<bool> asked_to_stop_ = false;
 };
 
 }  // namespace accel

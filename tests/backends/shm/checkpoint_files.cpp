@@ -174,6 +174,38 @@ TEST_CASE("a failed write is an error on all ranks, and leaves the earlier check
   (void)std::signal(SIGXFSZ, handler);
 }
 
+TEST_CASE("a save that has failed is made when the program tries again") {
+  const Scratch folder;
+  on_two_ranks([&](Group& group) {
+    bool fails = true;
+    accel::Checkpoints checkpoints(group, {.directory = folder.path(), .every = 1});
+    const auto save = [&] { return std::exchange(fails, false) ? throw accel::UsageError("not now") : ""; };
+    checkpoints.add_bytes("loader", save, [](std::string_view) {});
+    CHECK(checkpoints.resume() == 0);
+    check_throws<accel::UsageError>([&] { (void)checkpoints.after(0); }, {"not now"});
+    CHECK(checkpoints.after(0).saved);
+  });
+  CHECK(folder.listing() == older);
+}
+
+TEST_CASE("a resume is told of another clip_norm, and of single parameters' weight decay") {
+  const Scratch folder;
+  const auto train = [&](std::optional<double> limit, std::optional<float> decay) {
+    on_two_ranks([&](Group& group) {
+      Model model = Model::zeros(group, {1, 1});
+      model.parameters[1].weight_decay = decay;
+      Ddp ddp(group, model.parameters, {.clip_norm = limit});
+      accel::Checkpoints checkpoints(ddp, {.directory = folder.path()});
+      (void)checkpoints.resume();
+      ddp.step([] {});
+      checkpoints.save();
+    });
+  };
+  train({}, {});
+  check_mentions(captured_log([&] { train(5, 0.5F); }), {"had clip_norm none, and now has clip_norm 5.",
+                                                         "has weight_decay of single parameters 0.5 (1 tensor)."});
+}
+
 TEST_CASE("saving and loading stream, and hold no second copy in memory") {
   const auto peak_kib = [] {
     const std::string status = accel::detail::read_file("/proc/self/status").value();
@@ -258,7 +290,9 @@ TEST_CASE("a model that could not be resumed as it was added is refused in the f
     early.add("critic", critic.ddp, critic.optimizer);
     CHECK(early.resume() == 0);
     run.step(run.sampler.step(1));
-    CHECK_FALSE(early.interrupted());  // A stop here would lose the critic's step.
+    // A stop here would lose the critic's step.
+    check_throws<UsageError>([&] { (void)early.interrupted(); }, {"came before interrupted()"});
+    (void)early.after(1);
     critic.step(critic.sampler.step(0));
     check_throws<UsageError>([&] { (void)early.after(1); }, {"'critic' came before after()"});
   });

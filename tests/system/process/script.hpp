@@ -62,6 +62,7 @@ class Script {
   void play(std::string_view moment, std::string_view action, int number) const {
     if (action == "say") std::printf("rank %d is at %s\n", rank_, std::string(moment).c_str()), flush();
     if (action == "mutter") std::printf("no newline"), flush();
+    if (action == "silence") ::close(STDOUT_FILENO);
     if (action == "throw") throw std::runtime_error("the sample is damaged");
     if (action == "exit") std::exit(number);
     if (action == "abort") (void)std::fputs("an assertion failed\n", stderr), std::abort();

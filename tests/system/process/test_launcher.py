@@ -138,6 +138,9 @@ class Output(JobTest):
                 self.assert_ends(job, [1] * len(job.processes))
                 self.assertEqual(job.out.count("is done"), ranks)
 
+    def test_a_rank_that_closes_its_own_output_has_lost_none(self):
+        self.assert_ends(self.launch(2, "train", 3, "1:2:silence"), [0])
+
     def test_only_rank_0_reads_standard_input(self):
         job = self.launch(2, "echo", 0, options={"stdin": subprocess.PIPE})
         job.launcher.communicate(b"one\ntwo\n", timeout=DEADLINE)

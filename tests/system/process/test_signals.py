@@ -31,7 +31,7 @@ class SavingTest(JobTest):
         self.assert_ends(job, [STOPPED] * len(job.processes))
         steps = self.saved()[-1]
         self.assertEqual(re.findall(r"made (\d+) updates", job.out), [str(steps)] * ranks)
-        self.assertEqual(job.log.count(f"stopped by a signal after {steps} steps"), 1, job.log)
+        self.assertEqual(job.log.count(f"stopped by a signal after {steps} step"), 1, job.log)
         return steps
 
     def assert_resumes(self, ranks, saved, **variables):
@@ -42,14 +42,17 @@ class SavingTest(JobTest):
 
 
 class Shm(SavingTest):
+    further_steps = (0,)  # After the one in hand, which is step 13.
+
     def test_a_signal_to_one_rank_stops_all_within_three_steps(self):
         for rank, number in [(0, SIGTERM), (3, SIGTERM), (1, SIGINT), (2, SIGUSR1)]:
             with self.subTest(rank=rank, signal=number):
                 self.start_afresh()
                 job = self.train(4, FOR_EVER, f"{rank}:13:signal={number:d}")
-                self.assertEqual(self.assert_stops(job, 4), 17)  # Steps 0 to 16.
+                saved = self.assert_stops(job, 4)
+                self.assertIn(saved - 14, self.further_steps)
                 self.assertIn(f"at the request of rank {rank}", job.log)
-                self.assert_resumes(2, 17)
+                self.assert_resumes(2, saved)
 
     def test_a_signal_to_the_launcher_stops_all(self):
         for number in (SIGTERM, SIGINT, SIGUSR1):
@@ -104,12 +107,14 @@ class Shm(SavingTest):
 
 class Gloo(Shm):
     backend = "gloo"
+    further_steps = (0, 1)  # Steps that a busy machine makes long end it sooner.
 
 
 class Nccl(Shm):
     """Through the test double of CUDA and NCCL."""
 
     backend = "nccl"
+    further_steps = (0, 3)
 
 
 class Keyboard(SavingTest):

@@ -131,7 +131,8 @@ TEST_CASE("a scheduler's job on one host is a plain start") {
   const Files files{{"one", "a\na\n\n# b\n"}};
   for (const char* variables :
        {"PBS_NODEFILE=one", "PBS_NODEFILE=missing", "LSB_MCPU_HOSTS=a,4", "PET_NNODES=1", "CLUSTER_SPEC={", "NHOSTS=x",
-        R"(TF_CONFIG={"cluster":{"chief":["a:1"]}})", "JOB_COMPLETION_INDEX=3", "NODE_RANK=0 MASTER_ADDR=localhost",
+        R"(TF_CONFIG={"cluster":{"chief":["a:1"]}})", "JOB_COMPLETION_INDEX=3",
+        "JOB_COMPLETION_INDEX=1 MASTER_ADDR=localhost", "NODE_RANK=0 MASTER_ADDR=localhost",
         "AZUREML_NODE_COUNT=1 NODE_RANK=0 MASTER_ADDR=a", "SKYPILOT_NUM_NODES=1 SKYPILOT_NODE_RANK=0"}) {
     CAPTURE(std::string(variables));
     CHECK(found(variables, files) == "none: host 0 of 1, at localhost");

@@ -15,7 +15,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -135,7 +134,7 @@ template <Backend B>
 std::size_t Checkpoints<B>::resume() {
   detail::require(!contents_->sealed(), "resume() was called twice. Call it once, before the first step.");
   models_->require_added_are_fresh();
-  settings_.insert(0, models_->settings());
+  settings_ = models_->settings() + settings_ + models_->own_settings();
   detail::require_same(group_, "the checkpoints",
                        detail::cat("every ", options_.every, "\nstop_on_signals ", options_.stop_on_signals, '\n',
                                    sampler_, contents_->seal()),
@@ -163,21 +162,36 @@ CheckpointOutcome Checkpoints<B>::after(const DistributedSampler::Step& step) {
 template <Backend B>
 CheckpointOutcome Checkpoints<B>::after(std::size_t step) {
   require_ready("after");
-  const std::size_t finished = models_->main() != nullptr ? steps() : steps_ + 1;
+  const bool is_retry = save_due_ && step + 1 == steps_;
+  const std::size_t finished = models_->main() != nullptr || is_retry ? steps() : steps_ + 1;
   detail::require(step + 1 == finished, group_.who(), ": after() was told of step ", step, " at the end of ",
                   detail::counted(finished, "step"), ". Number the steps from 0, and go on from what resume() returns.",
                   models_->main() == nullptr
                       ? ""
                       : " For a model that does not make exactly these steps, as in a run of several phases, make the "
                         "Checkpoints from the group and use add(name, ddp, optimizer).");
-  const bool due = options_.every > 0 && finished / options_.every > steps_ / options_.every;
+  if (finished == steps_) models_->require_between_steps("after");
+  save_due_ = save_due_ || (options_.every > 0 && finished / options_.every > steps_ / options_.every);
   steps_ = finished;
-  const bool stopping = models_->stopping() || hears_signal();
-  if (signalled()) models_->request_stop();
-  models_->main() != nullptr ? models_->require_between_steps("after") : models_->end_step();
-  if (due || stopping) save();
-  if (stopping) (void)interrupted();
-  return {due || stopping, stopping};
+  stop_due_ = stop_due_ || models_->stopping() || hears_signal();
+  if (signalled() || models_->were_asked_to_stop()) models_->request_stop();
+  models_->end_step();
+  save_due_ = save_due_ || stop_due_;
+  if (!save_due_) return {};
+  if (accumulates()) {
+    if (!std::exchange(told_of_waiting_, true) && group_.is_main()) {
+      detail::notice("saves and stops wait until no model has gradients that its step has yet to apply.");
+    }
+    return {};
+  }
+  save();
+  if (stop_due_) (void)interrupted();
+  return {true, std::exchange(stop_due_, false)};
+}
+
+template <Backend B>
+bool Checkpoints<B>::accumulates() {
+  return models_->has_added() && group_.any(models_->are_accumulating(), caller_);
 }
 
 template <Backend B>
@@ -197,14 +211,15 @@ bool Checkpoints<B>::interrupted() {
 
 template <Backend B>
 void Checkpoints<B>::save() {
-  if (write(*archive_, options_.keep, last_good_)) last_good_ = steps();
+  if (write(*archive_, options_.keep, good_)) good_ = {steps(), steps() + 1};
+  save_due_ = false;
   saved_at_ = steps();
 }
 
 template <Backend B>
 void Checkpoints<B>::save_to(const std::string& directory) {
   detail::Archive<B> other(group_, directory, caller_);
-  write(other, 1, std::nullopt);
+  write(other, 1, {});
 }
 
 template <Backend B>
@@ -245,9 +260,13 @@ void Checkpoints<B>::require_ready(const char* call) const {
 
 /// Returns whether all that was saved is finite, or is meant not to be.
 template <Backend B>
-bool Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep, std::optional<std::uint64_t> last_good) {
+bool Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep, const StepRange& good) {
   require_ready("save");
   models_->require_between_steps("save");
+  if (accumulates() && group_.is_main()) {
+    detail::warn("a model has gradients that its step has yet to apply. The checkpoint after ",
+                 detail::counted(steps(), "step"), " lacks them, and so will a run that resumes from it.");
+  }
   group_.synchronize();
   const bool finite = inspection_->check_finite(steps());  // While each rank still has its own buffers.
   std::vector<std::size_t> shard_sizes;
@@ -260,7 +279,7 @@ bool Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep, std::o
   std::vector<std::string> computed;
   for (const detail::StateTensor& entry : contents_->entries()) computed.push_back(entry.save ? entry.save() : "");
   inspection_->compare_ranks(computed, shard_sizes);
-  archive.save({steps(), sampler_, settings_, 0, {}}, *contents_, computed, {keep, !finite, last_good});
+  archive.save({steps(), sampler_, settings_, 0, {}}, *contents_, computed, {keep, !finite, good});
   return finite;
 }
 
@@ -281,10 +300,12 @@ void Checkpoints<B>::restore_newest() {
   archive_->load(*found, *contents_);
   saved_at_ = steps_ = saved.steps;
   models_->restored(steps_);
-  if (inspection_->check_loaded(found->file)) last_good_ = steps_;
+  good_ = inspection_->check_loaded(found->file) ? StepRange{steps_, steps_ + 1} : StepRange{0, steps_};
   if (!group_.is_main()) return;
   detail::notice("resuming after ", detail::counted(steps_, "step"), " from ", found->file, '.');
-  for (const auto& [was, is] : detail::different_lines(saved.settings, settings_)) {
+  constexpr std::string_view own = detail::Models<B>::first_setting;  // Older files lack these.
+  const std::size_t known = saved.settings.find(own) == std::string::npos ? settings_.find(own) : settings_.size();
+  for (const auto& [was, is] : detail::different_lines(saved.settings, std::string_view(settings_).substr(0, known))) {
     detail::warn("the run had ", was, ", and now has ", is, '.');
   }
 }

@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <charconv>
 #include <cstdint>
@@ -27,8 +28,9 @@ namespace accel::detail {
 /// Which checkpoints stay after a save.
 struct Retention {
   std::size_t newest = 1;
-  bool doubtful = false;                        ///< The new one may be unusable, so one from before stays too:
-  std::optional<std::uint64_t> last_good = {};  ///< this one, or else the oldest.
+  bool doubtful = false;  ///< The new one may be unusable, so some from before stay too:
+  std::array<std::uint64_t, 2> good =
+      {};  ///< those from the first of these steps and before the second, or the oldest.
 };
 
 class CheckpointFolder {
@@ -95,14 +97,14 @@ class CheckpointFolder {
   void prune(const Retention& retention) const {
     const std::vector<std::uint64_t> all = list();
     const Uploads uploads(lock_->folder(), path_, names());
-    const auto good = std::find(all.begin(), all.end(), retention.last_good);
-    const std::size_t spared = good == all.end() ? 0 : static_cast<std::size_t>(good - all.begin());
     const std::size_t kept = std::max(retention.newest, uploads.fewest_to_keep());
     bool newer_is_safe = !uploads.are_marked();
     std::size_t waiting = 0;
     for (std::size_t i = all.size(); i-- > 0;) {
       const std::string name = name_of(all[i]);
-      const bool stays = all.size() - i <= kept || (retention.doubtful && i == spared);
+      const auto [from, to] = retention.good;
+      const bool may_be_good = from == to ? i == 0 : all[i] >= from && all[i] < to;
+      const bool stays = all.size() - i <= kept || (retention.doubtful && may_be_good);
       if (!stays) {
         const bool can_go = newer_is_safe && !uploads.is_uploading(name);
         can_go ? (void)::unlinkat(lock_->folder().get(), name.c_str(), 0) : (void)++waiting;

@@ -6,41 +6,17 @@
 #include <accel/detail/checkpoint/contents.hpp>
 #include <accel/detail/checkpoint/file.hpp>
 #include <accel/detail/comm/executor.hpp>
+#include <accel/detail/step/non_finite.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 namespace accel::detail {
-
-enum NonFinite : unsigned { has_nan = 1, has_infinity = 2, has_minus_infinity = 4 };
-
-/// It reads bits, so it holds under -Ofast.
-template <class Bits>
-unsigned non_finite_among(std::string_view bytes, Bits infinity) noexcept {
-  const auto minus_infinity = static_cast<Bits>(infinity | Bits{1} << (8 * sizeof(Bits) - 1));
-  unsigned kinds = 0;
-  for (std::size_t at = 0; at < bytes.size(); at += sizeof(Bits)) {
-    Bits bits = 0;
-    std::memcpy(&bits, bytes.data() + at, sizeof bits);
-    if ((bits & infinity) != infinity) continue;
-    kinds |= bits == infinity ? has_infinity : bits == minus_infinity ? has_minus_infinity : has_nan;
-  }
-  return kinds;
-}
-
-inline unsigned non_finite_in(std::string_view bytes, DataType type) noexcept {
-  switch (type) {
-    case DataType::f64: return non_finite_among<std::uint64_t>(bytes, 0x7FF0000000000000U);
-    case DataType::f32: return non_finite_among<std::uint32_t>(bytes, 0x7F800000U);
-    default: return non_finite_among<std::uint16_t>(bytes, type == DataType::f16 ? 0x7C00U : 0x7F80U);
-  }
-}
 
 template <Backend B>
 class Inspection {
@@ -62,15 +38,14 @@ class Inspection {
   }
 
   /// Throws if a model has values that are not finite and cannot be meant. Returns false, with a warning, for those
-  /// that may be: in what the program added, and minus infinity in a buffer, as a mask that is filled late has it.
+  /// that may be: in what the program added, and an infinity in a buffer, such as a mask or a running minimum.
   [[nodiscard]] bool check_finite(std::uint64_t steps) {
     const std::vector<Finding> findings = find_non_finite();
     std::string wrong;
     std::size_t count = 0;
     for (const Finding& finding : findings) {
       const StateTensor::Role role = entries_[finding.entry].role;
-      if (role == StateTensor::Role::trained ||
-          (role == StateTensor::Role::buffer && finding.kinds != has_minus_infinity)) {
+      if (role == StateTensor::Role::trained || (role == StateTensor::Role::buffer && (finding.kinds & has_nan) != 0)) {
         if (++count <= most_named) wrong += cat("\n  ", finding.text);
       } else if (!std::exchange(known_[finding.entry].told_non_finite, true) && group_.is_main()) {
         warn("after ", counted(steps, "step"), ' ', finding.text, ". It is saved, and a checkpoint from before stays ",

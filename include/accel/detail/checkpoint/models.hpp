@@ -26,10 +26,12 @@ class Models {
     std::string name;
     DataParallel<B>* ddp;
     const Optimizer<B>* optimizer;
-    std::uint64_t steps = 0;  ///< Its own, when the run's last step was over.
+    std::uint64_t steps = 0;    ///< Its own, when the run's last step was over.
+    bool accumulating = false;  ///< On this rank it then had passes that no step had applied.
 
     [[nodiscard]] bool is_main() const noexcept { return name.empty(); }
     [[nodiscard]] std::string prefix() const { return is_main() ? "" : cat("models/", name, '/'); }
+    [[nodiscard]] std::string suffix() const { return is_main() ? "" : " for " + quote(name); }
     [[nodiscard]] std::uint64_t steps_since() const noexcept { return ddp->engine().steps() - steps; }
   };
 
@@ -66,12 +68,25 @@ class Models {
   /// The optimizers' settings, a line each, whatever the order of adding.
   [[nodiscard]] std::string settings() const {
     std::string text;
-    for (const std::size_t m : order_by(models_.size(), [this](std::size_t i) { return models_[i].name; })) {
+    for (const std::size_t m : by_name()) {
       const Model& model = models_[m];
       if (model.optimizer == nullptr) continue;
       for (const std::string_view line : split_lines(model.optimizer->settings())) {
-        text += cat(text.empty() ? "" : "\n", line, model.is_main() ? "" : " for " + quote(model.name));
+        text += cat(text.empty() ? "" : "\n", line, model.suffix());
       }
+    }
+    return text;
+  }
+
+  /// The same for the models' own settings. Each line follows a line break, and the first starts with `first_setting`.
+  static constexpr std::string_view first_setting = "\nclip_norm";
+  [[nodiscard]] std::string own_settings() const {
+    std::string text;
+    for (const std::size_t m : by_name()) {
+      const Model& model = models_[m];
+      const double limit = model.ddp->clip_norm();
+      text += cat(first_setting, ' ', limit > 0 ? cat(limit) : "none", model.suffix(),
+                  "\nweight_decay of single parameters ", describe_decays(model.ddp->parameters()), model.suffix());
     }
     return text;
   }
@@ -107,15 +122,25 @@ class Models {
 
   /// Call it when a step of the run is over.
   void end_step() noexcept {
-    for (Model& model : models_) model.steps = model.ddp->engine().steps();
+    for (Model& model : models_) {
+      model.steps = model.ddp->engine().steps();
+      model.accumulating = !model.is_main() && model.ddp->engine().in_pass();
+    }
   }
 
-  /// For a call that takes the run's step to be over. Only the main model's step can show that without `end_step`, and
-  /// the other models must then wait for its next.
-  void require_between_steps(const char* call) {
-    if (main() != nullptr && models_[0].steps_since() > 0) return end_step();
+  /// Whether a checkpoint would lack gradients of this rank that a resumed run does not compute again.
+  [[nodiscard]] bool are_accumulating() const {
+    return any([](const Model& model) { return model.accumulating; });
+  }
+
+  [[nodiscard]] bool has_added() const noexcept { return models_.size() > (main() != nullptr ? 1U : 0U); }
+
+  /// For a call that takes the run's step to be over. A main model's step shows that only if there is no other model.
+  void require_between_steps(const char* call) const {
+    if (!has_added()) return;
     for (const Model& model : models_) {
-      require(model.steps_since() == 0, "a step of the model ", quote(model.name), " came before ", call,
+      require(model.steps_since() == 0, "a step of the model", model.is_main() ? "" : ' ' + quote(model.name),
+              " came before ", call,
               "() but belongs to no finished step of the run, so a resume would repeat or lose it. ",
               "Call after() when all models have stepped, and save() and interrupted() only then.");
     }
@@ -123,6 +148,11 @@ class Models {
 
   void request_stop() const noexcept {
     for (const Model& model : models_) model.ddp->request_stop();
+  }
+
+  /// On this rank. A model whose phase ends would not carry its request to the other ranks in time.
+  [[nodiscard]] bool were_asked_to_stop() const {
+    return has_added() && any([](const Model& model) { return model.ddp->was_asked_to_stop(); });
   }
 
   [[nodiscard]] bool stopping() const {
@@ -145,6 +175,26 @@ class Models {
   }
 
  private:
+  [[nodiscard]] auto by_name() const {
+    return order_by(models_.size(), [this](std::size_t i) { return models_[i].name; });
+  }
+
+  /// Such as "0 (37 tensors), 0.5 (1 tensor)".
+  static std::string describe_decays(const std::vector<Parameter>& parameters) {
+    std::vector<float> decays;
+    for (const Parameter& parameter : parameters) {
+      if (parameter.weight_decay) decays.push_back(*parameter.weight_decay);
+    }
+    sort(decays);
+    std::string text;
+    for (auto from = decays.begin(); from != decays.end();) {
+      const auto to = std::upper_bound(from, decays.end(), *from);
+      text += cat(text.empty() ? "" : ", ", *from, " (", counted(static_cast<std::size_t>(to - from), "tensor"), ')');
+      from = to;
+    }
+    return text.empty() ? "none" : text;
+  }
+
   template <class Holds>
   [[nodiscard]] bool any(const Holds& holds) const {
     return std::any_of(models_.begin(), models_.end(), holds);

@@ -166,6 +166,7 @@ class CollectiveExecutor {
   [[gnu::noinline]] void close_window(const Call& next) {
     if (!window_.entered() && vote(0, next) == 0) return window_.stay_open();
     if (BucketSender* sender = window_.close()) return sender->catch_up(next);
+    if (window_.entered()) return;  // A trial pass. If ranks sent different buckets, their calls differ and say so.
     job().fail(cat("it came to ", name_of(next.operation), " at ", next.caller.where,
                    " after destroying a model whose gradients were being sent. Finish the step on every rank first."));
     job().check();

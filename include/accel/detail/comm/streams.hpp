@@ -19,6 +19,8 @@
 
 namespace accel::detail {
 
+class ModelMemory;
+
 template <Backend B>
 class Streams {
  public:
@@ -48,6 +50,9 @@ class Streams {
 
   [[nodiscard]] Stream& compute() noexcept { return compute_; }
   [[nodiscard]] Stream& communication() noexcept { return communication_; }
+
+  /// The models whose memory these streams write.
+  [[nodiscard]] std::vector<ModelMemory*>& models() noexcept { return models_; }
 
   /// For CallGuard.
   [[nodiscard]] std::atomic<pthread_t>& calling_thread() noexcept { return calling_thread_; }
@@ -179,6 +184,7 @@ class Streams {
 
   Job& job_;
   std::vector<B*> backends_;
+  std::vector<ModelMemory*> models_;
   std::atomic<pthread_t> calling_thread_ = 0;
   Event fence_;
   PinnedBuffer<std::byte, Device> staged_on_host_;

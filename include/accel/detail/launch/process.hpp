@@ -14,6 +14,7 @@
 #include <accel/detail/rendezvous/addressing.hpp>
 #include <accel/job/exit_status.hpp>
 
+#include <fcntl.h>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -59,7 +60,8 @@ inline void obey_signals_as_first_process() {
 inline int status_after_output(int status) {
   for (std::FILE* stream : {stdout, stderr}) {
     const int fd = stream == stdout ? STDOUT_FILENO : STDERR_FILENO;
-    if (reader_has_gone(fd) && status != 0) continue;
+    const bool closed_by_program = ::fileno(stream) < 0 || ::fcntl(fd, F_GETFD) < 0;
+    if (closed_by_program || (reader_has_gone(fd) && status != 0)) continue;
     const int error = std::fflush(stream) == 0 ? 0 : errno;
     if (std::ferror(stream) == 0) continue;
     if (reader_has_gone(fd)) return 128 + SIGPIPE;

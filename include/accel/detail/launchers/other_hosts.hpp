@@ -130,7 +130,8 @@ inline std::optional<std::string> sign_of_other_hosts(const LaunchInputs& inputs
   }
   // These also number the independent runs of a sweep, which have no use for an address.
   for (const std::string_view index : {"JOB_COMPLETION_INDEX", "BATCH_TASK_INDEX", "AWS_BATCH_JOB_ARRAY_INDEX"}) {
-    if (env.has(index) && main && !one_host) return cat(shown(index), " and ", shown("MASTER_ADDR"));
+    if (env.has(index) && main && !is_loopback(*main) && !one_host)
+      return cat(shown(index), " and ", shown("MASTER_ADDR"));
   }
   return std::nullopt;
 }

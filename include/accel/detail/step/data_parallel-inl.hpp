@@ -101,6 +101,9 @@ void DataParallel<B>::finish() {
                   detail::DecideStep{state_.data(), static_cast<std::size_t>(group_.size()),
                                      static_cast<double>(engine_->reducer().gain()), clip_norm_});
   log_->act_on_oldest();
+  if (const StepStatus* settled = weights_->buffers().empty() ? nullptr : settled_status()) {
+    if (settled->verdict == Verdict::overflow) weights_->warn_of_non_finite_buffers(settled->step);
+  }
   if (engine_->steps() > drift_->begun_at() + detail::StepStatsReducer<B>::lag) drift_->conclude();
 }
 

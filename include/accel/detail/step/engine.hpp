@@ -9,7 +9,7 @@
 #include <accel/detail/step/early_sending.hpp>
 #include <accel/detail/step/gradient_reducer.hpp>
 #include <accel/detail/step/late_write_check.hpp>
-#include <accel/detail/step/overlaps.hpp>
+#include <accel/detail/step/model_memory.hpp>
 #include <accel/detail/step/ready_tracker.hpp>
 #include <accel/detail/step/shard_plan.hpp>
 #include <accel/detail/step/stats_reducer.hpp>
@@ -55,7 +55,8 @@ class StepEngine final : BucketSender {
         shard_(plan_.sharded
                    ? cut_shards(plan_, static_cast<std::size_t>(group.rank()), static_cast<std::size_t>(group.size()))
                    : cut_shards(plan_, 0, 1)),
-        caller_(agree_on_model(where, buffers)),
+        memory_(group.executor().streams().models(), plan_, buffers),
+        caller_(agree_on_model(where)),
         ready_(plan_, group.who()),
         trace_(group, plan_, caller_),
         late_writes_(group, plan_),
@@ -105,6 +106,7 @@ class StepEngine final : BucketSender {
     require(phase_ != StepPhase::last_pass, group_.who(),
             ": a backward pass began after the step's last, whose gradients may have been sent. ",
             "Finish the step first or, to accumulate, give every pass but the last `.last = false`.");
+    memory_.hold_gradients();
     const bool follows_another = in_pass();
     phase_ = last ? StepPhase::last_pass : StepPhase::accumulating;
     ++passes_;
@@ -166,12 +168,12 @@ class StepEngine final : BucketSender {
   /// The gradients must have been cleared, by `reducer().clear()` or by a fused update.
   void end_step() {
     trace_.end(Span::update);
+    memory_.release_gradients();
     phase_ = StepPhase::idle;
   }
 
  private:
-  Caller agree_on_model(const Where& where, std::span<const Tensor> buffers) {
-    refuse_overlaps(plan_, buffers);
+  Caller agree_on_model(const Where& where) {
     require_same(group_, "the model", plan_.describe(), where);
     Owner owner = group_.executor().context().new_owner(Owner::Kind::model);
     owner.in_step = true;
@@ -187,6 +189,7 @@ class StepEngine final : BucketSender {
   ProcessGroup<B>& group_;
   BucketPlan plan_;
   Shard shard_;
+  ModelMemory memory_;
   Caller caller_;
   ReadyTracker ready_;
   Trace<B> trace_;                 // Destroyed after reducer_ and stats_, which wait for the streams.

@@ -39,8 +39,8 @@ Optimizer<B>::Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double w
       guard_(ddp.group()) {
   detail::require(ddp.engine().steps() == 0, "an optimizer was made after ",
                   detail::counted(ddp.engine().steps(), "step"),
-                  ", but its schedule and state count from the first. Make it before training and before resume(), ",
-                  "and for a new phase make a new DataParallel.");
+                  ", but its schedule and state count from the first. Make it before training and before resume(). ",
+                  detail::new_phase_advice);
   detail::require(detail::is_finite(weight_decay) && weight_decay >= 0, "weight_decay is ", weight_decay,
                   ". It must be 0 or more.");
   for (const Parameter& p : ddp.parameters()) {

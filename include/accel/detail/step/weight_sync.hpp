@@ -6,6 +6,7 @@
 #include <accel/detail/comm/agreement.hpp>
 #include <accel/detail/kernels/weights.hpp>
 #include <accel/detail/step/bucket_ranges.hpp>
+#include <accel/detail/step/non_finite.hpp>
 #include <accel/detail/step/upload.hpp>
 
 #include <algorithm>
@@ -54,6 +55,23 @@ class WeightSync {
 
   void broadcast_buffers(const Caller& caller) {
     for (const Tensor& buffer : buffers_) broadcast(buffer, caller);
+  }
+
+  /// After a step that overflowed, whose passes may have spoilt a running statistic. It makes the host wait.
+  void warn_of_non_finite_buffers(std::uint64_t step) {
+    std::string chunk;
+    for (const Tensor& buffer : buffers_) {
+      const std::size_t bytes = is_integer(buffer.data.type) ? 0 : element_count(buffer) * size_of(buffer.data.type);
+      for (std::size_t at = 0; at < bytes && !warned_; at += chunk.size()) {
+        chunk.resize(std::min(bytes - at, std::size_t{1} << 20U));
+        group_.executor().streams().transfer(chunk.data(), static_cast<const char*>(buffer.data.address) + at,
+                                             chunk.size(), true);
+        warned_ = (non_finite_in(chunk, buffer.data.type) & (has_nan | has_infinity)) != 0;
+        if (!warned_) continue;
+        warn(group_.who(), ": the buffer ", quote(buffer.name), " is not finite. Step ", step,
+             " was skipped, but that does not undo what its passes wrote.");
+      }
+    }
   }
 
   void refresh_copies() {
@@ -152,6 +170,7 @@ class WeightSync {
   Buffer<Segment, Device> copies_;
   std::vector<Parts> parts_;  // By bucket.
   Buffer<float, Device> gathered_;
+  bool warned_ = false;
   StreamGuard<B> guard_;
 };
 
