@@ -83,10 +83,12 @@ template <Backend B>
 void Checkpoints<B>::add_bytes(const std::string& name, std::function<std::string()> save,
                                std::function<void(std::string_view)> load) {
   detail::require(save && load, "add_bytes needs both functions for ", detail::quote(name), '.');
-  add_own(detail::StateTensor{.header = {name, {}},
-                              .save = std::move(save),
-                              .load = [load = std::move(load)](const detail::TensorHeader& /*saved*/,
-                                                               std::string_view bytes) { load(bytes); }});
+  detail::StateTensor tensor{.header = {name, {}}};
+  tensor.save = std::move(save);
+  tensor.load = [load = std::move(load)](const detail::TensorHeader& /*saved*/, std::string_view bytes) {
+    load(bytes);
+  };
+  add_own(std::move(tensor));
 }
 
 template <Backend B>
