@@ -194,4 +194,33 @@ TEST_CASE("a call is refused while another thread of the rank is in one") {
   });
 }
 
+TEST_CASE("threads may take turns with a group, and two are never in a call together") {
+  run_ranks(2, [](Group& group) {
+    for (int turn = 0; turn < 2; ++turn) {
+      std::thread([&] { CHECK(group.all_reduce(1) == 2); }).join();
+      CHECK(group.all_reduce(2) == 4);
+    }
+  });
+  using accel::detail::CallGuard;
+  for (int round = 0; round < 20; ++round) {
+    CallGuard::Threads threads;
+    std::atomic<int> inside = 0;
+    std::atomic<int> finished = 0;
+    const auto compete = [&] {
+      for (int tries = 0; finished < 2; finished += ++tries == 100 ? 1 : 0) {
+        try {
+          const CallGuard alone(threads, "", {});
+          if (++inside > 1) FAIL_CHECK("both were let in");
+          --inside;
+        } catch (const accel::UsageError&) {
+          std::this_thread::yield();
+        }
+      }
+    };
+    std::thread other(compete);
+    compete();
+    other.join();
+  }
+}
+
 }  // namespace test::call_order

@@ -70,7 +70,7 @@ class CollectiveExecutor {
   [[nodiscard]] OverlapWindow& window() noexcept { return window_; }
 
   /// `enqueue` and `complete` hold one themselves. Hold one from `new_batch` to `exchange`.
-  [[nodiscard]] CallGuard guard(const Call& call) { return {streams_->calling_thread(), group_.who(), call}; }
+  [[nodiscard]] CallGuard guard(const Call& call) { return {streams_->calling_threads(), group_.who(), call}; }
 
   /// Numbers `collective`, and runs it as if on `stream`.
   void enqueue(Collective&& collective, Stream& stream) { enqueue(collective, stream); }

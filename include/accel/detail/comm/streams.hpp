@@ -5,12 +5,11 @@
 
 #include <accel/comm/backend.hpp>
 #include <accel/detail/base/clock.hpp>
+#include <accel/detail/comm/call_guard.hpp>
 #include <accel/detail/control/deadline.hpp>
 #include <accel/device/buffer.hpp>
 
-#include <pthread.h>
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstring>
 #include <exception>
@@ -54,8 +53,7 @@ class Streams {
   /// The models whose memory these streams write.
   [[nodiscard]] std::vector<ModelMemory*>& models() noexcept { return models_; }
 
-  /// For CallGuard.
-  [[nodiscard]] std::atomic<pthread_t>& calling_thread() noexcept { return calling_thread_; }
+  [[nodiscard]] CallGuard::Threads& calling_threads() noexcept { return calling_threads_; }
 
   /// For host values on their way: `staging_bytes` of pinned memory, and twice that on the device.
   [[nodiscard]] std::byte* staged_on_host() noexcept { return staged_on_host_.data(); }
@@ -185,7 +183,7 @@ class Streams {
   Job& job_;
   std::vector<B*> backends_;
   std::vector<ModelMemory*> models_;
-  std::atomic<pthread_t> calling_thread_ = 0;
+  CallGuard::Threads calling_threads_;
   Event fence_;
   PinnedBuffer<std::byte, Device> staged_on_host_;
   Buffer<std::byte, Device> staged_on_device_;
