@@ -63,7 +63,7 @@ TEST_CASE("buckets leave during the backward pass, even with a tensor that has t
     const auto calls = [&] { return group.executor().context().position().calls; };
     const auto before = calls();
     ddp.backward(model.loss(group.rank()), 1);
-    CHECK(calls() - before == 2);
+    CHECK(calls() - before == 3);  // The ballot and two buckets.
     ddp.step([&] { CHECK(all_equal(model.first.grad(), 0.5)); });
   });
 }
@@ -93,7 +93,7 @@ TEST_CASE("a checkpoint carries torch's optimizer to another rank count") {
       accel::Checkpoints checkpoints(ddp, {.directory = folder.path(), .every = 1});
       const auto save = [&] {
         std::ostringstream bytes;
-        torch::save(optimizer, bytes);
+        if (group.is_main()) torch::save(optimizer, bytes);
         return bytes.str();
       };
       const auto load = [&](std::string_view bytes) { torch::load(optimizer, bytes.data(), bytes.size()); };

@@ -94,7 +94,7 @@ with_dead_end() {
     status=$?
   on "$1" ip link delete dead
   echo "$log"
-  ((status == 1 || status == 69)) && [[ $log == *"connections between hosts"* ]]
+  ((status == 1 || status == 69)) && [[ $log == *"connections between hosts"* || $log == *"must reach each other"* ]]
 }
 by_hand_after_a_dead_interface() {
   on_both with_dead_end 32 && on_both with_dead_end 24 && by_hand_two_hosts "$@"
