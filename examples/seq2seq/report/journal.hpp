@@ -6,6 +6,7 @@
 #include <accel/ddp.hpp>
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 #include "report/report.hpp"
@@ -20,7 +21,7 @@ class Journal {
       : report_(report), sampler_(sampler), ddp_(ddp), optimizer_(optimizer) {
     const auto save = [this] {
       catch_up(0);
-      return report_.history();
+      return ddp_.group().is_main() ? report_.history() : std::string();
     };
     checkpoints.add_bytes("history", save, [this](std::string_view history) { report_.resume(history); });
   }

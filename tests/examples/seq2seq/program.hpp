@@ -39,6 +39,7 @@ class Folder {
   void must_run(const std::string& command) {
     const int status = run(command);
     REQUIRE_MESSAGE(status == 0, command, "\n", output);
+    CHECK_MESSAGE(output.find("add_per_rank") == std::string::npos, output);  // Ranks must agree on what is saved.
   }
 
   void write(const std::string& name, const std::string& bytes) const {
