@@ -128,7 +128,9 @@ class Learner {
 
     Indices order;
     for (std::size_t p = parameters_.size(); p-- > 0;) order.push_back(p);
-    if (dice.one_in(4)) std::swap(order[0], order[dice.below(order.size())]);
+    // It is the order in which tied gradients are added, so for the same bits it must not depend on the rank.
+    Dice of_batch{program_.seed, 16, step, m_, batch.samples[0]};
+    if (of_batch.one_in(4)) std::swap(order[0], order[of_batch.below(order.size())]);
     const bool is_poisoned = program_.event(step, m_) == Event::infinity;
     for (const std::size_t p : order) {
       const auto uses = [&](std::size_t sample) { return program_.uses(m_, p, sample); };

@@ -124,8 +124,9 @@ class Run {
       if (Dice{program_.seed, 15, step}.one_in(2)) actions.emplace(end, [this] { call_outside(); });
       if (applied != end) actions.emplace(end, [&learner] { learner.finish(); });
       actions.emplace(applied, [=, this, &learner] {
-        INFO("model ", m, ", step ", step);
-        CHECK(learner.apply(step, applied == end) == expected_[m].updated[step]);
+        const bool updated = learner.apply(step, applied == end);
+        // Not INFO: doctest corrupts its heap if several threads unwind through one.
+        CHECK_MESSAGE(updated == expected_[m].updated[step], "model ", m, ", step ", step);
       });
     }
     return actions;
