@@ -32,12 +32,9 @@ inline void check_pointer(const GroupContext& group, const Call& call, const Ope
   refuse(group, call, "was given a null pointer for ", operand.count, " elements.");
 }
 
-/// Checks the memory of a collective with equal parts, or with none, and enters it.
-inline void bind_operands(const GroupContext& group, Collective& collective, const Operand& send,
-                          const Operand& receive) {
+[[gnu::noinline]] inline void check_operands(const GroupContext& group, Collective& collective, const Operand& send,
+                                             const Operand& receive) {
   const World& world = group.world();
-  collective.send = send.data;
-  collective.receive = receive.data;
   Call& call = collective.call;
   const Operation operation = call.operation;
   const auto ranks = static_cast<std::size_t>(world.size);
@@ -45,7 +42,6 @@ inline void bind_operands(const GroupContext& group, Collective& collective, con
   const Operand& part = scatters ? receive : send;
   const Operand& whole = scatters ? send : receive;
   const std::size_t parts = scatters || operation == Operation::all_gather ? ranks : 1;
-  call.type = send.type;
   call.count = part.count;
   if (call.root < 0 || call.root >= world.size)
     refuse(group, call, "has root ", call.root, ". Pass 0 to ", ranks - 1, '.');
@@ -69,6 +65,20 @@ inline void bind_operands(const GroupContext& group, Collective& collective, con
            "has send and receive overlapping. Keep them apart, or pass this rank's own part to work in place.");
   }
   if (operation == Operation::reduce && call.root != world.rank) collective.receive = nullptr;
+}
+
+/// Checks the memory of a collective with equal parts, or with none, and enters it.
+inline void bind_operands(const GroupContext& group, Collective& collective, const Operand& send,
+                          const Operand& receive) {
+  Call& call = collective.call;
+  collective.send = send.data;
+  collective.receive = receive.data;
+  call.type = send.type;
+  call.count = send.count;
+  // Nothing can be wrong with the commonest call, and the checks would show in its time.
+  const bool in_place = send.data == receive.data && send.count == receive.count && send.data != nullptr;
+  if (in_place && call.operation == Operation::all_reduce && call.op != ReduceOp::mean) return;
+  check_operands(group, collective, send, receive);
 }
 
 inline PeerTransfer make_transfer(const Operand& memory, int peer, bool receives, const Caller& caller,
