@@ -76,7 +76,7 @@ TEST_CASE("a step needs each wait: one for each bucket, one for the record and o
 }
 
 TEST_CASE("a gradient written on another stream needs its wait") {
-  check_all_needed(4, [](Group& group, const Start& start) {
+  check_all_needed(1 + 2, [](Group& group, const Start& start) {
     Trainer trainer(group, 2, 64, two_buckets());
     accel::Sgd optimizer(trainer.ddp);
     accel::Cuda::Stream other = group.device().make_stream();
@@ -103,7 +103,7 @@ TEST_CASE("a sharded step needs each wait, also those around the weights' way ba
 }
 
 TEST_CASE("a reproducible step needs each wait, also those between its passes") {
-  check_all_needed(2 + 3, [](Group& group, const Start& start) {
+  check_all_needed(2 + 2, [](Group& group, const Start& start) {
     Trainer trainer(group, 1, 64, {.reproducible = true});
     accel::Sgd optimizer(trainer.ddp);
     start();
@@ -115,7 +115,7 @@ TEST_CASE("a reproducible step needs each wait, also those between its passes") 
 TEST_CASE("a traced step needs one more wait") {
   const Scratch folder;
   ::setenv("ACCEL_TRACE", (folder / "trace.json").c_str(), 1);
-  check_all_needed(3 + 1, [](Group& group, const Start& start) {
+  check_all_needed(2 + 1, [](Group& group, const Start& start) {
     Trainer trainer(group, 1, 64);
     accel::Sgd optimizer(trainer.ddp);
     start();

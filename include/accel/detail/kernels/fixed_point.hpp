@@ -35,8 +35,10 @@ struct EncodeFixed {
         changed |= bits ^ anchor_bits;
         if (lane < lanes.count) sums[i + lane] += bits - anchor_bits;
       }
-      for (std::size_t lane = 0; changed >> 52U != 0 && lane < lane_count; ++lane) {
-        sums[is_finite(values.lane[lane]) ? size : size + 1] = 1;
+      if (changed >> 52U != 0) {
+        bool finite = true;  // Not by `is_finite`, whose volatile would give a GPU kernel a stack frame.
+        for (const float value : values.lane) finite &= (bit_cast<std::uint32_t>(value) >> 23U & 0xFFU) != 0xFFU;
+        sums[finite ? size : size + 1] = 1;
       }
       lanes.store(gradient, i, 0.0F);
     }
