@@ -1,5 +1,8 @@
 #include "training.hpp"
 
+#include <support/scratch.hpp>
+
+#include <cstdio>
 #include <thread>
 
 namespace test::call_order {
@@ -177,17 +180,17 @@ TEST_CASE("a collective that only one rank makes in a step is reported as the pr
 }
 
 TEST_CASE("a call is refused while another thread of the rank is in one") {
-  std::atomic<bool> refused = false;
+  const Scratch folder;  // Ranks may be processes, so a file tells the other when to come.
   run_ranks(2, [&](Group& group) {
     if (!group.is_main()) {
-      while (!refused.exchange(false)) std::this_thread::yield();
+      while (std::remove((folder / "refused").c_str()) != 0) std::this_thread::yield();
       return group.barrier();
     }
     const std::uint64_t before = calls_made(group);
     std::thread other([&] {
       while (calls_made(group) == before) std::this_thread::yield();
       check_throws<accel::UsageError>([&] { (void)group.all_reduce(1); }, {"all_reduce at", "another thread"});
-      refused = true;
+      folder.write("refused", "");
     });
     group.barrier();
     other.join();
