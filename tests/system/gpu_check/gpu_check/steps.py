@@ -176,7 +176,9 @@ def shared(runner: Runner, machine: Machine, files: str) -> None:
     if len(machine.visible) >= 3:
         return runner.skip("the cases", "the suite has a GPU for each rank")
     chosen = "--source-file=" + ",".join(f"*/{name}.cpp" for name in files.split())
-    command = [machine.program("nccl_suite_on_gpu"), chosen, "--test-case-exclude=*passes a barrier*"]
+    # These share memory, or catch the error of a failed job outside its ranks.
+    left_out = "--test-case-exclude=*passes a barrier*,*broken promise*,*only one rank makes in a step*"
+    command = [machine.program("nccl_suite_on_gpu"), chosen, left_out]
     # Processes take turns on a GPU, and each spins for its whole turn while it waits for another.
     runner.run("the cases", math.inf, command, machine.env | {"ACCEL_TEST_SHARE_GPU": "1", "ACCEL_TEST_JOBS": "2"})
 
