@@ -2,6 +2,8 @@
 /// Compares two texts of several lines, for a message.
 #pragma once
 
+#include <accel/detail/base/parse.hpp>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -12,11 +14,8 @@ namespace accel::detail {
 
 /// Leaves out empty lines.
 inline std::vector<std::string_view> split_lines(std::string_view text) {
-  std::vector<std::string_view> lines;
-  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
-    end = std::min(text.find('\n', begin), text.size());
-    if (end > begin) lines.push_back(text.substr(begin, end - begin));
-  }
+  std::vector<std::string_view> lines = split(text, '\n');
+  std::erase(lines, std::string_view());
   return lines;
 }
 
