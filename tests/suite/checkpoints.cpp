@@ -1,4 +1,4 @@
-// Saving and resuming on every backend. tests/backends/shm/checkpoint_files.cpp has damaged files and folders.
+// Saving and resuming on every backend. tests/backends/shm has the tests of damaged files, and of folders.
 #include "saved_runs.hpp"
 
 #include <accel/detail/checkpoint/stop_poll.hpp>
