@@ -4,8 +4,8 @@
 #pragma once
 
 #include <accel/detail/checkpoint/contents.hpp>
+#include <accel/detail/checkpoint/file_work.hpp>
 #include <accel/detail/checkpoint/folder.hpp>
-#include <accel/detail/comm/executor.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -18,7 +18,10 @@
 namespace accel::detail {
 
 template <Backend B>
-class Archive {
+class Archive : FileWork<B> {
+  using FileWork<B>::agree, FileWork<B>::attempt, FileWork<B>::run, FileWork<B>::share;
+  using FileWork<B>::caller_, FileWork<B>::error_, FileWork<B>::group_;
+
  public:
   /// The newest good checkpoint, which one rank has open.
   struct Found {
@@ -30,7 +33,7 @@ class Archive {
   };
 
   Archive(ProcessGroup<B>& group, std::string directory, const Caller& caller)
-      : group_(group), folder_(std::move(directory)), caller_(caller) {}
+      : FileWork<B>(group, "a checkpoint", caller), folder_(std::move(directory)) {}
 
   void set_caller(const Caller& caller) noexcept { caller_ = caller; }
 
@@ -118,49 +121,6 @@ class Archive {
   }
 
  private:
-  /// Runs `work` if it is this rank's turn and nothing has gone wrong, and holds back its error until `agree`.
-  template <class Work>
-  void attempt(bool turn, const Work& work) {
-    if (!turn || !error_.empty()) return;
-    try {
-      work();
-    } catch (const SystemError& error) {
-      error_ = cat('S', error.message(), " (on ", group_.executor().context().host(group_.rank()).name, ").");
-    } catch (const UsageError& error) {
-      error_ = cat('U', error.message());
-    }
-  }
-
-  void agree() {
-    std::string nothing;
-    run(Operation::barrier, 0, nothing);
-    for (const auto& text : group_.gather(std::exchange(error_, {}), {}, caller_)) {
-      if (text.empty()) continue;
-      const std::string message(text.begin() + 1, text.end());
-      text[0] == 'S' ? throw SystemError(message) : throw UsageError(message);
-    }
-  }
-
-  /// A slow disk is no dead rank, so these calls have no deadline.
-  void run(Operation operation, int root, std::string& bytes) {
-    const Call call{.operation = operation,
-                    .no_timeout = true,
-                    .root = root,
-                    .count = bytes.size(),
-                    .purpose = "a checkpoint",
-                    .caller = caller_};
-    const bool receives = operation != Operation::reduce || group_.rank() == root;
-    group_.executor().complete({call, bytes.data(), receives ? bytes.data() : nullptr}, true);
-  }
-
-  std::string share(std::string text, int root) {
-    std::array size{text.size()};
-    group_.broadcast(size, root, caller_);
-    text.resize(size[0]);
-    run(Operation::broadcast, root, text);
-    return text;
-  }
-
   std::optional<int> holder_of_newest(const std::vector<std::uint64_t>& mine) {
     std::vector<std::array<std::uint64_t, 2>> newest(static_cast<std::size_t>(group_.size()));
     const std::array<std::uint64_t, 2> offer{mine.empty() ? 0U : 1U, mine.empty() ? 0 : mine.back()};
@@ -200,10 +160,7 @@ class Archive {
     }
   }
 
-  ProcessGroup<B>& group_;
   CheckpointFolder folder_;
-  Caller caller_;
-  std::string error_;  // A letter for the kind of error, then its message.
 };
 
 }  // namespace accel::detail
