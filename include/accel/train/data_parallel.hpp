@@ -16,6 +16,7 @@
 #include <atomic>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <type_traits>
@@ -44,6 +45,8 @@ namespace detail {
 
 template <Backend B>
 class DriftCheck;
+template <Backend B>
+class StatusFeed;
 template <Backend B>
 class StatusLog;
 template <Backend B>
@@ -133,6 +136,13 @@ class DataParallel {
   /// `status(2)`, which never waits, or null in the first two steps.
   [[nodiscard]] const StepStatus* settled_status();
 
+  /// From now on every rank calls `listener` once for each step, in order, at the very end of the step two later. That
+  /// never waits. It replaces an earlier function, and an empty one ends the calls.
+  void on_status(std::function<void(const StepStatus&)> listener);
+
+  /// Waits for the statuses that the listener has yet to hear of, and delivers them. Call it after the last step.
+  void settle();
+
   /// Any rank may ask, from any thread, before `finish`. All ranks then skip this step.
   void request_skip() noexcept { requests_ |= detail::skip_request; }
 
@@ -186,6 +196,7 @@ class DataParallel {
   std::unique_ptr<detail::DriftCheck<B>> drift_;
   std::unique_ptr<detail::LossAccumulator<B>> losses_;
   std::unique_ptr<detail::StatusLog<B>> log_;
+  std::unique_ptr<detail::StatusFeed<B>> feed_;
   std::atomic<unsigned> requests_ = 0;
   std::atomic<bool> asked_to_stop_ = false;
 };

@@ -265,6 +265,7 @@ template <Backend B>
 bool Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep, const StepRange& good) {
   require_ready("save");
   models_->require_between_steps("save");
+  for (const auto& model : models_->all()) model.ddp->settle();
   if (accumulates() && group_.is_main()) {
     detail::warn("a model has gradients that its step has yet to apply. The checkpoint after ",
                  detail::counted(steps(), "step"), " lacks them, and so will a run that resumes from it.");

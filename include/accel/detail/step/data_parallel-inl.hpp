@@ -5,13 +5,14 @@
 #include <accel/detail/step/drift_check.hpp>
 #include <accel/detail/step/engine.hpp>
 #include <accel/detail/step/loss_accumulator.hpp>
-#include <accel/detail/step/status_log.hpp>
+#include <accel/detail/step/status_feed.hpp>
 #include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/data_parallel.hpp>
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -35,7 +36,8 @@ DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> par
       losses_(std::make_unique<detail::LossAccumulator<B>>(group, state_.data(), engine_->stats().contribution(),
                                                            options.loss == LossKind::mean, options.reproducible,
                                                            options.scaler)),
-      log_(std::make_unique<detail::StatusLog<B>>(*engine_, options.scaler)) {
+      log_(std::make_unique<detail::StatusLog<B>>(*engine_, options.scaler)),
+      feed_(std::make_unique<detail::StatusFeed<B>>(*engine_, *log_)) {
   detail::require(!options.clip_norm || (detail::is_finite(clip_norm_) && clip_norm_ > 0), "clip_norm is ", clip_norm_,
                   ". Give a limit above 0, or leave it out for no clipping.");
   detail::require_same(
@@ -186,6 +188,7 @@ void DataParallel<B>::end_update() {
   group_.stream().for_each(1, detail::CountUpdate{state_.data()});
   engine_->end_step();
   if (check_every_ > 0 && engine_->steps() % check_every_ == 0) drift_->begin(engine_->steps(), engine_->caller());
+  feed_->deliver(detail::StepStatsReducer<B>::lag);
 }
 
 template <Backend B>
@@ -196,6 +199,7 @@ void DataParallel<B>::discard(Where where) {
   group_.executor().enqueue({veto}, group_.stream());
   engine_->reducer().clear();
   engine_->end_step();
+  feed_->deliver(detail::StepStatsReducer<B>::lag);
 }
 
 template <Backend B>
@@ -207,6 +211,17 @@ template <Backend B>
 const StepStatus* DataParallel<B>::settled_status() {
   constexpr std::size_t lag = detail::StepStatsReducer<B>::lag;
   return engine_->stats().steps() > lag ? &status(lag) : nullptr;
+}
+
+template <Backend B>
+void DataParallel<B>::on_status(std::function<void(const StepStatus&)> listener) {
+  feed_->listen(std::move(listener));
+}
+
+template <Backend B>
+void DataParallel<B>::settle() {
+  engine_->require_turn(!engine_->is_reduced(), "settle");
+  feed_->deliver(0);
 }
 
 template <Backend B>

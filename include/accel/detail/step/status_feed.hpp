@@ -1,0 +1,73 @@
+/// @file
+/// Gives each step's status to the program's function, once and in order.
+#pragma once
+
+#include <accel/detail/step/status_log.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <utility>
+
+namespace accel::detail {
+
+template <Backend B>
+class StatusFeed {
+ public:
+  StatusFeed(StepEngine<B>& engine, StatusLog<B>& log) : engine_(engine), log_(log) {}
+  StatusFeed(const StatusFeed&) = delete;
+  StatusFeed& operator=(const StatusFeed&) = delete;
+
+  /// What the function refers to may be gone by now, so it is not called.
+  ~StatusFeed() {
+    if (!listener_ || next_ == finished() || !engine_.group().is_main() || std::uncaught_exceptions() > 0) return;
+    warn("the function of on_status() never heard of the last ", counted(finished() - next_, "step"),
+         ". Call settle() after the last step.");
+  }
+
+  void listen(std::function<void(const StepStatus&)> listener) {
+    require_outside("on_status()");
+    if (!listener_) next_ = finished();
+    listener_ = std::move(listener);
+  }
+
+  /// Delivers all but the newest `spared`.
+  void deliver(std::size_t spared) {
+    if (!listener_) return;
+    require_outside("a step, settle() or a save");
+    // A step whose end threw has delivered nothing, and its oldest status is gone.
+    next_ = std::max(next_, finished() - std::min<std::uint64_t>(finished(), StepStatsReducer<B>::depth));
+    while (next_ + spared < finished()) {
+      const StepStatus& status = log_.read(finished() - 1 - next_);
+      ++next_;
+      const Inside inside(inside_);
+      listener_(status);
+    }
+  }
+
+ private:
+  struct Inside {
+    explicit Inside(bool& place) noexcept : flag(place) { flag = true; }
+    Inside(const Inside&) = delete;
+    Inside& operator=(const Inside&) = delete;
+    ~Inside() { flag = false; }
+    bool& flag;
+  };
+
+  [[nodiscard]] std::uint64_t finished() const noexcept { return engine_.stats().steps(); }
+
+  void require_outside(const char* what) const {
+    require(!inside_, engine_.group().who(), ": ", what, " came inside the function of on_status(). ",
+            "Set a flag there, and act on it when the step has returned.");
+  }
+
+  StepEngine<B>& engine_;
+  StatusLog<B>& log_;
+  std::function<void(const StepStatus&)> listener_;
+  std::uint64_t next_ = 0;  // Counted from this start of the program.
+  bool inside_ = false;
+};
+
+}  // namespace accel::detail
