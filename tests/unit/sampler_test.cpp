@@ -151,7 +151,7 @@ TEST_CASE("every sample is as likely at every position") {
 }
 
 TEST_CASE("10^10 samples need no memory, and any step is reached at once") {
-  static_assert(std::is_trivially_copyable_v<DistributedSampler>);
+  static_assert(std::is_nothrow_copy_constructible_v<DistributedSampler>);
   constexpr std::size_t size = 10'000'000'000;
   const auto job = job_of(3, {.size = size, .global_batch = 3000, .micro_batch = 512});
   REQUIRE(job[0].steps_per_epoch() == 3'333'334);

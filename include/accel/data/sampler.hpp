@@ -1,32 +1,25 @@
 /// @file
 /// Divides a data set among the ranks. Step k holds the same samples on any rank count, all ranks make the same number
-/// of steps, and no sample is repeated or dropped. The position is an argument, so the sampler has no state and
-/// allocates nothing.
+/// of steps, and no sample is repeated or dropped. The position is an argument, so the sampler has no state. It
+/// allocates nothing, but for a plan of each epoch if it has a token budget.
 #pragma once
 
+#include <accel/data/sampler_options.hpp>
 #include <accel/detail/base/indexed.hpp>
+#include <accel/detail/base/inline.hpp>
 #include <accel/detail/base/log.hpp>
 #include <accel/detail/comm/agreement.hpp>
-#include <accel/detail/data/permutation.hpp>
+#include <accel/detail/data/epoch_order.hpp>
+#include <accel/detail/data/epoch_plan.hpp>
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace accel {
-
-struct SamplerOptions {
-  std::size_t size = 0;          ///< Samples in the data set.
-  std::size_t global_batch = 0;  ///< Samples in a step, over all ranks. An epoch's last step may have fewer.
-  std::size_t micro_batch = 0;   ///< The most samples in one pass, or 0 for a rank's whole share.
-  std::uint64_t seed = 0;
-  bool shuffle = true;
-  bool drop_last = false;  ///< Leave out an epoch's last step if it is short.
-  /// Cut each step into micro-batches first and give ranks whole ones, so that they too are the same on any rank count.
-  bool fixed_micro_batches = false;
-};
 
 namespace detail {
 
@@ -35,6 +28,9 @@ inline std::string describe_order(const SamplerOptions& o) {
   return cat("size = ", o.size, "\nglobal_batch = ", o.global_batch, "\nseed = ", o.seed, "\nshuffle = ", o.shuffle,
              "\ndrop_last = ", o.drop_last, '\n');
 }
+
+/// The same for a budget.
+ACCEL_INLINE std::string describe_budget(const TokenBudget& budget);
 
 }  // namespace detail
 
@@ -45,13 +41,18 @@ class DistributedSampler {
    public:
     Indices(const detail::Permutation& order, std::size_t first, std::size_t size) noexcept
         : order_(order), first_(first), size_(size) {}
+    Indices(std::shared_ptr<const detail::EpochPlan> plan, std::size_t pass) noexcept
+        : plan_(std::move(plan)), first_(plan_->pass_edges[pass]), size_(plan_->pass_edges[pass + 1] - first_) {}
 
     [[nodiscard]] std::size_t size() const noexcept { return size_; }
-    [[nodiscard]] std::size_t operator[](std::size_t i) const noexcept { return order_(first_ + i); }
+    [[nodiscard]] std::size_t operator[](std::size_t i) const noexcept {
+      return plan_ ? plan_->samples[first_ + i] : order_(first_ + i);
+    }
     operator std::vector<std::size_t>() const { return {begin(), end()}; }
 
    private:
     detail::Permutation order_;
+    std::shared_ptr<const detail::EpochPlan> plan_;  // In place of the order.
     std::size_t first_;
     std::size_t size_;
   };
@@ -59,7 +60,7 @@ class DistributedSampler {
   /// The samples of one forward and backward pass. Never empty.
   class Batch {
    public:
-    Batch(const Indices& indices, bool last, bool fixed) noexcept : indices_(indices), last_(last), fixed_(fixed) {}
+    Batch(Indices indices, bool last, bool fixed) noexcept : indices_(std::move(indices)), last_(last), fixed_(fixed) {}
 
     [[nodiscard]] Indices indices() const noexcept { return indices_; }
     [[nodiscard]] std::size_t size() const noexcept { return indices_.size(); }
@@ -79,14 +80,10 @@ class DistributedSampler {
   DistributedSampler(int rank, int ranks, const SamplerOptions& options)
       : options_(options), rank_(static_cast<std::size_t>(rank)), ranks_(static_cast<std::size_t>(ranks)) {
     using detail::require;
-    require(rank >= 0 && rank < ranks, "DistributedSampler was given rank ", rank, " of ", ranks,
-            ". Pass the rank first, from 0, and then the rank count.");
-    require(std::max({options.size, options.global_batch, options.micro_batch}) <= largest,
-            "DistributedSampler: ", "size, global_batch and micro_batch may be at most 2^60. Is one of them negative?");
+    require_in_range(rank, ranks);
     require(options.size > 0 && options.global_batch > 0, "DistributedSampler has size ", options.size,
             " and global_batch ", options.global_batch, ". Both must be above 0.");
-    require(steps_per_epoch() > 0, "DistributedSampler: drop_last leaves no step, as size ", options.size,
-            " is below global_batch ", options.global_batch, ". Lower global_batch, or turn drop_last off.");
+    set_steps_per_epoch(detail::count_batches(options, 0));
     require(!options.fixed_micro_batches || options.micro_batch > 0,
             "DistributedSampler: fixed_micro_batches needs a micro_batch. Set one that divides global_batch.");
     if (rank == 0) warn_of_idle_ranks();
@@ -96,33 +93,92 @@ class DistributedSampler {
   template <class B>
   DistributedSampler(ProcessGroup<B>& group, const SamplerOptions& options,
                      detail::Where where = detail::Where::current())
-      : DistributedSampler(group.rank(), group.size(), agreed(group, options, where)) {}
+      : DistributedSampler(group.rank(), group.size(), agreed(group, options, nullptr, where)) {}
+
+  /// The same two, by the samples' lengths. `options.size` may be left 0.
+  ACCEL_INLINE DistributedSampler(int rank, int ranks, const SamplerOptions& options, TokenBudget budget);
+  template <class B>
+  DistributedSampler(ProcessGroup<B>& group, const SamplerOptions& options, const TokenBudget& budget,
+                     detail::Where where = detail::Where::current())
+      : DistributedSampler(group.rank(), group.size(), agreed(group, options, &budget, where), budget) {}
 
   [[nodiscard]] const SamplerOptions& options() const noexcept { return options_; }
-
-  [[nodiscard]] std::size_t steps_per_epoch() const noexcept {
-    return options_.drop_last ? options_.size / options_.global_batch
-                              : detail::divide_up(options_.size, options_.global_batch);
-  }
+  [[nodiscard]] std::size_t steps_per_epoch() const noexcept { return steps_per_epoch_; }
 
   /// Steps are numbered from 0, across epochs.
-  [[nodiscard]] Step step(std::size_t index) const noexcept;
+  [[nodiscard]] Step step(std::size_t index) const;
 
   /// The steps from `first` up to but not including `last`.
   [[nodiscard]] Steps steps(std::size_t first, std::size_t last) const noexcept;
   [[nodiscard]] Steps epoch(std::size_t epoch) const noexcept;
 
+  // The rest is for accel itself.
+
+  /// Goes on from where another sampler stopped. The origin's epoch has only the samples from its position on, and no
+  /// step if they make none. Earlier epochs are empty, and earlier steps are as they would be without an origin.
+  void set_origin(const detail::SamplerOrigin& origin) {
+    origin_ = origin;
+    steps_in_first_epoch_ = planner_ ? planner_->count_steps(origin.epoch, origin.position)
+                                     : detail::count_batches(options_, origin.position);
+  }
+  [[nodiscard]] const detail::SamplerOrigin& origin() const noexcept { return origin_; }
+
+  /// Where a step begins.
+  [[nodiscard]] detail::SamplerOrigin start_of(std::size_t step) const;
+
+  [[nodiscard]] std::size_t pass_tokens() const noexcept { return pass_tokens_; }  ///< 0 for no limit.
+  [[nodiscard]] std::string budget_text() const { return budget_text_ ? *budget_text_ : ""; }
+
  private:
   static constexpr std::size_t largest = std::size_t{1} << 60U;
 
+  /// Step `within` of the `steps` that `epoch` has from `position` on.
+  struct Place {
+    std::size_t epoch, position, steps, within;
+  };
+
   template <class B>
-  static SamplerOptions agreed(ProcessGroup<B>& group, const SamplerOptions& o, detail::Where where) {
-    detail::require_same(group, "the sampler's options",
-                         detail::cat(detail::describe_order(o), "micro_batch = ", o.micro_batch,
-                                     "\nfixed_micro_batches = ", o.fixed_micro_batches),
-                         where);
+  static SamplerOptions agreed(ProcessGroup<B>& group, const SamplerOptions& o, const TokenBudget* budget,
+                               detail::Where where) {
+    std::string text = detail::cat(detail::describe_order(o), "micro_batch = ", o.micro_batch,
+                                   "\nfixed_micro_batches = ", o.fixed_micro_batches);
+    if (budget != nullptr)
+      text += detail::cat('\n', detail::describe_budget(*budget), "tokens in a pass = ", budget->pass);
+    detail::require_same(group, "the sampler's options", text, where);
     return o;
   }
+
+  void require_in_range(int rank, int ranks) const {
+    detail::require(rank >= 0 && rank < ranks, "DistributedSampler was given rank ", rank, " of ", ranks,
+                    ". Pass the rank first, from 0, and then the rank count.");
+    detail::require(std::max({options_.size, options_.global_batch, options_.micro_batch}) <= largest,
+                    "DistributedSampler: size, global_batch and micro_batch may be at most 2^60. ",
+                    "Is one of them negative?");
+  }
+
+  void set_steps_per_epoch(std::size_t steps) {
+    detail::require(steps > 0, "DistributedSampler: drop_last leaves no step, as size ", options_.size,
+                    " is below global_batch ", options_.global_batch, ". Lower global_batch, or turn drop_last off.");
+    steps_per_epoch_ = steps_in_first_epoch_ = steps;
+  }
+
+  [[nodiscard]] Place place_of(std::size_t step) const noexcept {
+    std::size_t epoch = 0;
+    if (step >= origin_.step) {
+      step -= origin_.step;
+      if (step < steps_in_first_epoch_) return {origin_.epoch, origin_.position, steps_in_first_epoch_, step};
+      step -= steps_in_first_epoch_;
+      epoch = origin_.epoch + 1;
+    }
+    return {epoch + step / steps_per_epoch_, 0, steps_per_epoch_, step % steps_per_epoch_};
+  }
+
+  [[nodiscard]] std::size_t first_step_of(std::size_t epoch) const noexcept {
+    if (epoch <= origin_.epoch) return origin_.step;
+    return origin_.step + steps_in_first_epoch_ + (epoch - origin_.epoch - 1) * steps_per_epoch_;
+  }
+
+  ACCEL_INLINE void warn_of_small_budget(std::size_t tokens) const;
 
   void warn_of_idle_ranks() const {
     const bool fixed = options_.fixed_micro_batches;
@@ -136,28 +192,43 @@ class DistributedSampler {
   SamplerOptions options_;
   std::size_t rank_;
   std::size_t ranks_;
+  std::size_t steps_per_epoch_ = 0;
+  detail::SamplerOrigin origin_;
+  std::size_t steps_in_first_epoch_ = 0;
+  // These are for a budget. Copies share them, so that making one allocates nothing.
+  std::shared_ptr<detail::EpochPlanner> planner_;
+  std::shared_ptr<const std::string> budget_text_;
+  std::size_t pass_tokens_ = 0;
 };
 
 /// One update's samples, as the range of this rank's batches. There may be none.
 class DistributedSampler::Step : public detail::Indexed<Step> {
  public:
-  Step(const DistributedSampler& sampler, std::size_t index, bool last) noexcept
-      : index_(index),
-        epoch_(index / sampler.steps_per_epoch()),
-        last_(last),
-        fixed_(sampler.options_.fixed_micro_batches) {
+  Step(const DistributedSampler& sampler, std::size_t index, bool last)
+      : index_(index), last_(last), fixed_(sampler.options_.fixed_micro_batches) {
     const SamplerOptions& options = sampler.options_;
-    const std::size_t within = index % sampler.steps_per_epoch();
-    ends_epoch_ = within + 1 == sampler.steps_per_epoch();
-    global_size_ = std::min(options.global_batch, options.size - within * options.global_batch);
-    if (options.shuffle) order_ = {options.size, detail::mix(options.seed, epoch_)};
+    const Place place = sampler.place_of(index);
+    epoch_ = place.epoch;
+    ends_epoch_ = place.within + 1 == place.steps;
+    if (sampler.planner_) {
+      plan_ = sampler.planner_->plan(epoch_, place.position);
+      const detail::EpochPlan::Step& planned = plan_->steps[place.within];
+      position_ = planned.position;
+      global_size_ = planned.samples;
+      global_tokens_ = planned.tokens;
+      first_ = planned.first_pass;
+      batches_ = planned.passes;
+      return;
+    }
+    position_ = place.position + place.within * options.global_batch;
+    global_size_ = std::min(options.global_batch, options.size - position_);
+    order_ = detail::order_of_epoch(options, epoch_);
 
     unit_ = options.fixed_micro_batches ? options.micro_batch : 1;
     const std::size_t units = detail::divide_up(global_size_, unit_);
     const std::size_t first_unit = detail::part_begin(units, sampler.ranks_, sampler.rank_);
     units_ = detail::part_begin(units, sampler.ranks_, sampler.rank_ + 1) - first_unit;
-    first_ = within * options.global_batch + first_unit * unit_;
-    end_ = within * options.global_batch + global_size_;
+    first_ = position_ + first_unit * unit_;
     batches_ = detail::divide_up(units_, options.micro_batch == 0 ? global_size_ : options.micro_batch / unit_);
   }
 
@@ -165,38 +236,44 @@ class DistributedSampler::Step : public detail::Indexed<Step> {
   [[nodiscard]] std::size_t epoch() const noexcept { return epoch_; }
   [[nodiscard]] bool is_last() const noexcept { return last_; }  ///< Of the `Steps` that it came from.
   [[nodiscard]] bool ends_epoch() const noexcept { return ends_epoch_; }
-  [[nodiscard]] std::size_t global_size() const noexcept { return global_size_; }  ///< Samples, over all ranks.
+  [[nodiscard]] std::size_t global_size() const noexcept { return global_size_; }      ///< Samples, over all ranks.
+  [[nodiscard]] std::size_t global_tokens() const noexcept { return global_tokens_; }  ///< 0 without a TokenBudget.
 
   [[nodiscard]] std::size_t size() const noexcept { return batches_; }
   [[nodiscard]] Batch operator[](std::size_t i) const noexcept {
+    if (plan_) return {{plan_, first_ + i}, i + 1 == batches_, fixed_};
     const auto edge = [this](std::size_t batch) {
-      return std::min(first_ + detail::part_begin(units_, batches_, batch) * unit_, end_);
+      return std::min(first_ + detail::part_begin(units_, batches_, batch) * unit_, position_ + global_size_);
     };
     return {{order_, edge(i), edge(i + 1) - edge(i)}, i + 1 == batches_, fixed_};
   }
 
  private:
+  friend DistributedSampler;
+
   std::size_t index_;
   std::size_t epoch_;
   bool last_;
   bool fixed_;
   bool ends_epoch_;
+  std::size_t position_;  // Where the whole step begins in the epoch's order.
   std::size_t global_size_;
+  std::size_t global_tokens_ = 0;
+  std::shared_ptr<const detail::EpochPlan> plan_;  // In place of the next three.
   detail::Permutation order_;
-  std::size_t unit_;   // Ranks get whole units: samples, or fixed micro-batches.
-  std::size_t units_;  // This rank's.
-  std::size_t first_;  // Where they begin, and where the whole step ends, in the epoch's order.
-  std::size_t end_;
+  std::size_t unit_ = 0;   // Ranks get whole units: samples, or fixed micro-batches.
+  std::size_t units_ = 0;  // This rank's.
+  std::size_t first_;      // Where they begin in the order, or the first pass in the plan.
   std::size_t batches_;
 };
 
 class DistributedSampler::Steps : public detail::Indexed<Steps> {
  public:
-  Steps(const DistributedSampler& sampler, std::size_t first, std::size_t last) noexcept
-      : sampler_(sampler), first_(first), last_(std::max(first, last)) {}
+  Steps(DistributedSampler sampler, std::size_t first, std::size_t last) noexcept
+      : sampler_(std::move(sampler)), first_(first), last_(std::max(first, last)) {}
 
   [[nodiscard]] std::size_t size() const noexcept { return last_ - first_; }
-  [[nodiscard]] Step operator[](std::size_t i) const noexcept { return {sampler_, first_ + i, i + 1 == size()}; }
+  [[nodiscard]] Step operator[](std::size_t i) const { return {sampler_, first_ + i, i + 1 == size()}; }
 
  private:
   DistributedSampler sampler_;
@@ -204,16 +281,34 @@ class DistributedSampler::Steps : public detail::Indexed<Steps> {
   std::size_t last_;
 };
 
-inline DistributedSampler::Step DistributedSampler::step(std::size_t index) const noexcept {
-  return {*this, index, false};
-}
+inline DistributedSampler::Step DistributedSampler::step(std::size_t index) const { return {*this, index, false}; }
 
 inline DistributedSampler::Steps DistributedSampler::steps(std::size_t first, std::size_t last) const noexcept {
   return {*this, first, last};
 }
 
 inline DistributedSampler::Steps DistributedSampler::epoch(std::size_t epoch) const noexcept {
-  return steps(epoch * steps_per_epoch(), (epoch + 1) * steps_per_epoch());
+  return steps(first_step_of(epoch), first_step_of(epoch + 1));
 }
 
+inline detail::SamplerOrigin DistributedSampler::start_of(std::size_t step) const {
+  const Step found = this->step(step);
+  return {step, found.epoch_, found.position_};
+}
+
+namespace detail {
+
+/// All that decides which samples a sampler's steps hold.
+inline std::string describe_order(const DistributedSampler& sampler) {
+  std::string text = describe_order(sampler.options()) + sampler.budget_text();
+  const SamplerOrigin& from = sampler.origin();
+  if (from == SamplerOrigin{}) return text;
+  return cat(text, "origin = step ", from.step, " at sample ", from.position, " of epoch ", from.epoch, '\n');
+}
+
+}  // namespace detail
 }  // namespace accel
+
+#ifndef ACCEL_COMPILED
+#include <accel/detail/data/sampler-inl.hpp>
+#endif

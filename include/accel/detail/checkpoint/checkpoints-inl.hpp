@@ -125,7 +125,7 @@ void Checkpoints<B>::add_by_parameter(const std::string& name, const DataParalle
 
 template <Backend B>
 std::size_t Checkpoints<B>::resume(const DistributedSampler& sampler) {
-  sampler_ = detail::describe_order(sampler.options());
+  sampler_ = detail::describe_order(sampler);
   if (models_->is_reproducible()) {
     settings_ = detail::cat("\nreproducible micro-batches of ", sampler.options().micro_batch);
   }
