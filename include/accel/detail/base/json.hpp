@@ -47,6 +47,7 @@ struct Json {
 struct JsonLimits {
   std::size_t bytes = std::size_t{1} << 20U;
   int depth = 64;
+  std::size_t values = SIZE_MAX;  ///< Each takes about 100 bytes in the tree, and may take 2 in the text.
 };
 
 class JsonParser {
@@ -64,6 +65,7 @@ class JsonParser {
 
  private:
   Json value(int depth) {
+    require(++values_ <= limits_.values, source_, " has more than the limit of ", limits_.values, " JSON values.");
     skip_blanks();
     if (take("\"")) return {Json::Kind::string, string()};
     if (take("[")) return container(Json::Kind::array, "]", depth + 1);
@@ -184,6 +186,7 @@ class JsonParser {
   std::string_view source_;
   JsonLimits limits_;
   std::size_t at_ = 0;
+  std::size_t values_ = 0;
 };
 
 /// Throws a UsageError that names `source` (a file or variable), the line and the cause.

@@ -6,9 +6,9 @@
 #include <accel/detail/base/sort.hpp>
 #include <accel/detail/checkpoint/file.hpp>
 #include <accel/detail/checkpoint/lock.hpp>
+#include <accel/detail/checkpoint/paths.hpp>
 #include <accel/detail/checkpoint/uploads.hpp>
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <algorithm>
@@ -64,12 +64,7 @@ class CheckpointFolder {
     if (lock_) warn(quote(path_), " has been moved or removed. Further checkpoints go to a folder of that name.");
     lock_.reset();
     const std::string doing = cat("preparing ", quote(path_), " for checkpoints");
-    for (std::size_t end = 0; end != std::string::npos;) {
-      end = path_.find('/', end + 1);
-      const std::string part = path_.substr(0, end);
-      if (!exists(part) && ::mkdirat(start_.get(), part.c_str(), 0777) != 0 && errno != EEXIST) throw_errno(doing);
-    }
-    auto lock = std::make_unique<FolderLock>(Fd(check_errno(open(), doing)));
+    auto lock = std::make_unique<FolderLock>(make_folder(start_.get(), path_, doing));
     // A job that was just killed may hold it for a moment more.
     for (const double end = now() + 3; !lock->try_lock(); sleep_for(0.01)) {
       require(now() < end, "another job, or another Checkpoints of this one, is saving in ", quote(path_),
@@ -123,23 +118,18 @@ class CheckpointFolder {
     std::string to = cat(from, suffix);
     for (int copy = 2; exists(to); ++copy) to = cat(from, suffix, '-', copy);
     if (::renameat(start_.get(), from.c_str(), start_.get(), to.c_str()) != 0) return std::nullopt;
-    (void)::fsync(Fd(open()).get());
+    (void)::fsync(Fd(open_folder(start_.get(), path_)).get());
     return to;
   }
 
  private:
   static constexpr std::string_view prefix = "step-";
 
-  struct Close {
-    void operator()(DIR* folder) const noexcept { ::closedir(folder); }
-  };
-
   static std::string name_of(std::uint64_t steps) {
     const std::string digits = std::to_string(steps);
     return cat(prefix, std::string(9 - std::min<std::size_t>(digits.size(), 9), '0'), digits, ".safetensors");
   }
 
-  [[nodiscard]] int open() const { return ::openat(start_.get(), path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); }
   [[nodiscard]] bool exists(const std::string& path) const {
     return ::faccessat(start_.get(), path.c_str(), F_OK, 0) == 0;
   }
@@ -152,17 +142,7 @@ class CheckpointFolder {
   }
 
   [[nodiscard]] std::vector<std::string> names() const {
-    const std::string doing = cat("looking for checkpoints in ", quote(path_));
-    const int fd = open();
-    if (fd < 0 && errno == ENOENT) return {};
-    const std::unique_ptr<DIR, Close> folder(::fdopendir(check_errno(fd, doing)));
-    if (!folder) {
-      const Fd unused(fd);
-      throw_errno(doing);
-    }
-    std::vector<std::string> found;
-    while (const dirent* entry = ::readdir(folder.get())) found.emplace_back(entry->d_name);
-    return found;
+    return names_in_folder(start_.get(), path_, cat("looking for checkpoints in ", quote(path_)));
   }
 
   std::string path_;

@@ -4,27 +4,24 @@
 /// header, so that damage is never mistaken for a newer version.
 #pragma once
 
-#include <accel/core/element.hpp>
 #include <accel/detail/base/crc32.hpp>
-#include <accel/detail/base/json.hpp>
-#include <accel/detail/base/sort.hpp>
-#include <accel/detail/step/state.hpp>
+#include <accel/detail/checkpoint/safetensors_header.hpp>
 
-#include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace accel::detail {
 
 inline constexpr std::uint64_t checkpoint_version = 1;
-inline constexpr std::size_t max_header_bytes = 100'000'000;  // That of safetensors.
 inline constexpr std::string_view header_start = R"({"__metadata__":{"accel.header_crc32":")";
-inline constexpr std::array<std::string_view, 7> stored_type_names{"F32", "F64", "F16", "BF16", "I32", "I64", "U8"};
+
+/// A header that matches its checksum was written by accel, for a model of any size.
+inline constexpr HeaderLimits checkpoint_limits{SIZE_MAX, SIZE_MAX};
 
 /// A file that is not as it was written. An earlier one may be.
 class DamagedFile : public UsageError {
@@ -48,22 +45,15 @@ inline std::string hex32(std::uint32_t value) {
 
 /// Without the 8 bytes of its length. That length is a multiple of 8, and does not depend on `data_crc`.
 inline std::string encode_header(const Header& header) {
-  std::string rest = cat(R"(","accel.format":")", checkpoint_version, R"(","accel.data_crc32":")",
-                         hex32(header.data_crc), R"(","accel.steps":")", header.steps, R"(","accel.sampler":)",
-                         json_string(header.sampler), R"(,"accel.settings":)", json_string(header.settings), '}');
-  std::size_t at = 0;
-  for (const TensorHeader& tensor : header.tensors) {
-    rest += cat(',', json_string(tensor.name), R"(:{"dtype":")",
-                stored_type_names[static_cast<std::size_t>(tensor.type)], R"(","shape":[)");
-    for (const std::size_t extent : tensor.shape) rest += cat(rest.back() == '[' ? "" : ",", extent);
-    rest += cat(R"(],"data_offsets":[)", at, ',', at + tensor.bytes(), "]}");
-    at += tensor.bytes();
-  }
-  rest += '}';
-  rest.resize(round_up(header_start.size() + rest.size(), 8) - header_start.size(), ' ');
-  require(header_start.size() + 8 + rest.size() <= max_header_bytes, "the names of ", header.tensors.size(),
-          " tensors do not fit in a safetensors header of 100 MB. Join small tensors into larger ones.");
-  return cat(header_start, hex32(Crc32().add(rest).value()), rest);
+  std::string text = encode_safetensors({{"accel.header_crc32", hex32(0)},
+                                         {"accel.format", cat(checkpoint_version)},
+                                         {"accel.data_crc32", hex32(header.data_crc)},
+                                         {"accel.steps", cat(header.steps)},
+                                         {"accel.sampler", header.sampler},
+                                         {"accel.settings", header.settings}},
+                                        header.tensors);
+  const std::string_view rest = std::string_view(text).substr(header_start.size() + 8);
+  return text.replace(header_start.size(), 8, hex32(Crc32().add(rest).value()));
 }
 
 class HeaderDecoder {
@@ -77,57 +67,42 @@ class HeaderDecoder {
         text.substr(header_start.size(), 8) != hex32(Crc32().add(text.substr(rest)).value())) {
       throw DamagedFile(cat(file_, " has a header that does not match its checksum"));
     }
-    const Json root = parse_json(text, file_, {.bytes = max_header_bytes});
-    const Json& about = member(root, "__metadata__");
-    const auto version = number<std::uint64_t>(member(about, "accel.format"));
+    SafetensorsHeader stored = SafetensorsDecoder(file_, checkpoint_limits).decode(text);
+    const Metadata& about = stored.metadata;
+    const auto version = number<std::uint64_t>(about, "accel.format");
     require(version <= checkpoint_version, file_, " has format version ", version, ", and this accel reads up to ",
             checkpoint_version, ". Build the program with the newer accel that wrote it.");
-    return {number<std::uint64_t>(member(about, "accel.steps")), member(about, "accel.sampler").text,
-            member(about, "accel.settings").text, number<std::uint32_t>(member(about, "accel.data_crc32"), 16),
-            tensors(root)};
+    Header header{number<std::uint64_t>(about, "accel.steps"),
+                  value(about, "accel.sampler"),
+                  value(about, "accel.settings"),
+                  number<std::uint32_t>(about, "accel.data_crc32", 16),
+                  {}};
+    for (StoredTensor& tensor : stored.tensors) {
+      const auto type = tensor.own_type();
+      expect(type.has_value(), tensor.name);
+      header.tensors.push_back({std::move(tensor.name), std::move(tensor.shape), *type});
+    }
+    return header;
   }
 
  private:
-  [[nodiscard]] std::vector<TensorHeader> tensors(const Json& root) const {
-    std::vector<std::array<std::size_t, 3>> places;  // Begin, end, and position in `root`.
-    for (std::size_t i = 0; i < root.items.size(); ++i) {
-      if (root.items[i].key == "__metadata__") continue;
-      const auto& offsets = member(root.items[i], "data_offsets").items;
-      expect(offsets.size() == 2, root.items[i].key);
-      places.push_back({number<std::size_t>(offsets[0]), number<std::size_t>(offsets[1]), i});
-    }
-    sort(places);
-    std::vector<TensorHeader> list;
-    std::size_t at = 0;
-    for (const auto& [begin, end, position] : places) {
-      const Json& item = root.items[position];
-      const auto* type = std::find(stored_type_names.begin(), stored_type_names.end(), member(item, "dtype").text);
-      expect(type != stored_type_names.end(), item.key);
-      list.push_back({item.key, {}, static_cast<DataType>(type - stored_type_names.begin())});
-      for (const Json& extent : member(item, "shape").items) list.back().shape.push_back(number<std::size_t>(extent));
-      expect(begin == at && end >= begin && end - begin == list.back().bytes(), item.key);
-      at = end;
-    }
-    return list;
-  }
-
   void expect(bool holds, std::string_view key) const {
     require(holds, file_, " was not written by accel: its header has no valid ", quote(key), ". Move it away.");
   }
 
-  [[nodiscard]] const Json& member(const Json& object, std::string_view key) const {
-    const Json* found = object.find(key);
+  [[nodiscard]] const std::string& value(const Metadata& about, std::string_view key) const {
+    const std::string* found = find_value(about, key);
     expect(found != nullptr, key);
     return *found;
   }
 
   /// Metadata holds numbers as strings.
   template <class Number>
-  [[nodiscard]] Number number(const Json& value, int base = 10) const {
+  [[nodiscard]] Number number(const Metadata& about, std::string_view key, int base = 10) const {
+    const std::string& text = value(about, key);
     Number result = 0;
-    const char* const end = value.text.data() + value.text.size();
-    const auto parsed = std::from_chars(value.text.data(), end, result, base);
-    expect(parsed.ec == std::errc{} && parsed.ptr == end, value.key.empty() ? "number" : value.key);
+    const auto parsed = std::from_chars(text.data(), text.data() + text.size(), result, base);
+    expect(parsed.ec == std::errc{} && parsed.ptr == text.data() + text.size(), key);
     return result;
   }
 
