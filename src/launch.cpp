@@ -3,3 +3,4 @@
 #include <accel/detail/launch/launch-inl.hpp>
 #include <accel/detail/launchers/precision-inl.hpp>
 #include <accel/detail/launchers/sagemaker-inl.hpp>
+#include <accel/detail/weights/safetensors-inl.hpp>

@@ -11,12 +11,14 @@
 #include <accel/data/metric.hpp>
 #include <accel/data/sampler.hpp>
 #include <accel/data/torch_order.hpp>
+#include <accel/data/uploader.hpp>
 #include <accel/launch.hpp>
 #include <accel/train/buckets.hpp>
 #include <accel/train/checkpoints.hpp>
 #include <accel/train/data_parallel.hpp>
 #include <accel/train/loss_scaler.hpp>
 #include <accel/train/optimizers.hpp>
+#include <accel/train/weights.hpp>
 
 #ifdef ACCEL_WITH_NCCL
 #include <accel/comm/nccl/nccl.hpp>

@@ -1,4 +1,4 @@
-accel_add_test(api_tests every_name.cpp)
+accel_add_test(api_tests every_name.cpp weights_and_batches.cpp)
 
 # tests/system/packaging compiles the CUDA half with nvcc. This target serves clang-tidy.
 if(TARGET accel_nccl_double)

@@ -21,7 +21,7 @@ struct SamplerOptions {
 
 /// For samples of different lengths. Ranks then get equal numbers of tokens, and a pass holds similar lengths.
 struct TokenBudget {
-  std::vector<std::size_t> lengths;  ///< Each sample's tokens.
+  std::vector<std::size_t> lengths = {};  ///< Each sample's tokens.
   /// The tokens in a step, over all ranks, in place of `global_batch`. A step may be off by a sample.
   std::size_t step = 0;
   std::size_t pass = 0;  ///< The most tokens in one pass, or 0 for no limit.

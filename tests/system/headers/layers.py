@@ -15,12 +15,12 @@ LAYERS = [
     ["detail/control"],
     ["comm", "detail/comm"],
     ["data", "detail/data"],
-    ["train", "detail/kernels", "detail/step", "detail/trace", "detail/checkpoint"],
+    ["train", "detail/kernels", "detail/step", "detail/trace", "detail/checkpoint", "detail/weights"],
     ["", "detail/launch"],
 ]
 OPTIONAL = re.compile("cuda|cublas|nccl|gloo")
 JOB = re.compile(r"accel/(detail/)?(net|job|launchers|rendezvous|control|comm|launch)/")
-SLOW_TO_COMPILE = re.compile(r"accel/detail/(net|launchers|rendezvous|launch|checkpoint|trace)/|-inl\.hpp")
+SLOW_TO_COMPILE = re.compile(r"accel/detail/(net|launchers|rendezvous|launch|checkpoint|weights|trace)/|-inl\.hpp")
 
 
 def layer(header):

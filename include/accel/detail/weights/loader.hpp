@@ -1,0 +1,103 @@
+/// @file
+/// The collective part of `load_weights`. One rank reads: rank 0, or the one that has the newest good checkpoint of a
+/// folder. Parameters go to rank 0's device a chunk at a time, and from there to the others at the backend's speed.
+#pragma once
+
+#include <accel/detail/checkpoint/archive.hpp>
+#include <accel/detail/checkpoint/file_work.hpp>
+#include <accel/detail/weights/match.hpp>
+#include <accel/train/weights.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace accel::detail {
+
+template <Backend B>
+class WeightLoader : FileWork<B> {
+  using FileWork<B>::agree, FileWork<B>::attempt, FileWork<B>::run, FileWork<B>::share;
+  using FileWork<B>::caller_, FileWork<B>::error_, FileWork<B>::group_;
+
+ public:
+  WeightLoader(DataParallel<B>& ddp, std::vector<ModelTensor> tensors, const Caller& caller)
+      : FileWork<B>(ddp.group(), "loading weights", caller), ddp_(ddp), tensors_(std::move(tensors)) {}
+
+  LoadReport load(const std::string& path, bool partial) {
+    std::optional<WeightSource> source = open(path);
+    std::string present;
+    std::string left_over = "[";
+    attempt(source.has_value(), [&] {
+      match_.emplace(std::move(*source), tensors_, partial);
+      for (std::size_t t = 0; t < tensors_.size(); ++t) present += match_->has(t) ? 'y' : 'n';
+      for (const std::string& name : match_->left_over())
+        left_over += cat(left_over == "[" ? "" : ",", json_string(name));
+    });
+    agree();
+    present = share(present, reader_);
+    left_over = share(left_over + ']', reader_);
+
+    LoadReport report;
+    for (Json& name : parse_json(left_over, "the report", {.bytes = left_over.size()}).items)
+      report.unexpected.push_back(std::move(name.text));
+    for (std::size_t t = 0; t < tensors_.size(); ++t)
+      present[t] == 'y' ? copy(t) : report.missing.push_back(tensors_[t].aliases[0].own_name);
+    if (!error_.empty())
+      error_ += "\nThe file changed or failed after it was checked, so only some weights are loaded.";
+    std::string nothing;
+    run(Operation::barrier, 0, nothing);
+    ddp_.sync_weights(caller_.where);
+    group_.synchronize();
+    agree();
+    return report;
+  }
+
+ private:
+  /// Only the reader gets one.
+  std::optional<WeightSource> open(const std::string& path) {
+    std::optional<WeightSource> source;
+    attempt(group_.is_main(), [&] {
+      if (const auto file = find_weights(path)) source.emplace(WeightSource::open(*file));
+    });
+    agree();
+    if (group_.any(source.has_value(), caller_)) return source;
+    auto found = Archive<B>(group_, path, caller_).find();
+    if (found) reader_ = found->holder;
+    attempt(group_.rank() == reader_, [&] {
+      if (!found) refuse_path(path);
+      source.emplace(std::move(*found->reader));
+    });
+    agree();
+    return source;
+  }
+
+  void copy(std::size_t t) {
+    const ModelTensor& tensor = tensors_[t];
+    // Buffers may differ by rank, so those that are not loaded must not be sent along.
+    const bool is_sent = tensor.is_buffer || reader_ != 0;
+    if (!is_sent && !group_.is_main()) return;
+    for (std::size_t at = 0; at < tensor.size(); at += weights_chunk) {
+      std::string* bytes = nullptr;
+      attempt(match_.has_value(), [&] { bytes = &match_->read(t, at); });
+      const std::size_t size = std::min(weights_chunk, tensor.size() - at) * size_of(tensor.data.type);
+      if (bytes == nullptr) {
+        if (!is_sent) return;
+        received_.resize(size);
+        bytes = &received_;
+      }
+      if (is_sent) run(Operation::broadcast, reader_, *bytes);
+      group_.executor().streams().transfer((tensor.data + at).address, bytes->data(), size, false);
+    }
+  }
+
+  DataParallel<B>& ddp_;
+  std::vector<ModelTensor> tensors_;
+  int reader_ = 0;
+  std::optional<WeightMatch<>> match_;  // The reader's.
+  std::string received_;
+};
+
+}  // namespace accel::detail

@@ -1,0 +1,137 @@
+/// @file
+/// Finds a model's tensors in a source and checks all of them, values too, before anything is loaded.
+#pragma once
+
+#include <accel/detail/step/non_finite.hpp>
+#include <accel/detail/weights/convert.hpp>
+#include <accel/detail/weights/model_tensors.hpp>
+#include <accel/detail/weights/source.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace accel::detail {
+
+/// A few of `lines`, each after a line break, and the count of the rest.
+inline std::string first_few(const std::vector<std::string>& lines) {
+  constexpr std::size_t most = 10;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(lines.size(), most); ++i) text += cat("\n  ", lines[i]);
+  return lines.size() > most ? cat(text, "\n  and ", lines.size() - most, " more") : text;
+}
+
+/// A template, so that only a program that loads weights has to compile it.
+template <class T = void>
+class WeightMatch {
+ public:
+  /// Throws unless all that `source` has of `tensors` can be loaded.
+  WeightMatch(WeightSource source, const std::vector<ModelTensor>& tensors, bool partial)
+      : source_(std::move(source)), tensors_(tensors), found_(tensors.size()) {
+    std::vector<bool> used(files().tensors().size());
+    for (std::size_t t = 0; t < tensors.size(); ++t) find(t, used);
+    left_over_ = source_.left_over(used);
+    if (!faults_.empty())
+      refuse("does not fit the model", "Check the model's sizes, or let `rename` give these no name.");
+    if (!partial) require_none_missing();
+    for (std::size_t t = 0; t < tensors.size(); ++t) {
+      if (has(t) && !tensors[t].is_buffer) check_values(t);
+    }
+    if (!faults_.empty()) refuse("has weights that cannot be used", "");
+    warn_of_leftovers(partial);
+  }
+
+  [[nodiscard]] bool has(std::size_t tensor) const noexcept { return !found_[tensor].empty(); }
+  [[nodiscard]] const std::vector<std::string>& left_over() const noexcept { return left_over_; }
+
+  /// The chunk of a tensor that begins at element `at`, in the model's type. It is good until the next call.
+  [[nodiscard]] std::string& read(std::size_t tensor, std::size_t at, std::size_t alias = 0) {
+    const StoredTensor& stored = *found_[tensor][alias];
+    const std::size_t width = stored.type->bits / 8;
+    chunk_.resize(std::min(weights_chunk * width, stored.end - stored.begin - at * width));
+    files().read(stored, at * width, chunk_);
+    return converter_.convert(chunk_, *stored.type, tensors_[tensor].data.type);
+  }
+
+ private:
+  [[nodiscard]] const TensorFiles& files() const noexcept { return source_.files(); }
+
+  [[noreturn]] void refuse(std::string_view what, const std::string& advice) const {
+    throw UsageError(cat(files().name(), ' ', what, ':', first_few(faults_), '\n', advice, advice.empty() ? "" : " ",
+                         "Nothing was changed."));
+  }
+
+  void find(std::size_t t, std::vector<bool>& used) {
+    const ModelTensor& tensor = tensors_[t];
+    for (const ModelTensor::Alias& alias : tensor.aliases) {
+      const StoredTensor* const stored = source_.find(alias.name, tensor.is_buffer);
+      if (stored == nullptr) continue;
+      used[static_cast<std::size_t>(stored - files().tensors().data())] = true;
+      if (std::find(found_[t].begin(), found_[t].end(), stored) == found_[t].end()) found_[t].push_back(stored);
+      if (stored->shape == alias.shape && can_convert(*stored, tensor.data.type)) continue;
+      faults_.push_back(cat("it has ", describe_tensor(*stored), ' ', stored->type->name, " where the model has ",
+                            TensorHeader{alias.own_name, alias.shape, tensor.data.type}.describe()));
+    }
+  }
+
+  void require_none_missing() {
+    for (std::size_t t = 0; t < tensors_.size(); ++t) {
+      if (!has(t)) faults_.push_back(describe_tensor(tensors_[t].aliases[0]));
+    }
+    if (faults_.empty()) return;
+    refuse(cat("lacks ", counted(faults_.size(), "tensor")),
+           cat(left_over_.empty() ? ""
+                                  : cat("It has ", left_over_.size(), " that the model did not ask for, such as ",
+                                        quote(left_over_[0]), ". "),
+               source_.advice(), "Map the names with `rename`, or set `partial` to load the rest."));
+  }
+
+  void check_values(std::size_t t) {
+    const DataType type = tensors_[t].data.type;
+    const StoredTensor& stored = *found_[t][0];
+    std::string first;
+    for (std::size_t at = 0; at < tensors_[t].size(); at += weights_chunk) {
+      const std::string& bytes = read(t, at);
+      if (const unsigned kinds = is_integer(type) ? 0 : non_finite_in(bytes, type); kinds != 0) {
+        const bool narrows = stored.own_type() != type && type != DataType::f64;
+        return faults_.push_back(
+            cat(quote(stored.name), (kinds & has_nan) != 0 ? " has a NaN" : " has an infinity",
+                (kinds & has_nan) == 0 && narrows ? cat(" once it is ", accel::name_of(type)) : ""));
+      }
+      if (found_[t].size() > 1) first = bytes;
+      for (std::size_t alias = 1; alias < found_[t].size(); ++alias) {
+        if (read(t, at, alias) == first) continue;
+        return faults_.push_back(cat(quote(stored.name), " and ", quote(found_[t][alias]->name),
+                                     " differ, but the model ",
+                                     "ties them. Untie them, or let `rename` give one no name"));
+      }
+    }
+  }
+
+  void warn_of_leftovers(bool partial) const {
+    if (!partial && !left_over_.empty()) {
+      warn(files().name(), " has ", counted(left_over_.size(), "tensor"),
+           " that the model does not:", first_few(left_over_), "\nIf that is meant, set `partial`.");
+    }
+    for (const auto& aliases : found_) {
+      if (aliases.empty() || !is_float8(*aliases[0]->type)) continue;
+      const std::string scale = aliases[0]->name + "_scale";
+      const auto next = std::lower_bound(left_over_.begin(), left_over_.end(), scale);
+      if (next == left_over_.end() || !next->starts_with(scale)) continue;
+      return warn(files().name(), " is quantized: ", quote(aliases[0]->name), " is loaded as it is stored, without ",
+                  quote(*next), ". Apply the scales, or load the model's unquantized weights.");
+    }
+  }
+
+  WeightSource source_;
+  const std::vector<ModelTensor>& tensors_;
+  std::vector<std::vector<const StoredTensor*>> found_;  // For each tensor, those of its aliases that are there.
+  std::vector<std::string> left_over_;
+  std::vector<std::string> faults_;
+  std::string chunk_;
+  Converter<T> converter_;
+};
+
+}  // namespace accel::detail

@@ -1,0 +1,61 @@
+/// @file
+/// A model's parameters and buffers as a file sees them: tied ones once, under the names that `rename` gives.
+#pragma once
+
+#include <accel/train/data_parallel.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace accel::detail {
+
+struct ModelTensor {
+  struct Alias {
+    std::string name;  ///< In the file.
+    std::vector<std::size_t> shape;
+    std::string own_name;
+  };
+
+  AnyPointer data;
+  bool is_buffer = false;
+  std::vector<Alias> aliases = {};  ///< One, or more for tied parameters.
+
+  [[nodiscard]] std::size_t size() const { return element_count(aliases[0]); }
+};
+
+/// Leaves out those to which `rename` gives no name.
+template <Backend B>
+std::vector<ModelTensor> list_tensors(DataParallel<B>& ddp,
+                                      const std::function<std::string(const std::string&)>& rename) {
+  std::vector<ModelTensor> all;
+  const auto add_alias = [&](ModelTensor& tensor, const std::string& own, const std::vector<std::size_t>& shape) {
+    const std::string name = rename ? rename(own) : own;
+    if (!name.empty() || !rename) tensor.aliases.push_back({name, shape, own});
+  };
+  for (const Parameter& parameter : ddp.parameters()) {
+    all.push_back({parameter.data});
+    add_alias(all[ddp.engine().plan().tied_to[all.size() - 1]], parameter.name, parameter.shape);
+  }
+  constexpr std::string_view prefix = "buffer/";
+  for (const StateTensor& entry : ddp.state()) {
+    if (!entry.header.name.starts_with(prefix)) continue;
+    all.push_back({{entry.pieces[0].address, entry.header.type}, true});
+    add_alias(all.back(), entry.header.name.substr(prefix.size()), entry.header.shape);
+  }
+  std::erase_if(all, [](const ModelTensor& tensor) { return tensor.aliases.empty(); });
+  return all;
+}
+
+/// What ranks must agree on, a line each.
+inline std::string describe_names(const std::vector<ModelTensor>& tensors) {
+  std::string text;
+  for (const ModelTensor& tensor : tensors) {
+    for (const auto& alias : tensor.aliases) text += cat('\'', alias.own_name, "' is '", alias.name, "'\n");
+  }
+  return text;
+}
+
+}  // namespace accel::detail

@@ -1,0 +1,139 @@
+/// @file
+/// The work of `save_weights`. Every rank has all weights, so rank 0 writes its own, a chunk at a time. Shards are
+/// filled in the model's order. Within one, tensors go by the size of their elements, largest first, and then by name.
+#pragma once
+
+#include <accel/detail/checkpoint/file_work.hpp>
+#include <accel/detail/step/non_finite.hpp>
+#include <accel/detail/weights/convert.hpp>
+#include <accel/detail/weights/model_tensors.hpp>
+#include <accel/detail/weights/output.hpp>
+#include <accel/detail/weights/tensor_files.hpp>
+#include <accel/train/weights.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace accel::detail {
+
+template <Backend B>
+class WeightSaver : FileWork<B> {
+  using FileWork<B>::agree, FileWork<B>::attempt, FileWork<B>::group_;
+  using Positions = std::vector<std::size_t>;
+
+ public:
+  WeightSaver(ProcessGroup<B>& group, std::vector<ModelTensor> tensors, const SaveOptions& options,
+              const Caller& caller)
+      : FileWork<B>(group, "saving weights", caller), tensors_(std::move(tensors)), options_(options) {}
+
+  void save(const std::string& path) {
+    group_.synchronize();
+    attempt(group_.is_main(), [&] { write_files(path); });
+    agree();
+  }
+
+ private:
+  void write_files(const std::string& path) {
+    require_path(path);
+    const Metadata about = metadata();
+    list_headers();
+    const std::vector<Positions> shards = cut(WeightOutput::is_one_file(path) ? 0 : options_.max_file_bytes);
+    WeightOutput output(path, shards.size());
+    std::vector<IndexEntry> index;
+    std::size_t total = 0;
+    for (std::size_t s = 0; s < shards.size(); ++s) {
+      std::vector<TensorHeader> headers;
+      for (const std::size_t t : shards[s]) {
+        headers.push_back(headers_[t]);
+        index.push_back({headers_[t].name, output.names()[s]});
+        total += headers_[t].bytes();
+      }
+      const std::string text = encode_safetensors(about, headers);
+      (void)SafetensorsDecoder(quote(output.names()[s])).decode(text);  // It may be past the limits for loading.
+      PendingFile& file = output.next_file();
+      file.write(with_length(text));
+      for (const std::size_t t : shards[s]) write_tensor(t, file);
+    }
+    if (shards.size() > 1) output.next_file().write(encode_index(std::move(index), total));
+    output.publish();
+  }
+
+  [[nodiscard]] Metadata metadata() const {
+    Metadata all = options_.metadata;
+    if (find_value(all, "format") == nullptr) all.emplace_back("format", "pt");
+    sort_by(all, [](const auto& entry) { return std::string_view(entry.first); });
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      const auto& [key, value] = all[i];
+      require(is_utf8(key) && is_utf8(value), "the metadata ", quote(key), " is not UTF-8, which safetensors needs.");
+      require(i == 0 || key != all[i - 1].first, "the metadata has ", quote(key), " twice. Give each key once.");
+      require(key != "accel.header_crc32", "the metadata ", quote(key), " marks a checkpoint. Leave it out.");
+    }
+    return all;
+  }
+
+  void list_headers() {
+    require(!options_.type || !is_integer(*options_.type), "save_weights was given an integer type. ",
+            "Floats can be saved as f64, f32, f16 or bf16.");
+    for (const ModelTensor& tensor : tensors_) {
+      const DataType own = tensor.data.type;
+      const ModelTensor::Alias& alias = tensor.aliases[0];
+      require(is_utf8(alias.name) && alias.name != "__metadata__", "safetensors cannot call a tensor ",
+              quote(alias.name), ". Let `rename` give it another name, in UTF-8.");
+      headers_.push_back({alias.name, alias.shape, is_integer(own) ? own : options_.type.value_or(own)});
+    }
+    const Positions order = order_by(headers_.size(), [this](std::size_t t) { return name_of(t); });
+    for (std::size_t i = 1; i < order.size(); ++i) {
+      require(name_of(order[i]) != name_of(order[i - 1]), quote(tensors_[order[i - 1]].aliases[0].own_name), " and ",
+              quote(tensors_[order[i]].aliases[0].own_name), " would both be saved as ", quote(name_of(order[i])),
+              ". Let `rename` give each its own name.");
+    }
+  }
+
+  [[nodiscard]] std::string_view name_of(std::size_t tensor) const noexcept { return headers_[tensor].name; }
+
+  [[nodiscard]] std::vector<Positions> cut(std::size_t limit) const {
+    std::vector<Positions> shards(1);
+    for (std::size_t t = 0, bytes = 0; t < headers_.size(); bytes += headers_[t++].bytes()) {
+      if (limit > 0 && bytes > 0 && bytes + headers_[t].bytes() > limit) {
+        shards.emplace_back();
+        bytes = 0;
+      }
+      shards.back().push_back(t);
+    }
+    for (Positions& shard : shards)
+      sort_by(shard, [this](std::size_t t) { return std::pair(8 - size_of(headers_[t].type), name_of(t)); });
+    return shards;
+  }
+
+  void write_tensor(std::size_t t, PendingFile& file) {
+    const ModelTensor& tensor = tensors_[t];
+    const DataType from = tensor.data.type;
+    const DataType to = headers_[t].type;
+    const bool is_checked = !tensor.is_buffer && !is_integer(from);
+    for (std::size_t at = 0; at < tensor.size(); at += weights_chunk) {
+      chunk_.resize(std::min(weights_chunk, tensor.size() - at) * size_of(from));
+      group_.executor().streams().transfer(chunk_.data(), (tensor.data + at).address, chunk_.size(), true);
+      const std::string& bytes = converter_.convert(chunk_, stored_types[static_cast<std::size_t>(from)], to);
+      if (is_checked && non_finite_in(bytes, to) != 0) {
+        throw UsageError(cat(quote(tensor.aliases[0].own_name),
+                             non_finite_in(chunk_, from) != 0
+                                 ? " has a NaN or an infinity"
+                                 : cat(" has a value that is too large for ", accel::name_of(to)),
+                             ", so the weights were not saved, and earlier files stay."));
+      }
+      file.write(bytes);
+    }
+  }
+
+  std::vector<ModelTensor> tensors_;
+  const SaveOptions& options_;
+  std::vector<TensorHeader> headers_;  // By tensor.
+  std::string chunk_;
+  Converter<> converter_;
+};
+
+}  // namespace accel::detail
