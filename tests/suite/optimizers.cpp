@@ -152,6 +152,7 @@ TEST_CASE("on a CPU, moments never decay to subnormal numbers, and the program's
         model.backward(ddp.backward_pass(), {Floats(9, step == 0 ? 1 : 0)});
         ddp.step(optimizer);
         for (const auto& tensor : optimizer.state()) {
+          if (tensor.pieces.empty()) continue;
           CHECK(std::ranges::none_of(read(group, static_cast<float*>(tensor.pieces[0].address), 9), is_subnormal));
         }
       }

@@ -27,6 +27,7 @@ class Trial {
   /// Each start after an interruption has another rank count.
   void check(int ranks) {
     const Scratch folder;
+    starts_ = 0;
     for (const Interruption& interruption : program_.interruptions) {
       start(ranks, folder, [&](Run& run) { run.train(&interruption); });
       ranks = (ranks + static_cast<int>(interruption.step % (most_ranks - 1))) % most_ranks + 1;
@@ -60,10 +61,11 @@ class Trial {
     const auto body = [&](Group& group) {
       INFO("program ", program_.seed, ", rank ", group.rank(), " of ", ranks);
       const int configuration = group.all_reduce(group.is_main() ? configurations++ : 0);
-      Run run(group, program_, expected_, folder / std::to_string(configuration));
+      Run run(group, program_, expected_, folder / std::to_string(configuration), starts_ == 0);
       action(run);
     };
     run_ranks(ranks, body, timeout);
+    ++starts_;
   }
 
   void compare(std::size_t m, const Model& model) {
@@ -84,6 +86,7 @@ class Trial {
 
   Program program_;
   std::deque<ReferenceModel> expected_;
+  int starts_ = 0;
   std::mutex mutex_;
   std::map<std::size_t, Floats> first_bits_;  // Of the reproducible models.
 };

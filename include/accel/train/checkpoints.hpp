@@ -40,6 +40,8 @@ struct CheckpointOptions {
   std::size_t every = 0;        ///< Steps between saves, or 0 to save only on a stop or by `save()`.
   std::size_t keep = 3;         ///< How many of the newest stay.
   bool stop_on_signals = true;  ///< SIGTERM, SIGINT, SIGUSR1, SIGHUP and SIGPIPE make all ranks save and stop.
+  /// False saves only a checksum of each parameter that was declared `frozen`. Load those weights before `resume`.
+  bool frozen_weights = true;
 };
 
 struct CheckpointOutcome {
@@ -70,6 +72,9 @@ class Checkpoints {
   /// A further model of the group. It keeps its own count of steps, so it may make any number in each of the run's.
   void add(const std::string& name, DataParallel<B>& ddp) { add_model(name, ddp, nullptr); }
   void add(const std::string& name, DataParallel<B>& ddp, Optimizer<B>& optimizer) { add_model(name, ddp, &optimizer); }
+
+  /// A further optimizer, of a model that these hold.
+  void add(Optimizer<B>& optimizer);
 
   /// A tensor in device memory.
   void add(const Tensor& tensor) { add_whole(tensor.name, tensor.shape, tensor.data, false); }
@@ -136,6 +141,10 @@ class Checkpoints {
   /// The sampler must give the same samples as before.
   [[nodiscard]] std::size_t resume(const DistributedSampler& sampler);
 
+  /// The same for a sampler that may differ from the checkpoint's. With the same size, seed and `shuffle` it is set to
+  /// go on at the very next sample, and otherwise at the start of its data. Later starts of the run call this too.
+  [[nodiscard]] std::size_t resume_with_new(DistributedSampler& sampler);
+
   /// The same for a loader of your own.
   [[nodiscard]] std::size_t resume();
 
@@ -169,7 +178,8 @@ class Checkpoints {
   [[nodiscard]] std::size_t steps() const noexcept;
   void require_ready(const char* call) const;
   bool write(detail::Archive<B>& archive, std::size_t keep, const StepRange& good);
-  void restore_newest();
+  std::size_t start(const DistributedSampler* sampler, bool may_be_new);
+  void restore_newest(bool sampler_may_be_new);
 
   ProcessGroup<B>& group_;
   CheckpointOptions options_;
@@ -179,9 +189,9 @@ class Checkpoints {
   std::unique_ptr<detail::Models<B>> models_;
   std::unique_ptr<detail::Inspection<B>> inspection_;
   std::unique_ptr<detail::StopPoll<B>> poll_;  // Null unless signals stop the run.
-  std::string sampler_;                        // Settings that a resumed run must keep, a line each.
-  std::string settings_;                       // Those that it may change, with a warning.
-  std::size_t steps_ = 0;                      // Finished, at the last `after`.
+  std::optional<DistributedSampler> sampler_;
+  std::string settings_;   // Those that a resumed run may change, with a warning.
+  std::size_t steps_ = 0;  // Finished, at the last `after`.
   std::optional<std::size_t> saved_at_;
   StepRange good_{};       // Where the newest checkpoint with finite values is.
   bool save_due_ = false;  // Until it has been made, which may wait or fail.

@@ -13,12 +13,14 @@
 #include <accel/train/pass.hpp>
 #include <accel/train/status.hpp>
 
+#include <array>
 #include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <type_traits>
 #include <vector>
 
@@ -36,6 +38,8 @@ struct DataParallelOptions {
   /// same passes on any rank count, which is the sampler's `fixed_micro_batches`.
   bool reproducible = false;
   std::size_t check_replicas_every = 1000;  ///< Steps, or 0 for never.
+  /// A parameter that no rank marked ready keeps its value, its optimizer state and its own count of steps.
+  bool skip_unused = false;
 };
 
 template <Backend B>
@@ -45,6 +49,8 @@ namespace detail {
 
 template <Backend B>
 class DriftCheck;
+template <Backend B>
+class Participation;
 template <Backend B>
 class StatusFeed;
 template <Backend B>
@@ -58,12 +64,19 @@ concept BatchLike = requires(const T& batch) {
   { batch.size() } -> std::convertible_to<std::size_t>;
 };
 
+template <class B, class... T>
+concept AreOptimizers = (std::is_convertible_v<T&, Optimizer<B>&> && ...);
+
+template <class T, class B>
+concept AnyOptimizer = std::invocable<T&> || AreOptimizers<B, T>;
+
 }  // namespace detail
 
 template <Backend B>
 class DataParallel {
   using Device = typename B::Device;
   using Where = detail::Where;
+  using Optimizers = std::span<Optimizer<B>* const>;  // Null for a function.
 
  public:
   /// A collective call. It checks that all ranks describe the same model, and gives them rank 0's weights and buffers.
@@ -100,30 +113,37 @@ class DataParallel {
   }
 
   /// `finish`, then `apply`. Every rank calls it for every step, even one in which it made no pass.
-  template <class AnyOptimizer>
-  void step(AnyOptimizer&& optimizer) {
-    if constexpr (std::derived_from<std::remove_cvref_t<AnyOptimizer>, Optimizer<B>>) {
-      fused_step(optimizer);
+  template <detail::AnyOptimizer<B> First, detail::AnyOptimizer<B>... More>
+  void step(First&& first, More&&... more) {
+    const std::array optimizers{as_optimizer(first), as_optimizer(more)...};
+    if constexpr (detail::AreOptimizers<B, First, More...>) {
+      fused_step(optimizers);
     } else {
+      require_fit(optimizers);
       finish();
-      apply(optimizer);
+      apply(first, more...);
     }
   }
 
   /// Sends whatever is unsent and judges the result, which `status()` then gives. `apply` or `discard` comes next.
   void finish();
 
-  /// Updates the weights unless the step is skipped, and clears the gradients.
-  void apply(Optimizer<B>& optimizer);
-
-  /// The same with your own optimizer. This waits for the verdict, and unless the step is skipped calls `update()`,
-  /// with the gradients unscaled, divided and clipped. It must update the weights of `shard()`, and its device work
-  /// goes on the group's stream.
-  template <std::invocable Update>
-  void apply(Update&& update) {
-    const bool updates = begin_own_update();
-    if (updates) update();
-    end_own_update(updates);
+  /// Updates the weights unless the step is skipped, and clears the gradients. Each argument is one of accel's
+  /// optimizers, or a function that is your own. No two may share a parameter.
+  ///
+  /// With a function, this waits for the verdict, and unless the step is skipped calls it, before accel's optimizers
+  /// and with the gradients unscaled, divided and clipped. It must update the weights of `shard()` that are not frozen
+  /// or another's, and its device work goes on the group's stream.
+  template <detail::AnyOptimizer<B> First, detail::AnyOptimizer<B>... More>
+  void apply(First&& first, More&&... more) {
+    const std::array optimizers{as_optimizer(first), as_optimizer(more)...};
+    if constexpr (detail::AreOptimizers<B, First, More...>) {
+      fused_apply(optimizers);
+    } else {
+      const bool updates = begin_own_update(optimizers);
+      if (updates) (call_if_function(first), ..., call_if_function(more));
+      end_own_update(optimizers, updates);
+    }
   }
 
   /// Vetoes a finished step. All ranks must do so alike, which is checked; for one rank's doubts use `request_skip`.
@@ -153,6 +173,14 @@ class DataParallel {
   }
   [[nodiscard]] bool stopping() const noexcept;
 
+  /// Collective calls, between steps, which wait for the device. A frozen parameter, and any that is tied to it, keeps
+  /// its value, its optimizer state and its own count of steps. Its gradient is ignored, and need not be marked.
+  void freeze(const std::vector<std::size_t>& parameters, Where where = Where::current());
+  void unfreeze(const std::vector<std::size_t>& parameters, Where where = Where::current());
+
+  /// By `freeze`, or by its own `frozen`.
+  [[nodiscard]] bool is_frozen(std::size_t parameter) const;
+
   /// Gives every rank rank 0's buffers. Call it before evaluating.
   void sync_buffers(Where where = Where::current());
 
@@ -168,32 +196,52 @@ class DataParallel {
   [[nodiscard]] double clip_norm() const noexcept { return clip_norm_; }            ///< 0 for none.
   [[nodiscard]] bool was_asked_to_stop() const noexcept { return asked_to_stop_; }  ///< On this rank, ever.
 
-  /// Weights, buffers, the count of updates and the loss scale.
+  [[nodiscard]] bool skips_unused() const noexcept { return skip_unused_; }
+
+  /// Applied so far. It waits for the device.
+  [[nodiscard]] std::uint64_t updates();
+
+  /// Weights, buffers, the counts of updates, what is frozen, and the loss scale.
   [[nodiscard]] detail::State state();
 
-  /// Call it when the tensors of `state()` have been replaced by those after this many steps.
+  /// A collective call, when the tensors of `state()` have been replaced by those after this many steps.
   void restored(std::uint64_t steps);
 
  private:
+  template <class T>
+  static Optimizer<B>* as_optimizer(T& any) noexcept {
+    if constexpr (detail::AreOptimizers<B, T>) return &static_cast<Optimizer<B>&>(any);
+    return nullptr;
+  }
+
+  template <class T>
+  static void call_if_function(T& any) {
+    if constexpr (!detail::AreOptimizers<B, T>) any();
+  }
+
   [[nodiscard]] void* gradient(std::size_t parameter, DataType type) const;
   BackwardPass<B> begin_pass(bool last, double default_count, bool fixed);
   void require_can_finish() const;
   void require_scale_read() const;
-  void fused_step(Optimizer<B>& optimizer);
-  void prepare(Optimizer<B>& optimizer);
-  void update_weights(Optimizer<B>& optimizer);
-  [[nodiscard]] bool begin_own_update();
-  void end_own_update(bool updated);
-  void gather_weights(std::size_t bucket);
+  void require_fit(Optimizers optimizers) const;
+  void fused_step(Optimizers optimizers);
+  void fused_apply(Optimizers optimizers);
+  [[nodiscard]] bool begin_own_update(Optimizers optimizers);
+  void end_own_update(Optimizers optimizers, bool updated);
+  void prepare(Optimizers optimizers);
+  void update_weights(Optimizers optimizers);
+  [[nodiscard]] detail::Marks marks() const noexcept;
   void end_update();
 
   ProcessGroup<B>& group_;
   double clip_norm_;
   std::size_t check_every_;
+  bool skip_unused_;
   std::unique_ptr<detail::StepEngine<B>> engine_;
   Buffer<detail::StepState, Device> state_;  // Before members that wait for the streams when they are destroyed.
   std::unique_ptr<detail::WeightSync<B>> weights_;
   std::unique_ptr<detail::DriftCheck<B>> drift_;
+  std::unique_ptr<detail::Participation<B>> participation_;
   std::unique_ptr<detail::LossAccumulator<B>> losses_;
   std::unique_ptr<detail::StatusLog<B>> log_;
   std::unique_ptr<detail::StatusFeed<B>> feed_;

@@ -1,5 +1,5 @@
 /// @file
-/// AdamW and SGD, with PyTorch's arithmetic and defaults, each as one fused pass over all parameters.
+/// AdamW and SGD, with PyTorch's arithmetic and defaults, each as one fused pass over its parameters.
 #pragma once
 
 #include <accel/detail/comm/stream_guard.hpp>
@@ -20,13 +20,15 @@ struct AdamWOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  double weight_decay = 0.01;  ///< For parameters that do not have their own.
+  double weight_decay = 0.01;                ///< For parameters that do not have their own.
+  std::vector<std::size_t> parameters = {};  ///< The positions of those that it updates. None means all.
 };
 
 struct SgdOptions {
   Schedule lr = 1e-3;
   double momentum = 0;
-  double weight_decay = 0;  ///< For parameters that do not have their own.
+  double weight_decay = 0;                   ///< For parameters that do not have their own.
+  std::vector<std::size_t> parameters = {};  ///< The positions of those that it updates. None means all.
 };
 
 /// The base of AdamW and Sgd, for a program that chooses between them. Do not derive from it: give your own optimizer
@@ -40,25 +42,36 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = delete;
   virtual ~Optimizer();
 
-  /// The rate of the step whose status has these `updates`.
-  [[nodiscard]] double learning_rate(std::uint64_t updates) const { return schedule_(updates); }
+  /// The rate of the step whose status has these `updates`: the schedule's, times the `lr_scale()` of that time.
+  [[nodiscard]] double learning_rate(std::uint64_t updates) const;
+
+  /// A collective call, which waits for the device. Sets the factor on the schedule, from the next update on.
+  void set_lr_scale(double scale, detail::Where where = detail::Where::current());
+  [[nodiscard]] double lr_scale() const noexcept { return scales_.back().scale; }
 
   // The rest is for accel itself.
 
   void require_for(const DataParallel<B>& ddp) const;
 
-  /// Its arrays, as one tensor for each array and parameter.
+  [[nodiscard]] DataParallel<B>& model() const noexcept { return ddp_; }
+  [[nodiscard]] const std::vector<bool>& tensors() const noexcept { return tensors_; }  ///< Its own, by gradient.
+
+  /// The name of its first parameter, which tells it from the model's other optimizers. Empty if it has all.
+  [[nodiscard]] std::string label() const;
+
+  /// Its arrays, as one tensor for each array and parameter, and its `lr_scale`.
   [[nodiscard]] detail::State state();
-  [[nodiscard]] bool has_state() const noexcept { return !arrays_.empty(); }
+  [[nodiscard]] bool has_state() const noexcept { return !arrays_.empty() || lr_scale() != 1; }
   [[nodiscard]] const std::string& settings() const noexcept { return settings_; }
 
   /// Computes this step's rates. `update` follows, for one or more runs of segments.
-  void prepare(const detail::StepState* step);
+  void prepare(const detail::StepState* step, const detail::WeightInfo* targets, const std::uint64_t* missed);
   virtual void update(const detail::UpdateContext& context) = 0;
 
  protected:
-  Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double weight_decay, std::vector<const char*> arrays,
-            const std::string& settings, detail::Where where);
+  Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double weight_decay,
+            const std::vector<std::size_t>& parameters, std::vector<const char*> arrays, const std::string& settings,
+            detail::Where where);
 
   [[nodiscard]] float* array(std::size_t index) noexcept {
     return state_.size() == 0 ? nullptr : state_.data() + index * stride_;
@@ -66,11 +79,16 @@ class Optimizer {
 
   template <class Kind>
   void launch(const detail::UpdateContext& context, const Kind& kind) {
-    ddp_.group().stream().for_each_tile(context.count,
-                                        detail::Update<Kind>{context, rates_.data(), weight_decay_, kind});
+    ddp_.group().stream().for_each_tile(
+        context.count, detail::Update<Kind>{context, rates_.data(), shifts_.data(), weight_decay_, kind});
   }
 
  private:
+  struct ScaleChange {
+    std::uint64_t from;  ///< Updates.
+    double scale;
+  };
+
   /// For the bias corrections.
   [[nodiscard]] virtual std::pair<double, double> betas() const { return {0, 0}; }
 
@@ -79,7 +97,10 @@ class Optimizer {
   std::vector<const char*> arrays_;  // Their names in a checkpoint.
   std::string settings_;
   float weight_decay_;
-  std::size_t stride_;
+  std::vector<ScaleChange> scales_{{0, 1}};  // Oldest first.
+  std::vector<bool> tensors_;
+  std::size_t stride_ = 0;
+  Buffer<std::size_t, Device> shifts_;
   Buffer<double, Device> table_;
   Buffer<detail::Rates, Device> rates_;
   Buffer<float, Device> state_;

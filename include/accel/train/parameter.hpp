@@ -20,8 +20,9 @@ struct Parameter {
   AnyPointer data = {};                    ///< The weights. accel's optimizers need float; GradientBuckets needs none.
   AnyPointer grad = {};                    ///< Where the gradient is, if not in accel's arena.
   AnyPointer working_copy = {};            ///< A 16-bit copy of float weights, which DataParallel keeps current.
-  bool frozen = false;                     ///< Has no gradient and is never updated.
+  bool frozen = false;                     ///< Has no gradient and is never updated. See also DataParallel::freeze.
   std::optional<float> weight_decay = {};  ///< In place of the optimizer's.
+  float lr_scale = 1;                      ///< A factor on the rate of accel's optimizers.
 };
 
 /// State that is not trained, such as batch-norm statistics.

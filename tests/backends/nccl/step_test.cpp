@@ -58,6 +58,33 @@ TEST_CASE("a steady-state step allocates nothing, waits for nothing newer than t
   }
 }
 
+TEST_CASE("nor does a step with several optimizers, frozen and unused tensors, and a function for its status") {
+  for (accel::DataParallelOptions options : variants()) {
+    options.skip_unused = true;
+    run_ranks(2, [&](Group& group) {
+      Trainer trainer(group, 8, model_size / 8, options);
+      accel::AdamW adamw(trainer.ddp, {.parameters = {0, 2, 4, 6}});
+      accel::Sgd sgd(trainer.ddp, {.momentum = 0.5, .parameters = {1, 3, 5, 7}});
+      trainer.ddp.freeze({0, 1, 2});
+      sgd.set_lr_scale(0.5);
+      double rates = 0;
+      trainer.ddp.on_status([&](const accel::StepStatus& status) { rates += sgd.learning_rate(status.updates); });
+      for (int step = -4; step < steps; ++step) {
+        if (step == 0) cuda_double::reset_counters();
+        cuda_double::next_step();
+        const auto pass = trainer.ddp.backward_pass();
+        (void)pass.loss_scale();
+        pass.ready(7);
+        trainer.ddp.step(adamw, sgd);
+      }
+      CHECK(cuda_double::counters().allocations == 0);
+      CHECK(cuda_double::counters().youngest_wait == 2);
+      trainer.ddp.settle();
+      CHECK(rates == doctest::Approx((4 + steps) * 0.5e-3));
+    });
+  }
+}
+
 TEST_CASE("a collective on a stream between steps soon makes the host wait for nothing new") {
   run_ranks(2, [](Group& group) {
     Trainer trainer(group, 8, model_size / 8, variants()[0]);

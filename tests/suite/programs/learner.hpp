@@ -5,6 +5,7 @@
 #include "../training.hpp"
 #include "program.hpp"
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -21,6 +22,8 @@ struct Batch {
 };
 
 class Learner {
+  using Optimizer = accel::Optimizer<Backend>;
+
  public:
   Learner(Group& group, const Program& program, std::size_t m, std::size_t phase, Model& model)
       : group_(group),
@@ -34,6 +37,7 @@ class Learner {
     for (std::size_t p = 0, at = 0; p < parameters_.size(); at += spec_.tensors[p++].size) {
       const TensorSpec& tensor = spec_.tensors[p];
       parameters_[p].frozen = program.is_frozen(m, p, phase);
+      parameters_[p].lr_scale = tensor.lr_scale;
       parameters_[p].data = model.data(tensor.tied_to);
       if (tensor.own_gradient && tensor.size > 0) parameters_[p].grad = own_gradients_.data() + at;
       parameters_[p].grad = parameters_[tensor.tied_to].grad;
@@ -45,7 +49,7 @@ class Learner {
   Learner& operator=(const Learner&) = delete;
 
   [[nodiscard]] Ddp* ddp() { return ddp_ ? &*ddp_ : nullptr; }
-  [[nodiscard]] accel::Optimizer<Backend>* optimizer() const { return optimizer_.get(); }
+  [[nodiscard]] Optimizer* optimizer() const { return optimizer_.get(); }
 
   /// `is_main` if the checkpoints were made from this model.
   void add_to(accel::Checkpoints<Backend>& checkpoints, bool is_main) {
@@ -55,7 +59,28 @@ class Learner {
       return checkpoints.add(name + "velocity", velocity_);
     }
     if (!is_main) optimizer_ ? checkpoints.add(name, *ddp_, *optimizer_) : checkpoints.add(name, *ddp_);
-    if (!optimizer_) checkpoints.add_sharded(name + "velocity", *ddp_, velocity_);
+    if (second_) checkpoints.add(*second_);
+    if (!optimizer_ || spec_.second == Update::own) checkpoints.add_sharded(name + "velocity", *ddp_, velocity_);
+  }
+
+  /// Before a step, and only where a spell or the phase begins, so a resume must restore what this sets.
+  void begin_spell(std::size_t step, bool begins_phase) {
+    if (spec_.spell == 0 || (!begins_phase && step % spec_.spell != 0)) return;
+    std::array<Indices, 2> lists;
+    for (std::size_t p = 0; p < parameters_.size(); ++p) {
+      if (!parameters_[p].frozen) lists[program_.is_paused(m_, p, step) ? 1 : 0].push_back(p);
+    }
+    ddp_->unfreeze(lists[0]);
+    ddp_->freeze(lists[1]);
+    if (optimizer_) optimizer_->set_lr_scale(program_.lr_scale(m_, false, step));
+    if (second_) second_->set_lr_scale(program_.lr_scale(m_, true, step));
+  }
+
+  /// When this start's steps are over.
+  void check_statuses() {
+    if (!ddp_) return;
+    ddp_->settle();
+    CHECK(heard_ == made_);
   }
 
   /// This rank's passes, cut wherever a program could do something else.
@@ -75,15 +100,19 @@ class Learner {
   /// After `finish`, or with `fused` in place of it. Returns whether the weights were updated.
   bool apply(std::size_t step, bool fused) {
     const bool vetoed = program_.event(step, m_) == Event::veto;
-    if (fused && (!optimizer_ || vetoed)) finish();
+    if (fused && (!ddp_ || vetoed)) finish();
     if (!ddp_) return apply_buckets();
-    if (vetoed) return ddp_->discard(), false;
-    if (optimizer_) {
-      fused ? ddp_->step(*optimizer_) : ddp_->apply(*optimizer_);
+    const auto end = [&](auto&... all) { fused ? ddp_->step(all...) : ddp_->apply(all...); };
+    const auto own = [this] { update_own_part(); };
+    if (vetoed) {
+      ddp_->discard();
+    } else if (optimizer_) {
+      second_ ? end(*second_, *optimizer_) : spec_.second ? end(*optimizer_, own) : end(*optimizer_);
     } else {
-      ddp_->apply([this] { update(ddp_->shard().slices, 1); });
+      second_ ? end(own, *second_) : end(own);
     }
-    return ddp_->status().verdict == accel::Verdict::update;
+    made_.push_back(ddp_->status().step);
+    return !vetoed && ddp_->status().verdict == accel::Verdict::update;
   }
 
  private:
@@ -99,16 +128,40 @@ class Learner {
     accel::DataParallelOptions options = spec_.options;
     if (misuses(Misuse::overlap)) options.buffers = {{"mean", {1}, model_.data(0)}};
     ddp_.emplace(group_, parameters_, options);
-    if (spec_.update == Update::own) {
-      velocity_ = {group_.device(), ddp_->shard().state_size};
-    } else if (spec_.update == Update::adamw) {
-      optimizer_ = std::make_unique<accel::AdamW<Backend>>(
-          *ddp_, accel::AdamWOptions{.lr = Program::rate, .epsilon = Program::epsilon, .weight_decay = Program::decay});
-    } else {
-      const float momentum = spec_.update == Update::momentum ? Program::momentum : 0;
-      optimizer_ =
-          std::make_unique<accel::Sgd<Backend>>(*ddp_, accel::SgdOptions{Program::rate, momentum, Program::decay});
+    ddp_->on_status([this](const accel::StepStatus& status) { heard_.push_back(status.step); });
+    optimizer_ = make_optimizer(spec_.update, false);
+    if (spec_.second) second_ = make_optimizer(*spec_.second, true);
+  }
+
+  std::unique_ptr<Optimizer> make_optimizer(Update kind, bool second) {
+    Indices mine;
+    for (std::size_t p = 0; p < parameters_.size() && spec_.second; ++p) {
+      if (spec_.tensors[p].in_second == second) mine.push_back(p);
     }
+    if (kind == Update::own) {
+      velocity_ = {group_.device(), ddp_->shard().state_size};
+      return nullptr;
+    }
+    if (kind == Update::adamw) {
+      return std::make_unique<accel::AdamW<Backend>>(
+          *ddp_,
+          accel::AdamWOptions{
+              .lr = Program::rate, .epsilon = Program::epsilon, .weight_decay = Program::decay, .parameters = mine});
+    }
+    const float momentum = kind == Update::momentum ? Program::momentum : 0;
+    return std::make_unique<accel::Sgd<Backend>>(*ddp_,
+                                                 accel::SgdOptions{Program::rate, momentum, Program::decay, mine});
+  }
+
+  void update_own_part() {
+    std::vector<accel::Slice> slices = ddp_->shard().slices;
+    const Indices& unmarked = ddp_->status().unmarked;
+    std::erase_if(slices, [&](const accel::Slice& slice) {
+      const std::size_t p = slice.parameter;
+      return spec_.update_of(p) != Update::own || ddp_->is_frozen(p) ||
+             (spec_.options.skip_unused && std::ranges::count(unmarked, p) > 0);
+    });
+    update(slices, 1);
   }
 
   void set_up_buckets() {
@@ -134,10 +187,13 @@ class Learner {
     const bool is_poisoned = program_.event(step, m_) == Event::infinity;
     for (const std::size_t p : order) {
       const auto uses = [&](std::size_t sample) { return program_.uses(m_, p, sample); };
-      const bool writes = !parameters_[p].frozen && std::ranges::any_of(batch.samples, uses);
-      if (writes) actions.emplace_back([=, this] { write_gradient(p, batch.samples, is_poisoned && p == 0); });
+      const bool paused = program_.is_paused(m_, p, step);
+      const bool writes =
+          !parameters_[p].frozen && (paused ? spec_.writes_frozen : std::ranges::any_of(batch.samples, uses));
+      if (writes) actions.emplace_back([=, this] { write_gradient(p, batch.samples, p == 0 ? is_poisoned : paused); });
+      const bool marks = writes || (!spec_.options.skip_unused && dice.one_in(2));
       const Action mark = [this, p] { ddp_ ? pass_->ready(p) : buckets_->ready(p); };
-      actions.insert(actions.end(), misuses(Misuse::marked_twice) ? 2 : writes || dice.one_in(2) ? 1 : 0, mark);
+      actions.insert(actions.end(), misuses(Misuse::marked_twice) ? 2 : marks ? 1 : 0, mark);
     }
   }
 
@@ -152,8 +208,9 @@ class Learner {
 
   void write_gradient(std::size_t p, const Indices& samples, bool poisons) {
     Floats values = times(program_.gradient(m_, p, samples, model_.weights(spec_.tensors[p].tied_to)), factor_);
+    if (values.empty()) return;
     if (poisons) values[0] = infinity;
-    if (!values.empty()) model_.add(grad(p), values);
+    model_.add(grad(p), values);
   }
 
   bool apply_buckets() {
@@ -176,7 +233,7 @@ class Learner {
       velocity =
           plus(plus(velocity, times(read(group_, grad(p) + offset, count), factor)), times(weights, Program::decay));
       write(group_, velocity_.data() + state, velocity);
-      write(group_, model_.data(p) + offset, plus(weights, times(velocity, -Program::rate)));
+      write(group_, model_.data(p) + offset, plus(weights, times(velocity, -Program::rate * parameters_[p].lr_scale)));
     }
   }
 
@@ -190,7 +247,10 @@ class Learner {
   DeviceBuffer<float> velocity_;
   std::optional<Ddp> ddp_;
   std::optional<Buckets> buckets_;
-  std::unique_ptr<accel::Optimizer<Backend>> optimizer_;
+  std::unique_ptr<Optimizer> optimizer_;
+  std::unique_ptr<Optimizer> second_;
+  Indices made_;  // Steps.
+  Indices heard_;
   std::optional<Pass> pass_;
   float factor_ = 1;
   double count_ = 0;

@@ -3,67 +3,15 @@
 /// depends on the rank count.
 #pragma once
 
-#include <accel/ddp.hpp>
+#include "spec.hpp"
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
+#include <optional>
 #include <vector>
 
 namespace test::programs {
-
-/// Draws that depend only on what they are for.
-class Dice {
- public:
-  explicit Dice(std::initializer_list<std::uint64_t> key) {
-    for (const std::uint64_t part : key) state_ = accel::detail::mix(state_, part);
-  }
-
-  std::size_t below(std::size_t limit) { return accel::detail::mix(state_, ++draws_) % limit; }
-  std::size_t between(std::size_t least, std::size_t most) { return least + below(most - least + 1); }
-  bool one_in(std::size_t n) { return below(n) == 0; }
-  double fraction() { return (static_cast<double>(below(1U << 20U)) + 0.5) / (1U << 20U); }
-
-  template <class Enum>
-  Enum up_to(Enum last) {
-    return static_cast<Enum>(below(static_cast<std::size_t>(last) + 1));
-  }
-
- private:
-  std::uint64_t state_ = 0;
-  std::uint64_t draws_ = 0;
-};
-
-struct TensorSpec {
-  std::size_t size = 0;
-  std::size_t tied_to = 0;    ///< Itself, or an earlier one.
-  std::size_t frozen_in = 0;  ///< A bit for each phase.
-  std::size_t used_by = 1;    ///< One sample in so many, or 0 for none.
-  bool own_gradient = false;
-};
-
-/// The last two update the weights themselves, with momentum. `buckets` does without DataParallel.
-enum class Update : std::uint8_t { sgd, momentum, adamw, own, buckets };
-
-struct ModelSpec {
-  std::vector<TensorSpec> tensors;  ///< The first is always trained.
-  Update update = Update::sgd;
-  accel::DataParallelOptions options;
-  std::size_t period = 1;  ///< It takes part in every so many steps.
-};
-
-enum class Event : std::uint8_t { skip, infinity, veto, none };
-
-/// Where a rank's passes lie among the calls that all ranks make.
-enum class Timing : std::uint8_t { alike, by_rank, anywhere };
-enum class OutsideCall : std::uint8_t { none, sub_group, messages };
-enum class Misuse : std::uint8_t { marked_twice, pass_after_last, scale_unread, overlap, none };
-
-struct Interruption {
-  enum class Kind : std::uint8_t { save, stop, crash } kind;
-  std::size_t step;
-};
 
 struct Program {
   static constexpr float rate = 0.125F;
@@ -73,20 +21,22 @@ struct Program {
 
   std::uint64_t seed;
   std::vector<ModelSpec> models;
-  accel::SamplerOptions sampler;
-  bool own_loader;  ///< It deals a step's samples to the ranks at random.
-  bool regular;     ///< Its steps make the same calls, but for an occasional one.
+  DataSpec data;
+  std::optional<DataSpec> new_data;  ///< For the starts after the first, which ends with a save.
+  bool own_loader;                   ///< It deals a step's samples to the ranks at random.
+  bool regular;                      ///< Its steps make the same calls, but for an occasional one.
   Timing timing;
   OutsideCall outside;
   Misuse misuse;
   std::vector<std::size_t> phase_ends;
   std::vector<Interruption> interruptions;
   std::size_t save_every;
+  bool saves_frozen_weights = true;
 
   explicit Program(std::uint64_t number) : seed(number) {
     Dice dice{seed};
-    sampler = {dice.between(5, 30), dice.between(2, 10), dice.between(1, 4), seed};
-    sampler.fixed_micro_batches = dice.one_in(3);
+    data.options = {dice.between(5, 30), dice.between(2, 10), dice.between(1, 4), seed};
+    data.options.fixed_micro_batches = dice.one_in(3);
     own_loader = dice.one_in(3);
     regular = !dice.one_in(4);
     timing = dice.up_to(Timing::anywhere);
@@ -99,7 +49,10 @@ struct Program {
       interruptions.push_back({dice.up_to(Interruption::Kind::crash), dice.below(phase_ends.back())});
     }
     save_every = interruptions.empty() ? 0 : dice.below(4);
-    if (misuse == Misuse::none) return;
+    if (misuse == Misuse::none) {
+      add_fine_tuning(Dice{seed, 6});
+      return;
+    }
     models[0].update = Update::sgd;
     models[0].options.loss = accel::LossKind::mean;
     own_loader = false;  // So that rank 0 has a pass.
@@ -107,8 +60,20 @@ struct Program {
 
   /// The samples of a step, in order.
   [[nodiscard]] std::vector<std::size_t> samples(std::size_t step) const {
-    const accel::DistributedSampler whole(0, 1, {sampler.size, sampler.global_batch, 0, seed});
-    return whole.step(step)[0].indices();
+    const bool is_new = new_data && step > interruptions[0].step;
+    accel::DistributedSampler whole = (is_new ? *new_data : data).sampler(0, 1);
+    if (is_new) {
+      const std::size_t first = interruptions[0].step + 1;
+      const std::size_t size = data.options.size;
+      std::size_t seen = 0;
+      for (std::size_t k = 0; k < first && new_data->options.size == size; ++k) seen += samples(k).size();
+      whole.set_origin({first, seen / size, seen % size});
+    }
+    std::vector<std::size_t> all;
+    for (const auto& batch : whole.step(step)) {
+      for (const std::size_t sample : batch.indices()) all.push_back(sample);
+    }
+    return all;
   }
 
   [[nodiscard]] double tokens(std::size_t sample) const {
@@ -123,6 +88,18 @@ struct Program {
 
   [[nodiscard]] bool is_frozen(std::size_t m, std::size_t p, std::size_t phase) const {
     return (models[m].tensors[p].frozen_in >> phase & 1U) != 0;
+  }
+
+  /// By `freeze`.
+  [[nodiscard]] bool is_paused(std::size_t m, std::size_t p, std::size_t step) const {
+    const std::size_t root = models[m].tensors[p].tied_to;
+    return models[m].spell > 0 && root > 0 && Dice{seed, 7, m, root, step / models[m].spell}.one_in(2);
+  }
+
+  /// Of one of accel's optimizers.
+  [[nodiscard]] float lr_scale(std::size_t m, bool second, std::size_t step) const {
+    if (models[m].spell == 0) return 1;
+    return static_cast<float>(Dice{seed, 8, m, second ? 1U : 0U, step / models[m].spell}.below(4)) / 2;
   }
 
   [[nodiscard]] bool uses(std::size_t m, std::size_t p, std::size_t sample) const {
@@ -152,6 +129,41 @@ struct Program {
   }
 
  private:
+  void add_fine_tuning(Dice dice) {
+    saves_frozen_weights = dice.one_in(2);
+    if (dice.one_in(3)) add_budget(data, dice);
+    if (phase_ends.size() == 1 && dice.one_in(4)) {
+      interruptions.insert(interruptions.begin(), {Interruption::Kind::save, dice.below(phase_ends[0])});
+      new_data = {data.options};
+      new_data->options.global_batch = dice.between(2, 10);
+      if (dice.one_in(3)) new_data->options.size += dice.between(1, 5);
+      if (dice.one_in(2)) add_budget(*new_data, dice);
+      phase_ends[0] += 3;
+    }
+    for (ModelSpec& model : models) {
+      if (model.update == Update::buckets || dice.one_in(4)) continue;
+      model.options.skip_unused = dice.one_in(2);
+      model.spell = dice.below(4);
+      model.writes_frozen = dice.one_in(2);
+      for (std::size_t p = 0; p < model.tensors.size(); ++p) {
+        TensorSpec& tensor = model.tensors[p];
+        const TensorSpec& root = model.tensors[tensor.tied_to];
+        tensor.lr_scale = &root != &tensor ? root.lr_scale : static_cast<float>(dice.below(4)) / 2;
+        tensor.in_second = &root != &tensor ? root.in_second : p > 0 && dice.one_in(4);
+        if (tensor.in_second) model.second = dice.up_to(model.update == Update::own ? Update::adamw : Update::own);
+        if (p > 0 && model.options.skip_unused && dice.one_in(2)) tensor.used_by = dice.between(2, 12);
+      }
+    }
+  }
+
+  void add_budget(DataSpec& spec, Dice& dice) const {
+    spec.budget = {{}, dice.one_in(4) ? 0 : dice.between(4, 24), dice.one_in(2) ? 0 : dice.between(4, 8)};
+    for (std::size_t sample = 0; sample < spec.options.size; ++sample) {
+      spec.budget->lengths.push_back(static_cast<std::size_t>(tokens(sample)));
+    }
+    if (spec.budget->step > 0) spec.options.global_batch = 0;
+  }
+
   [[nodiscard]] ModelSpec make_model(Dice& dice) const {
     ModelSpec model{.tensors = {{dice.between(1, 70)}}, .update = dice.up_to(Update::buckets), .options = {}};
     const bool is_large = dice.one_in(50);  // Past one segment.
@@ -168,7 +180,7 @@ struct Program {
     if (dice.one_in(6)) options.buckets.wire_type = dice.one_in(2) ? accel::DataType::bf16 : accel::DataType::f16;
     if (model.update == Update::buckets) return model;
     options.sharded = dice.one_in(2);
-    options.reproducible = sampler.fixed_micro_batches && !options.buckets.wire_type && dice.one_in(2);
+    options.reproducible = data.options.fixed_micro_batches && !options.buckets.wire_type && dice.one_in(2);
     options.check_replicas_every = dice.below(4);
     if (dice.one_in(2)) options.loss = accel::LossKind::mean;
     if (dice.one_in(3)) options.clip_norm = 0.5 + 2 * dice.fraction();

@@ -17,13 +17,15 @@ class Run {
   std::deque<Model> models;
   std::size_t steps_made = 0;
 
-  /// `folder` has the checkpoints of the program's earlier starts.
-  Run(Group& group, const Program& program, const std::deque<ReferenceModel>& expected, std::string folder)
+  /// `folder` has the checkpoints of the program's earlier starts, if this is not the first.
+  Run(Group& group, const Program& program, const std::deque<ReferenceModel>& expected, std::string folder,
+      bool is_first = true)
       : group_(group),
         program_(program),
         expected_(expected),
         folder_(std::move(folder)),
-        sampler_(group, program.sampler),
+        sampler_(
+            (!is_first && program.new_data ? *program.new_data : program.data).sampler(group.rank(), group.size())),
         payload_(group.device(), 32) {
     for (std::size_t m = 0; m < program.models.size(); ++m) {
       Tensors weights;
@@ -45,16 +47,24 @@ class Run {
   bool train_phase(std::size_t phase, const Interruption* interruption) {
     std::deque<Learner> learners;
     for (std::size_t m = 0; m < models.size(); ++m) learners.emplace_back(group_, program_, m, phase, models[m]);
+    const bool finished = make_steps(phase, learners, interruption);
+    for (Learner& learner : learners) learner.check_statuses();
+    return finished;
+  }
+
+  bool make_steps(std::size_t phase, std::deque<Learner>& learners, const Interruption* interruption) {
     const std::unique_ptr<Checkpoints> checkpoints = make_checkpoints(learners, phase);
     const std::size_t first = phase == 0 ? 0 : program_.phase_ends[phase - 1];
-    for (std::size_t step = first + (checkpoints ? checkpoints->resume() : 0); step < program_.phase_ends[phase];
-         ++step) {
+    std::size_t step = first;
+    if (checkpoints) step += program_.new_data ? checkpoints->resume_with_new(sampler_) : checkpoints->resume();
+    for (; step < program_.phase_ends[phase]; ++step) {
       const auto is_due = [&](Interruption::Kind kind) {
         return interruption != nullptr && interruption->step == step && interruption->kind == kind;
       };
       Ddp* const main = learners[0].ddp();
       if (is_due(Interruption::Kind::stop) && main != nullptr && group_.rank() == group_.size() - 1)
         main->request_stop();
+      for (Learner& learner : learners) learner.begin_spell(step, step == first);
       for (const auto& [time, action] : schedule(step, learners)) action();
       ++steps_made;
       if (is_due(Interruption::Kind::crash) || (checkpoints && checkpoints->after(step - first).stopping)) return false;
@@ -66,7 +76,9 @@ class Run {
 
   std::unique_ptr<Checkpoints> make_checkpoints(std::deque<Learner>& learners, std::size_t phase) {
     if (program_.interruptions.empty()) return nullptr;
-    const accel::CheckpointOptions options{folder_ + "/phase" + std::to_string(phase), program_.save_every};
+    const accel::CheckpointOptions options{.directory = folder_ + "/phase" + std::to_string(phase),
+                                           .every = program_.save_every,
+                                           .frozen_weights = program_.saves_frozen_weights};
     const bool from_model = learners[0].optimizer() != nullptr && program_.seed % 2 == 0;
     auto checkpoints = from_model ? std::make_unique<Checkpoints>(*learners[0].ddp(), *learners[0].optimizer(), options)
                                   : std::make_unique<Checkpoints>(group_, options);
@@ -83,7 +95,7 @@ class Run {
     Dice dice{program_.seed, 10, step};
     for (const std::size_t sample : program_.samples(step)) {
       if (dice.below(size_of(group_)) != rank_of(group_)) continue;
-      if (mine.empty() || mine.back().samples.size() == program_.sampler.micro_batch) mine.push_back({{}, false});
+      if (mine.empty() || mine.back().samples.size() == program_.data.options.micro_batch) mine.push_back({{}, false});
       mine.back().samples.push_back(sample);
     }
     if (!mine.empty()) mine.back().last = !Dice{program_.seed, 11, step, rank_of(group_)}.one_in(5);

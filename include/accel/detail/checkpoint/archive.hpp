@@ -90,6 +90,7 @@ class Archive : FileWork<B> {
   void save(Header header, const Contents& contents, const std::vector<std::string>& computed,
             const Retention& retention) {
     for (std::size_t t = 0; t < computed.size(); ++t) {
+      if (!contents.is_saved(t, computed)) continue;
       header.tensors.push_back(contents.entries()[t].header);
       if (contents.entries()[t].any_size()) header.tensors.back().shape = {computed[t].size()};
     }
@@ -98,6 +99,7 @@ class Archive : FileWork<B> {
     attempt(writes, [&] { writer.emplace(folder_.claim(), folder_.path_of(header.steps), header); });
     std::string chunk;
     for (std::size_t t = 0; t < computed.size(); ++t) {
+      if (!contents.is_saved(t, computed)) continue;
       const StateTensor& entry = contents.entries()[t];
       attempt(writes, [&] { writer->write(computed[t]); });
       const std::size_t bytes = !entry.save && (writes || entry.sharded) ? entry.header.bytes() : 0;

@@ -1,12 +1,13 @@
 /// @file
-/// The bodies of Checkpoints.
+/// The bodies of Checkpoints, but for those that start a run.
 #pragma once
 
-#include <accel/detail/base/lines.hpp>
 #include <accel/detail/checkpoint/archive.hpp>
 #include <accel/detail/checkpoint/inspection.hpp>
 #include <accel/detail/checkpoint/models.hpp>
 #include <accel/detail/checkpoint/per_rank.hpp>
+#include <accel/detail/checkpoint/resume-inl.hpp>
+#include <accel/detail/checkpoint/sampler_record.hpp>
 #include <accel/detail/checkpoint/stop_poll.hpp>
 #include <accel/train/checkpoints.hpp>
 
@@ -37,14 +38,15 @@ Checkpoints<B>::Checkpoints(ProcessGroup<B>& group, const CheckpointOptions& opt
 template <Backend B>
 Checkpoints<B>::Checkpoints(DataParallel<B>& ddp, const CheckpointOptions& options, Where where)
     : Checkpoints(ddp.group(), options, where) {
-  contents_->add(models_->add("", ddp, nullptr));
+  contents_->add(models_->add("", ddp));
 }
 
 template <Backend B>
 Checkpoints<B>::Checkpoints(DataParallel<B>& ddp, Optimizer<B>& optimizer, const CheckpointOptions& options,
                             Where where)
-    : Checkpoints(ddp.group(), options, where) {
-  contents_->add(models_->add("", ddp, &optimizer));
+    : Checkpoints(ddp, options, where) {
+  optimizer.require_for(ddp);
+  add(optimizer);
 }
 
 template <Backend B>
@@ -57,7 +59,15 @@ void Checkpoints<B>::add_model(const std::string& name, DataParallel<B>& ddp, Op
   detail::require(&ddp.group().executor() == &group_.executor(), "the model ", detail::quote(name),
                   " is of another group than these Checkpoints. Make both from one group, or give it Checkpoints and ",
                   "a directory of its own.");
-  contents_->add(models_->add(name, ddp, optimizer));
+  if (optimizer != nullptr) optimizer->require_for(ddp);
+  contents_->add(models_->add(name, ddp));
+  if (optimizer != nullptr) add(*optimizer);
+}
+
+template <Backend B>
+void Checkpoints<B>::add(Optimizer<B>& optimizer) {
+  contents_->require_open("optimizer");
+  contents_->add(models_->add(optimizer));
 }
 
 template <Backend B>
@@ -124,37 +134,8 @@ void Checkpoints<B>::add_by_parameter(const std::string& name, const DataParalle
 }
 
 template <Backend B>
-std::size_t Checkpoints<B>::resume(const DistributedSampler& sampler) {
-  sampler_ = detail::describe_order(sampler);
-  if (models_->is_reproducible()) {
-    settings_ = detail::cat("\nreproducible micro-batches of ", sampler.options().micro_batch);
-  }
-  return resume();
-}
-
-template <Backend B>
-std::size_t Checkpoints<B>::resume() {
-  detail::require(!contents_->sealed(), "resume() was called twice. Call it once, before the first step.");
-  models_->require_added_are_fresh();
-  settings_ = models_->settings() + settings_ + models_->own_settings();
-  detail::require_same(group_, "the checkpoints",
-                       detail::cat("every ", options_.every, "\nstop_on_signals ", options_.stop_on_signals, '\n',
-                                   sampler_, contents_->seal()),
-                       caller_);
-  caller_.owner = group_.executor().context().new_owner(detail::Owner::Kind::checkpoints);
-  archive_->set_caller(caller_);
-  if (options_.every > 0 || options_.stop_on_signals) archive_->claim();  // Fails now, and not hours from now.
-  group_.synchronize();
-  inspection_ = std::make_unique<detail::Inspection<B>>(group_, *contents_, caller_);
-  restore_newest();
-  models_->end_step();
-  resumed_ = true;
-  return steps_;
-}
-
-template <Backend B>
 CheckpointOutcome Checkpoints<B>::after(const DistributedSampler::Step& step) {
-  detail::require(!resumed_ || !sampler_.empty(),
+  detail::require(!resumed_ || sampler_.has_value(),
                   "after() was given a sampler's step, but resume() was not given the sampler. Pass it.");
   const CheckpointOutcome outcome = after(step.index());
   // A stop request may take two steps to reach all ranks, so after the last step they are asked directly.
@@ -282,35 +263,9 @@ bool Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep, const 
   std::vector<std::string> computed;
   for (const detail::StateTensor& entry : contents_->entries()) computed.push_back(entry.save ? entry.save() : "");
   inspection_->compare_ranks(computed, shard_sizes);
-  archive.save({steps(), sampler_, settings_, 0, {}}, *contents_, computed, {keep, !finite, good});
+  const std::string sampler = sampler_ ? detail::SamplerRecord::text_of(*sampler_, steps()) : "";
+  archive.save({steps(), sampler, settings_, 0, {}}, *contents_, computed, {keep, !finite, good});
   return finite;
-}
-
-template <Backend B>
-void Checkpoints<B>::restore_newest() {
-  auto found = archive_->find();
-  if (!found) return;
-  const detail::Header& saved = found->header;
-  std::string changes;
-  for (const auto& [was, is] : detail::different_lines(saved.sampler, sampler_)) {
-    changes += detail::cat("\n  then: ", was, "\n  now:  ", is);
-  }
-  detail::require(changes.empty(), found->file, " was saved with other sampler settings, so samples would be repeated ",
-                  "or lost.", changes, "\nUse the same, or another directory. Nothing was changed.");
-  const DataParallel<B>* const ddp = models_->main();
-  detail::require(ddp == nullptr || ddp->engine().is_fresh(), found->file, " would replace weights that have ",
-                  "been trained or resumed already. Resume once, and keep a best model with save_to().");
-  archive_->load(*found, *contents_);
-  saved_at_ = steps_ = saved.steps;
-  models_->restored(steps_);
-  good_ = inspection_->check_loaded(found->file) ? StepRange{steps_, steps_ + 1} : StepRange{0, steps_};
-  if (!group_.is_main()) return;
-  detail::notice("resuming after ", detail::counted(steps_, "step"), " from ", found->file, '.');
-  constexpr std::string_view own = detail::Models<B>::first_setting;  // Older files lack these.
-  const std::size_t known = saved.settings.find(own) == std::string::npos ? settings_.find(own) : settings_.size();
-  for (const auto& [was, is] : detail::different_lines(saved.settings, std::string_view(settings_).substr(0, known))) {
-    detail::warn("the run had ", was, ", and now has ", is, '.');
-  }
 }
 
 }  // namespace accel

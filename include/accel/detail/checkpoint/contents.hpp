@@ -22,6 +22,9 @@ inline std::string and_more(std::size_t count) {
   return count > most_named ? cat("\n  and ", count - most_named, " more") : "";
 }
 
+/// Of the tensor that may stand in for frozen weights.
+inline std::string checksum_name(const std::string& weights) { return "checksum/" + weights; }
+
 class Contents {
  public:
   void add(State state) {
@@ -31,6 +34,18 @@ class Contents {
   void add(StateTensor entry) {
     require_open(entry.header.name);
     entries_.push_back(std::move(entry));
+  }
+
+  /// Adds `make(entry)` for each entry of frozen weights. They come first, so that one which refuses to load does so
+  /// before anything has changed.
+  template <class Make>
+  void add_checksums(const Make& make) {
+    State all;
+    for (const StateTensor& entry : entries_) {
+      if (entry.frozen) all.push_back(make(entry));
+    }
+    for (StateTensor& entry : entries_) all.push_back(std::move(entry));
+    entries_ = std::move(all);
   }
 
   void require_open(const std::string& name) const {
@@ -56,6 +71,7 @@ class Contents {
     }
     sort_by(by_name_, [](const StateTensor* entry) { return std::string_view(entry->header.name); });
     for (std::size_t i = 0; i < by_name_.size(); ++i) {
+      if (by_name_[i]->optional) continue;  // It is named after another, which the program knows.
       const std::string& name = by_name_[i]->header.name;
       require(i == 0 || name != by_name_[i - 1]->header.name, "two tensors of a checkpoint are called ", quote(name),
               ". Give each its own name.");
@@ -67,7 +83,23 @@ class Contents {
   [[nodiscard]] bool sealed() const noexcept { return sealed_; }
   [[nodiscard]] const std::vector<StateTensor>& entries() const noexcept { return entries_; }
 
-  /// The entry for each of a file's tensors. Throws unless the file has exactly what was added.
+  /// Whether a file gets this entry. `computed` has the result of each entry's `save`.
+  [[nodiscard]] bool is_saved(std::size_t e, const std::vector<std::string>& computed) const {
+    if (entries_[e].frozen) return computed[checksum_of(e)].empty();
+    return !entries_[e].optional || !computed[e].empty();
+  }
+
+  /// Gives their usual values to the optional entries that a file lacks.
+  void load_absent(const Header& header) const {
+    std::vector<bool> found(entries_.size());
+    for (const TensorHeader& tensor : header.tensors) found[find(tensor.name)] = true;
+    for (std::size_t e = 0; e < entries_.size(); ++e) {
+      if (entries_[e].optional && !found[e]) entries_[e].load(entries_[e].header, {});
+    }
+  }
+
+  /// The entry for each of a file's tensors. Throws unless the file has what was added and no more, but for what may
+  /// be left out.
   [[nodiscard]] std::vector<const StateTensor*> match(const Header& header, const std::string& file) const {
     std::string differences;
     std::size_t count = 0;
@@ -78,13 +110,12 @@ class Contents {
     std::vector<const StateTensor*> matched;
     std::vector<bool> found(entries_.size());
     for (const TensorHeader& tensor : header.tensors) {
-      const auto place = std::partition_point(by_name_.begin(), by_name_.end(),
-                                              [&](auto* entry) { return entry->header.name < tensor.name; });
-      if (place == by_name_.end() || (*place)->header.name != tensor.name) {
+      const std::size_t place = find(tensor.name);
+      if (place == entries_.size()) {
         note("it has ", tensor.describe(), ", which this program does not");
         continue;
       }
-      const StateTensor& entry = **place;
+      const StateTensor& entry = entries_[place];
       if (is_of_other_rank_count(entry, tensor)) {
         ++rank_counts;
         note(quote(tensor.name), " is of ", counted(tensor.shape[0], "rank"), ", and this job has ",
@@ -92,11 +123,12 @@ class Contents {
       } else if (!fits(entry, tensor)) {
         note("it has ", tensor.describe(), " where this program has ", entry.header.describe());
       }
-      found[static_cast<std::size_t>(&entry - entries_.data())] = true;
+      found[place] = true;
       matched.push_back(&entry);
     }
     for (std::size_t i = 0; i < found.size(); ++i) {
-      if (!found[i]) note("it lacks ", entries_[i].header.describe());
+      const bool may_lack = entries_[i].optional || (entries_[i].frozen && found[checksum_of(i)]);
+      if (!found[i] && !may_lack) note("it lacks ", entries_[i].header.describe());
     }
     if (count == 0) return matched;
     require(rank_counts < count, file, " holds state for each rank:", differences, and_more(count),
@@ -107,6 +139,16 @@ class Contents {
   }
 
  private:
+  /// The entry's position, or their number if there is none.
+  [[nodiscard]] std::size_t find(const std::string& name) const {
+    const auto place =
+        std::partition_point(by_name_.begin(), by_name_.end(), [&](auto* entry) { return entry->header.name < name; });
+    const bool is_there = place != by_name_.end() && (*place)->header.name == name;
+    return is_there ? static_cast<std::size_t>(*place - entries_.data()) : entries_.size();
+  }
+
+  [[nodiscard]] std::size_t checksum_of(std::size_t e) const { return find(checksum_name(entries_[e].header.name)); }
+
   static bool fits(const StateTensor& entry, const TensorHeader& saved) {
     if (entry.any_size() && entry.role == StateTensor::Role::per_rank) return true;
     return entry.header.type == saved.type && (entry.any_size() || entry.header.shape == saved.shape);

@@ -18,6 +18,24 @@
 
 namespace accel::detail {
 
+/// This rank's bytes of a tensor, a chunk at a time.
+template <Backend B, class Visit>
+void read_pieces(ProcessGroup<B>& group, const StateTensor& entry, const Visit& visit) {
+  std::string chunk;
+  for (const Piece& piece : entry.pieces) {
+    for (std::size_t at = 0; at < piece.bytes; at += checkpoint_chunk) {
+      std::string_view bytes(static_cast<const char*>(piece.address) + at,
+                             std::min(checkpoint_chunk, piece.bytes - at));
+      if (!entry.on_host && !B::Device::host_memory) {
+        chunk.resize(bytes.size());
+        group.executor().streams().transfer(chunk.data(), bytes.data(), bytes.size(), true);
+        bytes = chunk;
+      }
+      visit(bytes);
+    }
+  }
+}
+
 template <Backend B>
 class Inspection {
  public:
@@ -67,7 +85,7 @@ class Inspection {
       if (entry.role != StateTensor::Role::added || known_[e].told_of_difference) continue;
       Crc32 crc;
       crc.add(computed[e]);
-      read(entry, [&](std::string_view bytes) { crc.add(bytes); });
+      read_pieces(group_, entry, [&](std::string_view bytes) { crc.add(bytes); });
       const bool abstains = entry.any_size() && computed[e].empty() && !group_.is_main();
       const auto sums = gather(abstains ? "" : hex32(crc.value()));
       const std::string odd = name_ranks([&](std::size_t r) { return !sums[r].empty() && sums[r] != sums[0]; });
@@ -104,7 +122,9 @@ class Inspection {
     for (std::size_t e = 0; e < entries_.size(); ++e) {
       const DataType type = entries_[e].header.type;
       unsigned kinds = 0;
-      if (!is_integer(type)) read(entries_[e], [&](std::string_view bytes) { kinds |= non_finite_in(bytes, type); });
+      if (!is_integer(type)) {
+        read_pieces(group_, entries_[e], [&](std::string_view bytes) { kinds |= non_finite_in(bytes, type); });
+      }
       kinds &= ~known_[e].intended;
       if (kinds != 0) mine.append(e - mine.size(), '\0').push_back(static_cast<char>(kinds));
     }
@@ -122,24 +142,6 @@ class Inspection {
       findings.push_back({e, kinds, cat(quote(entries_[e].header.name), what, ranks)});
     }
     return findings;
-  }
-
-  /// This rank's bytes of a tensor, a chunk at a time.
-  template <class Visit>
-  void read(const StateTensor& entry, const Visit& visit) {
-    std::string chunk;
-    for (const Piece& piece : entry.pieces) {
-      for (std::size_t at = 0; at < piece.bytes; at += checkpoint_chunk) {
-        std::string_view bytes(static_cast<const char*>(piece.address) + at,
-                               std::min(checkpoint_chunk, piece.bytes - at));
-        if (!entry.on_host && !B::Device::host_memory) {
-          chunk.resize(bytes.size());
-          group_.executor().streams().transfer(chunk.data(), bytes.data(), bytes.size(), true);
-          bytes = chunk;
-        }
-        visit(bytes);
-      }
-    }
   }
 
   /// A rank that is slow to have its state ready is no dead rank.

@@ -1,5 +1,5 @@
 /// @file
-/// The models of a checkpoint, each with its optimizer and its own count of steps. The main model is the one that the
+/// The models of a checkpoint, each with its optimizers and its own count of steps. The main model is the one that the
 /// Checkpoints was made from, if any. It has no name, and its steps are the run's.
 #pragma once
 
@@ -25,14 +25,19 @@ class Models {
   struct Model {
     std::string name;
     DataParallel<B>* ddp;
-    const Optimizer<B>* optimizer;
-    std::uint64_t steps = 0;    ///< Its own, when the run's last step was over.
-    bool accumulating = false;  ///< On this rank it then had passes that no step had applied.
+    std::vector<const Optimizer<B>*> optimizers = {};  ///< By label.
+    std::uint64_t steps = 0;                           ///< Its own, when the run's last step was over.
+    bool accumulating = false;                         ///< On this rank it then had passes that no step had applied.
 
     [[nodiscard]] bool is_main() const noexcept { return name.empty(); }
     [[nodiscard]] std::string prefix() const { return is_main() ? "" : cat("models/", name, '/'); }
     [[nodiscard]] std::string suffix() const { return is_main() ? "" : " for " + quote(name); }
     [[nodiscard]] std::uint64_t steps_since() const noexcept { return ddp->engine().steps() - steps; }
+
+    [[nodiscard]] State with_prefix(State state) const {
+      for (StateTensor& tensor : state) tensor.header.name.insert(0, prefix());
+      return state;
+    }
   };
 
   [[nodiscard]] const std::vector<Model>& all() const noexcept { return models_; }
@@ -48,31 +53,44 @@ class Models {
     return nullptr;
   }
 
-  /// Returns what a checkpoint must hold of it.
-  [[nodiscard]] State add(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer) {
+  /// These return what a checkpoint must hold of it.
+  [[nodiscard]] State add(const std::string& name, DataParallel<B>& ddp) {
     require(find(&ddp) == nullptr, "the model ", quote(name), " is in these Checkpoints already. Add it once.");
     State state = ddp.state();
     for (StateTensor& tensor : state) {
       if (tensor.header.name.starts_with("buffer/")) tensor.role = StateTensor::Role::buffer;
     }
-    if (optimizer != nullptr) {
-      optimizer->require_for(ddp);
-      for (StateTensor& tensor : optimizer->state()) state.push_back(std::move(tensor));
-    }
-    const Model& model = models_.emplace_back(Model{name, &ddp, optimizer});
+    const Model& model = models_.emplace_back(Model{name, &ddp});
     if (!model.is_main()) state.push_back(steps_tensor(models_.size() - 1));
-    for (StateTensor& tensor : state) tensor.header.name.insert(0, model.prefix());
-    return state;
+    return model.with_prefix(std::move(state));
+  }
+
+  [[nodiscard]] State add(Optimizer<B>& optimizer) {
+    const Model* const found = find(&optimizer.model());
+    require(found != nullptr, "an optimizer was added to Checkpoints that do not hold its model. ",
+            "Make them from the model, or add it first with add(name, ddp).");
+    Model& model = models_[static_cast<std::size_t>(found - models_.data())];
+    for (const Optimizer<B>* other : model.optimizers) {
+      require(other != &optimizer, "an optimizer is in these Checkpoints already. Add it once.");
+      for (std::size_t t = 0; t < other->tensors().size(); ++t) {
+        if (other->tensors()[t] && optimizer.tensors()[t]) model.ddp->engine().roster().refuse_shared(t);
+      }
+    }
+    model.optimizers.push_back(&optimizer);
+    sort_by(model.optimizers, [](const Optimizer<B>* one) { return one->label(); });
+    return model.with_prefix(optimizer.state());
   }
 
   /// The optimizers' settings, a line each, whatever the order of adding.
   [[nodiscard]] std::string settings() const {
     std::string text;
     for (const std::size_t m : by_name()) {
-      const Model& model = models_[m];
-      if (model.optimizer == nullptr) continue;
-      for (const std::string_view line : split_lines(model.optimizer->settings())) {
-        text += cat(text.empty() ? "" : "\n", line, model.suffix());
+      for (const Optimizer<B>* optimizer : models_[m].optimizers) {
+        const std::string label = optimizer->label();
+        for (const std::string_view line : split_lines(optimizer->settings())) {
+          text += cat(text.empty() ? "" : "\n", line, label.empty() ? "" : " in the optimizer of " + quote(label),
+                      models_[m].suffix());
+        }
       }
     }
     return text;
@@ -84,9 +102,17 @@ class Models {
     std::string text;
     for (const std::size_t m : by_name()) {
       const Model& model = models_[m];
+      std::vector<float> decays;
+      std::vector<float> scales;
+      for (const Parameter& parameter : model.ddp->parameters()) {
+        if (parameter.weight_decay) decays.push_back(*parameter.weight_decay);
+        if (parameter.lr_scale != 1) scales.push_back(parameter.lr_scale);
+      }
       const double limit = model.ddp->clip_norm();
       text += cat(first_setting, ' ', limit > 0 ? cat(limit) : "none", model.suffix(),
-                  "\nweight_decay of single parameters ", describe_decays(model.ddp->parameters()), model.suffix());
+                  "\nweight_decay of single parameters ", tally(decays), model.suffix());
+      if (!scales.empty()) text += cat("\nlr_scale of single parameters ", tally(scales), model.suffix());
+      if (model.ddp->skips_unused()) text += cat("\nskip_unused", model.suffix());
     }
     return text;
   }
@@ -113,10 +139,12 @@ class Models {
     for (const Model& model : models_) {
       StepEngine<B>& engine = model.ddp->engine();
       engine.require_turn(!engine.is_reduced(), call);
-      if (!engine.updater().has_state || engine.updater().optimizer == model.optimizer) continue;
-      throw UsageError(cat("these checkpoints would lack the optimizer's state. ",
-                           model.is_main() ? "Make them with Checkpoints(ddp, optimizer, ...)."
-                                           : cat("Use add(\"", model.name, "\", ddp, optimizer).")));
+      const std::string* const tensor = engine.roster().left_out_of(model.optimizers);
+      if (tensor == nullptr) continue;
+      throw UsageError(cat("these checkpoints would lack the optimizer's state of ", quote(*tensor), ". ",
+                           !model.optimizers.empty() ? "Give them each further optimizer with add(optimizer)."
+                           : model.is_main()         ? "Make them with Checkpoints(ddp, optimizer, ...)."
+                                                     : cat("Use add(\"", model.name, "\", ddp, optimizer).")));
     }
   }
 
@@ -180,15 +208,11 @@ class Models {
   }
 
   /// Such as "0 (37 tensors), 0.5 (1 tensor)".
-  static std::string describe_decays(const std::vector<Parameter>& parameters) {
-    std::vector<float> decays;
-    for (const Parameter& parameter : parameters) {
-      if (parameter.weight_decay) decays.push_back(*parameter.weight_decay);
-    }
-    sort(decays);
+  static std::string tally(std::vector<float> values) {
+    sort(values);
     std::string text;
-    for (auto from = decays.begin(); from != decays.end();) {
-      const auto to = std::upper_bound(from, decays.end(), *from);
+    for (auto from = values.begin(); from != values.end();) {
+      const auto to = std::upper_bound(from, values.end(), *from);
       text += cat(text.empty() ? "" : ", ", *from, " (", counted(static_cast<std::size_t>(to - from), "tensor"), ')');
       from = to;
     }

@@ -1,6 +1,7 @@
 /// @file
 /// The fused updates, for host and device. One pass reads a gradient, folds in 1/count, 1/scale and the clip factor,
-/// updates state and weights, writes the working copy, and clears the gradient. On a skipped step it only clears.
+/// updates state and weights, writes the working copy, and clears the gradient. On a skipped step, and for a tensor
+/// that sits the step out, it only clears.
 #pragma once
 
 #include <accel/detail/device/simd.hpp>
@@ -9,6 +10,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 
 namespace accel::detail {
 
@@ -19,18 +21,22 @@ struct Rates {
   float root_scale;  ///< One over the root of its second.
 };
 
+/// For each gradient. The schedule goes by the model's updates, and the bias corrections by the tensor's own.
 struct PrepareRates {
   Rates* rates;
   const StepState* state;
+  const WeightInfo* targets;
+  const std::uint64_t* missed;
   Curve curve;
+  double lr_scale;
   double beta1;
   double beta2;
 
-  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
-    const double rate = curve.at(state->updates);
-    const auto nth = static_cast<double>(state->updates + 1);
-    *rates = {static_cast<float>(rate), static_cast<float>(rate / (1 - ::pow(beta1, nth))),
-              static_cast<float>(1 / ::sqrt(1 - ::pow(beta2, nth)))};
+  ACCEL_HOST_DEVICE void operator()(std::size_t tensor) const {
+    const double rate = curve.at(state->updates) * lr_scale * static_cast<double>(targets[tensor].lr_scale);
+    const auto nth = static_cast<double>(state->updates - missed[tensor] + 1);
+    rates[tensor] = {static_cast<float>(rate), static_cast<float>(rate / (1 - ::pow(beta1, nth))),
+                     static_cast<float>(1 / ::sqrt(1 - ::pow(beta2, nth)))};
   }
 };
 
@@ -57,24 +63,30 @@ struct UpdateTile {
   }
 };
 
+/// The shift of a tensor that another optimizer updates.
+inline constexpr std::size_t not_mine = SIZE_MAX;
+
 /// `Kind::rule(at, rates, weight_decay)` gives the rule for the segment whose state begins at `at`.
 template <class Kind>
 struct Update {
   UpdateContext input;
-  const Rates* rates;
+  const Rates* rates;         ///< These two are by gradient.
+  const std::size_t* shifts;  ///< From a segment's place in the shard's state down to that in this optimizer's.
   float weight_decay;
   Kind kind;
 
   ACCEL_HOST_DEVICE UpdateTile<typename Kind::Rule> operator()(std::size_t s) const {
     const Segment& segment = input.segments.table[s];
     const WeightInfo& target = input.targets[segment.tensor];
-    return {segment.size,
+    const std::size_t shift = shifts[segment.tensor];
+    return {shift == not_mine ? 0 : segment.size,
             input.segments.gradient(s),
             static_cast<float*>(target.weights.address) + segment.offset,
             target.working_copy + segment.offset,
-            input.state->factor,
-            input.state->apply,
-            kind.rule(segment.state, *rates, target.weight_decay < 0 ? weight_decay : target.weight_decay)};
+            input.unscaled ? 1.0F : input.state->factor,
+            input.state->apply && !input.marks.sits_out(segment.tensor),
+            kind.rule(shift == not_mine ? 0 : segment.state - shift, rates[segment.tensor],
+                      target.weight_decay < 0 ? weight_decay : target.weight_decay)};
   }
 };
 

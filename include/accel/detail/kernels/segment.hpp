@@ -17,7 +17,7 @@ struct Segment {
   std::size_t wire;      ///< In its bucket's wire buffer.
   std::size_t state;     ///< In its owner's arrays of optimizer state.
   std::uint32_t tensor;  ///< The index of its gradient, in backward order.
-  std::uint32_t size;
+  std::uint32_t size;    ///< 0 while its tensor is frozen, so that every kernel passes it over.
 };
 
 struct Segments {

@@ -1,5 +1,5 @@
 /// @file
-/// What a step decides on the device, and the one-thread kernels that decide it, in the order unscale, check, clip.
+/// What a step decides on the device, and the small kernels that decide it, in the order unscale, check, clip.
 #pragma once
 
 #include <accel/core/view.hpp>
@@ -126,10 +126,17 @@ struct PublishScale {
   ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const { state->publish_scale(); }
 };
 
+/// For each gradient.
 struct CountUpdate {
   StepState* state;
+  Marks marks;
+  std::uint64_t* missed;
 
-  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const { state->updates += state->apply ? 1 : 0; }
+  ACCEL_HOST_DEVICE void operator()(std::size_t tensor) const {
+    if (!state->apply) return;
+    if (tensor == 0) ++state->updates;
+    if (marks.sits_out(tensor)) ++missed[tensor];
+  }
 };
 
 /// All that an optimizer's kernels need, in device memory.
@@ -138,6 +145,8 @@ struct UpdateContext {
   std::size_t count;
   const WeightInfo* targets;
   const StepState* state;
+  Marks marks;
+  bool unscaled;  ///< The gradients have been multiplied by the state's factor already.
 };
 
 }  // namespace accel::detail

@@ -19,6 +19,16 @@ enum Request : unsigned { skip_request = 1, stop_request = 2 };
 /// Above its requests, a rank puts the delay that OverlapWindow learns from.
 inline constexpr unsigned delay_shift = 2;
 
+/// A record's marks, by gradient: the number of ranks that marked it, or less than 0 if it is frozen.
+struct Marks {
+  const double* counts;
+  bool skip_unused;
+
+  [[nodiscard]] ACCEL_HOST_DEVICE bool sits_out(std::size_t tensor) const {
+    return counts[tensor] < (skip_unused ? 1 : 0);
+  }
+};
+
 /// The one-thread kernel that completes a step's record, and clears this rank's sums for the next step.
 template <class Decide>
 struct CloseRecord {

@@ -13,6 +13,7 @@ struct WeightInfo {
   AnyPointer weights;
   AnyPointer working_copy;
   float weight_decay;  ///< Negative for the optimizer's own.
+  float lr_scale;
 };
 
 struct RefreshCopies {

@@ -35,17 +35,22 @@ class BucketExchange {
         caller_(caller),
         in_place_(plan.wire_type == plan.gradient_type && (!plan.sharded || TakesParts<B>)),
         buffer_(group.device(), place_buckets() * size_of(plan.wire_type)) {
-    if (in_place_ && plan.sharded) {
-      parts_ = bucket_parts(plan, static_cast<std::size_t>(group.size()),
-                            [&](const Segment& segment) { return AnyPointer(segment.gradient, plan.gradient_type); });
-    } else if (in_place_) {
-      ranges_ = bucket_ranges(group, plan, caller);
-    }
+    follow_plan(caller);
     // A sum can overflow f16 when every rank's value fits, and a backend's mean rounds 1/N to the wire's type.
     const bool casts = plan.wire_type != plan.gradient_type;
     const auto ranks = static_cast<float>(group.size());
     op_ = plan.wire_type == DataType::f16 ? ReduceOp::mean : casts ? ReduceOp::sum : op;
     (casts ? decode_factor_ : gain_) = op_ == op ? 1 : op == ReduceOp::sum ? ranks : 1 / ranks;
+  }
+
+  /// A collective call, which finds the memory that is reduced in place.
+  void follow_plan(const Caller& caller) {
+    if (in_place_ && plan_.sharded) {
+      parts_ = bucket_parts(plan_, static_cast<std::size_t>(group_.size()),
+                            [&](const Segment& segment) { return AnyPointer(segment.gradient, plan_.gradient_type); });
+    } else if (in_place_) {
+      ranges_ = bucket_ranges(group_, plan_, caller);
+    }
   }
 
   /// What the arena must be multiplied by to give what `op` asked for. Only f16 storage makes it other than 1.

@@ -1,7 +1,7 @@
 /// @file
 /// Turns a list of parameters into what a step runs on: the distinct gradients in backward order, cut into segments,
 /// which are grouped into buckets. Segments start at fixed offsets of their tensors, so neither the bucket size nor any
-/// address changes the arithmetic. Pure host code, run once.
+/// address changes the arithmetic. Pure host code.
 #pragma once
 
 #include <accel/core/error.hpp>
@@ -36,6 +36,7 @@ class BucketPlan {
     std::size_t aliases;
     std::size_t size;
     AnyPointer gradient;
+    bool frozen = false;  ///< For now. A parameter that was declared frozen has no gradient at all.
   };
 
   struct Bucket {
@@ -53,6 +54,7 @@ class BucketPlan {
   std::vector<GradientInfo> gradients;
   std::vector<Segment> segments;
   std::vector<Bucket> buckets;
+  std::vector<std::size_t> live_buckets;  ///< Those that are not wholly frozen, ascending.
   DataType gradient_type;
   DataType wire_type;
   bool sharded;
@@ -78,6 +80,25 @@ class BucketPlan {
     find_ties();
     order_gradients(options.backward_order);
     make_buckets(std::min(options.first_bytes, bytes) / size_of(wire_type), bytes / size_of(wire_type));
+    set_frozen(std::vector<bool>(gradients.size()));
+  }
+
+  /// Empties the segments of these gradients, and gives the others their sizes. Nothing moves.
+  void set_frozen(const std::vector<bool>& frozen) {
+    for (std::size_t t = 0; t < gradients.size(); ++t) gradients[t].frozen = frozen[t];
+    live_buckets.clear();
+    for (std::size_t b = 0; b < buckets.size(); ++b) {
+      bool live = false;
+      for (std::size_t s = buckets[b].first; s < buckets[b].last; ++s) {
+        segments[s].size = frozen[segments[s].tensor] ? 0 : full_size(segments[s]);
+        live = live || segments[s].size > 0;
+      }
+      if (live) live_buckets.push_back(b);
+    }
+  }
+
+  [[nodiscard]] std::uint32_t full_size(const Segment& segment) const noexcept {
+    return static_cast<std::uint32_t>(std::min(segment_size, gradients[segment.tensor].size - segment.offset));
   }
 
   /// Puts the gradients for which the user gave no memory in `arena`.
@@ -112,6 +133,7 @@ class BucketPlan {
                   parameter.frozen ? ", frozen" : "", parameter.grad ? ", with its own gradient" : "",
                   parameter.working_copy ? cat(", with a copy in ", accel::name_of(parameter.working_copy.type)) : "",
                   parameter.weight_decay ? cat(", weight decay ", *parameter.weight_decay) : "",
+                  parameter.lr_scale != 1 ? cat(", lr_scale ", parameter.lr_scale) : "",
                   tied_to[p] != p ? cat(", tied to ", tied_to[p]) : "", '\n');
     }
     text += cat("gradients are ", accel::name_of(gradient_type), ", sent as ", accel::name_of(wire_type),
@@ -156,9 +178,9 @@ class BucketPlan {
       const Parameter& b = parameters[by_address[i][1]];
       require(element_count(a) == element_count(b) && a.data.type == b.data.type && a.frozen == b.frozen &&
                   a.grad.address == b.grad.address && a.working_copy.address == b.working_copy.address &&
-                  a.weight_decay == b.weight_decay,
+                  a.weight_decay == b.weight_decay && a.lr_scale == b.lr_scale,
               describe_tensor(a), " and ", describe_tensor(b), " have one address, so they are tied, but they differ ",
-              "in size, type, grad, working_copy, frozen or weight_decay. Describe tied parameters alike.");
+              "in size, type, grad, working_copy, frozen, weight_decay or lr_scale. Describe tied parameters alike.");
     }
   }
 

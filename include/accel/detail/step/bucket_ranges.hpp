@@ -1,5 +1,6 @@
 /// @file
-/// The memory of each bucket as few contiguous ranges, so that gradients are reduced in place.
+/// The memory of each bucket as few contiguous ranges, so that gradients are reduced in place. Frozen gradients
+/// are left out, since a model may write them at any time.
 #pragma once
 
 #include <accel/detail/comm/executor.hpp>
@@ -28,6 +29,7 @@ std::vector<std::vector<Range>> bucket_ranges(ProcessGroup<B>& group, const Buck
   for (std::size_t b = 0; b < plan.buckets.size(); ++b) {
     for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
       const Segment& segment = plan.segments[s];
+      if (segment.size == 0) continue;
       if (s == plan.buckets[b].first || segment.offset == 0) pieces.push_back({{segment.gradient, 0}, b});
       // The arena's padding is always zero, and sending it keeps the bucket in one piece.
       const bool padded = plan.in_arena(plan.gradients[segment.tensor]);
@@ -61,6 +63,7 @@ inline std::vector<Range> ranges_in(AnyPointer wire, const std::vector<Range>& r
   std::size_t s = 0;
   for (const Range& range : ranges) {
     for (; s < copies.size(); ++s) {
+      if (segments[s].size == 0) continue;
       const std::size_t bytes =
           reinterpret_cast<std::uintptr_t>(segments[s].gradient) - reinterpret_cast<std::uintptr_t>(range.data);
       if (bytes / size_of(wire.type) >= range.count) break;
@@ -78,6 +81,7 @@ Parts parts_of(const BucketPlan& plan, std::size_t b, std::size_t ranks, const L
   Parts parts(ranks);
   for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
     const Segment& segment = plan.segments[s];
+    if (segment.size == 0) continue;
     const AnyPointer place = locate(segment);
     std::vector<Range>& part = parts[segment.wire / (plan.buckets[b].wire_size / ranks)];
     if (part.empty() || (AnyPointer(part.back().data, place.type) + part.back().count).address != place.address) {

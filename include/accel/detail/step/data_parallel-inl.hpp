@@ -1,11 +1,13 @@
 /// @file
-/// The bodies of DataParallel.
+/// The bodies of DataParallel, but for those of the update.
 #pragma once
 
 #include <accel/detail/step/drift_check.hpp>
 #include <accel/detail/step/engine.hpp>
 #include <accel/detail/step/loss_accumulator.hpp>
+#include <accel/detail/step/participation.hpp>
 #include <accel/detail/step/status_feed.hpp>
+#include <accel/detail/step/update-inl.hpp>
 #include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/data_parallel.hpp>
 
@@ -26,6 +28,7 @@ DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> par
     : group_(group),
       clip_norm_(options.clip_norm.value_or(0)),
       check_every_(options.check_replicas_every),
+      skip_unused_(options.skip_unused),
       engine_(std::make_unique<detail::StepEngine<B>>(
           group, std::move(parameters), options.buckets, ReduceOp::sum, where,
           detail::Reduction{.sharded = options.sharded && group.size() > 1, .fixed_point = options.reproducible},
@@ -33,18 +36,19 @@ DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> par
       state_(detail::upload(group, std::vector{detail::StepState::starting_from(options.scaler)})),
       weights_(std::make_unique<detail::WeightSync<B>>(group, engine_->plan(), options.buffers, engine_->caller())),
       drift_(std::make_unique<detail::DriftCheck<B>>(group, engine_->plan())),
+      participation_(std::make_unique<detail::Participation<B>>(*engine_, *weights_)),
       losses_(std::make_unique<detail::LossAccumulator<B>>(group, state_.data(), engine_->stats().contribution(),
                                                            options.loss == LossKind::mean, options.reproducible,
                                                            options.scaler)),
-      log_(std::make_unique<detail::StatusLog<B>>(*engine_, options.scaler)),
+      log_(std::make_unique<detail::StatusLog<B>>(*engine_, options.scaler, skip_unused_)),
       feed_(std::make_unique<detail::StatusFeed<B>>(*engine_, *log_)) {
   detail::require(!options.clip_norm || (detail::is_finite(clip_norm_) && clip_norm_ > 0), "clip_norm is ", clip_norm_,
                   ". Give a limit above 0, or leave it out for no clipping.");
-  detail::require_same(
-      group, "DataParallel's options",
-      detail::cat(detail::describe(options.scaler), "\nclip_norm ", clip_norm_, "\nthe loss is a ",
-                  options.loss == LossKind::sum ? "sum" : "mean", "\ncheck_replicas_every ", check_every_),
-      engine_->caller());
+  detail::require_same(group, "DataParallel's options",
+                       detail::cat(detail::describe(options.scaler), "\nclip_norm ", clip_norm_, "\nthe loss is a ",
+                                   options.loss == LossKind::sum ? "sum" : "mean", "\ncheck_replicas_every ",
+                                   check_every_, "\nskip_unused ", skip_unused_),
+                       engine_->caller());
   engine_->reducer().set_scale({&state_.data()->scale, &state_.data()->unscale});
   weights_->broadcast_weights(engine_->caller());
   weights_->broadcast_buffers(engine_->caller());
@@ -110,99 +114,6 @@ void DataParallel<B>::finish() {
 }
 
 template <Backend B>
-void DataParallel<B>::fused_step(Optimizer<B>& optimizer) {
-  // The rates do not depend on the verdict, so they are made while the last bucket is on its way.
-  require_can_finish();
-  prepare(optimizer);
-  finish();
-  update_weights(optimizer);
-}
-
-template <Backend B>
-void DataParallel<B>::apply(Optimizer<B>& optimizer) {
-  engine_->require_turn(engine_->phase() == detail::StepPhase::reduced, "apply");
-  prepare(optimizer);
-  update_weights(optimizer);
-}
-
-template <Backend B>
-void DataParallel<B>::prepare(Optimizer<B>& optimizer) {
-  optimizer.require_for(*this);
-  auto& updater = engine_->updater();
-  detail::require(updater.optimizer == nullptr || updater.optimizer == &optimizer,
-                  "a DataParallel was given a second optimizer, whose schedule and state would not start afresh. ",
-                  detail::new_phase_advice);
-  updater = {&optimizer, optimizer.has_state()};
-  optimizer.prepare(state_.data());
-}
-
-template <Backend B>
-void DataParallel<B>::update_weights(Optimizer<B>& optimizer) {
-  const detail::BucketPlan& plan = engine_->plan();
-  const auto update = [&](std::size_t first, std::size_t last) {
-    optimizer.update({engine_->reducer().segments(first), last - first, weights_->weight_table(), state_.data()});
-  };
-  if (plan.sharded) {
-    // A bucket at a time, so that its weights are sent while they are in the cache.
-    for (std::size_t b = 0; b < plan.buckets.size(); ++b) {
-      update(plan.buckets[b].own_first, plan.buckets[b].own_last);
-      gather_weights(b);
-    }
-  } else {
-    update(0, plan.segments.size());
-  }
-  end_update();
-}
-
-template <Backend B>
-bool DataParallel<B>::begin_own_update() {
-  engine_->require_turn(engine_->is_reduced(), "apply");
-  detail::require(engine_->plan().gradient_type != DataType::f16, group_.who(),
-                  ": unscaled gradients would underflow in f16. ",
-                  "Store them as f32 or bf16, or use one of accel's optimizers.");
-  if (status().verdict != Verdict::update) return false;
-  engine_->unscale(&state_.data()->factor);
-  if constexpr (Device::host_memory) group_.synchronize(group_.stream());
-  return true;
-}
-
-template <Backend B>
-void DataParallel<B>::end_own_update(bool updated) {
-  if (updated) {
-    for (std::size_t b = 0; engine_->plan().sharded && b < engine_->plan().buckets.size(); ++b) gather_weights(b);
-    weights_->refresh_copies();
-  }
-  engine_->reducer().clear();
-  end_update();
-}
-
-template <Backend B>
-void DataParallel<B>::gather_weights(std::size_t bucket) {
-  engine_->trace().begin(detail::Span::weights, bucket);
-  weights_->gather(engine_->plan().buckets[bucket], engine_->reducer().segments().table);
-  engine_->trace().end(detail::Span::weights, bucket);
-}
-
-template <Backend B>
-void DataParallel<B>::end_update() {
-  group_.stream().for_each(1, detail::CountUpdate{state_.data()});
-  engine_->end_step();
-  if (check_every_ > 0 && engine_->steps() % check_every_ == 0) drift_->begin(engine_->steps(), engine_->caller());
-  feed_->deliver(detail::StepStatsReducer<B>::lag);
-}
-
-template <Backend B>
-void DataParallel<B>::discard(Where where) {
-  engine_->require_turn(engine_->is_reduced(), "discard");
-  const detail::Call veto{
-      .operation = detail::Operation::barrier, .purpose = "a veto", .caller = engine_->caller(where)};
-  group_.executor().enqueue({veto}, group_.stream());
-  engine_->reducer().clear();
-  engine_->end_step();
-  feed_->deliver(detail::StepStatsReducer<B>::lag);
-}
-
-template <Backend B>
 const StepStatus& DataParallel<B>::status(std::size_t age) {
   return log_->read(age);
 }
@@ -230,6 +141,21 @@ bool DataParallel<B>::stopping() const noexcept {
 }
 
 template <Backend B>
+void DataParallel<B>::freeze(const std::vector<std::size_t>& parameters, Where where) {
+  participation_->set_frozen(parameters, true, engine_->caller(where));
+}
+
+template <Backend B>
+void DataParallel<B>::unfreeze(const std::vector<std::size_t>& parameters, Where where) {
+  participation_->set_frozen(parameters, false, engine_->caller(where));
+}
+
+template <Backend B>
+bool DataParallel<B>::is_frozen(std::size_t parameter) const {
+  return participation_->is_frozen(parameter);
+}
+
+template <Backend B>
 void DataParallel<B>::sync_buffers(Where where) {
   weights_->broadcast_buffers(engine_->caller(where));
   if constexpr (Device::host_memory) group_.synchronize();
@@ -248,12 +174,18 @@ void DataParallel<B>::check_replicas(Where where) {
 }
 
 template <Backend B>
+std::uint64_t DataParallel<B>::updates() {
+  return group_.to_host(DeviceSpan(&state_.data()->updates, 1))[0];
+}
+
+template <Backend B>
 detail::State DataParallel<B>::state() {
   detail::State state;
   const detail::BucketPlan& plan = engine_->plan();
   for (std::size_t p = 0; p < plan.parameters.size(); ++p) {
     const Parameter& one = plan.parameters[p];
-    if (plan.tied_to[p] == p) state.push_back(detail::whole_tensor("model/" + one.name, one.shape, one.data, false));
+    if (plan.tied_to[p] != p) continue;
+    state.emplace_back(detail::whole_tensor("model/" + one.name, one.shape, one.data, false)).frozen = one.frozen;
   }
   for (const Tensor& one : weights_->buffers())
     state.push_back(detail::whole_tensor("buffer/" + one.name, one.shape, one.data, false));
@@ -267,12 +199,14 @@ detail::State DataParallel<B>::state() {
   state.push_back(detail::scaler_tensor("accel/loss_scaler", get, [this, scaler](const LossScaler& value) {
     group_.copy(std::span(&value, 1), scaler);
   }));
+  participation_->list(state);
   return state;
 }
 
 template <Backend B>
 void DataParallel<B>::restored(std::uint64_t steps) {
   engine_->resume_at(steps);
+  participation_->restored();
   group_.stream().for_each(1, detail::PublishScale{state_.data()});
   weights_->refresh_copies();
   group_.synchronize();

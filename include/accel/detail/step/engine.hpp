@@ -10,6 +10,7 @@
 #include <accel/detail/step/gradient_reducer.hpp>
 #include <accel/detail/step/late_write_check.hpp>
 #include <accel/detail/step/model_memory.hpp>
+#include <accel/detail/step/optimizer_roster.hpp>
 #include <accel/detail/step/ready_tracker.hpp>
 #include <accel/detail/step/shard_plan.hpp>
 #include <accel/detail/step/stats_reducer.hpp>
@@ -41,12 +42,6 @@ class StepEngine final : BucketSender {
   using Stream = typename Device::Stream;
 
  public:
-  /// Whoever has applied the updates so far. The address is only compared, as the optimizer may be gone.
-  struct Updater {
-    const void* optimizer = nullptr;
-    bool has_state = false;
-  };
-
   /// A collective call, which checks that all ranks describe the same model. `op` is sum or mean.
   StepEngine(ProcessGroup<B>& group, std::vector<Parameter> parameters, const BucketOptions& options, ReduceOp op,
              Where where, Reduction reduction = {}, std::span<const Tensor> buffers = {})
@@ -70,7 +65,7 @@ class StepEngine final : BucketSender {
   [[nodiscard]] GradientReducer<B>& reducer() noexcept { return reducer_; }
   [[nodiscard]] StepStatsReducer<B>& stats() noexcept { return stats_; }
   [[nodiscard]] Trace<B>& trace() noexcept { return trace_; }
-  [[nodiscard]] Updater& updater() noexcept { return updater_; }
+  [[nodiscard]] OptimizerRoster& roster() noexcept { return roster_; }
 
   /// The Caller for the collectives of a step, and for one that the program asks of the model at `where`.
   [[nodiscard]] const Caller& caller() const noexcept { return caller_; }
@@ -97,6 +92,14 @@ class StepEngine final : BucketSender {
   [[nodiscard]] bool is_fresh() const noexcept { return !resumed_at_ && stats_.steps() == 0; }
   void resume_at(std::uint64_t steps) noexcept { resumed_at_ = steps; }
 
+  /// A collective call, between steps. `frozen` is by gradient.
+  void set_frozen(const std::vector<bool>& frozen, const Caller& caller) {
+    group_.synchronize();
+    plan_.set_frozen(frozen);
+    reducer_.follow_plan(caller);
+  }
+
+  [[nodiscard]] const Parameter& parameter(std::size_t p) const { return ready_.parameter(p); }
   [[nodiscard]] void* gradient(std::size_t parameter, DataType type) const {
     return ready_.gradient(parameter, type).address;
   }
@@ -201,7 +204,7 @@ class StepEngine final : BucketSender {
   StepPhase phase_ = StepPhase::idle;
   std::uint64_t passes_ = 0;
   std::optional<std::uint64_t> resumed_at_;
-  Updater updater_;
+  OptimizerRoster roster_{plan_};
 };
 
 }  // namespace accel::detail

@@ -16,6 +16,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace accel::detail {
@@ -34,12 +35,25 @@ class GradientReducer {
         caller_(caller),
         arena_(group.device(), plan.arena_size * size_of(plan.gradient_type)),
         segments_((plan.place(arena_.data()), upload(group, plan.segments))),
+        frozen_(group.device(), 0),
         squares_(group.device(), plan.segments.size() * (plan.sharded ? 2 : 1)),
         exchange_(group, plan, segments_.data(), op, caller),
         ballot_(upload(group, std::vector<std::int32_t>{1, 0})),
         written_(group.device().make_event()),
         guard_(group) {
     clear();
+  }
+
+  /// A collective call, on idle streams, when the plan's frozen gradients have changed.
+  void follow_plan(const Caller& caller) {
+    std::vector<Segment> frozen;
+    for (Segment segment : plan_.segments) {
+      if (std::exchange(segment.size, plan_.full_size(segment)) == 0) frozen.push_back(segment);
+    }
+    frozen_ = upload(group_, frozen);
+    group_.stream().zero(squares_.data(), squares_.size() * sizeof(double));
+    group_.copy(plan_.segments, segments_);
+    exchange_.follow_plan(caller);
   }
 
   [[nodiscard]] Segments segments(std::size_t first = 0) const noexcept {
@@ -62,7 +76,7 @@ class GradientReducer {
   /// stream that the pass wrote on.
   void accumulate() {
     wait_for(group_.stream());
-    for (std::size_t b = 0; b < plan_.buckets.size(); ++b) exchange_.accumulate(b, scale_);
+    for (const std::size_t b : live()) exchange_.accumulate(b, scale_);
     group_.executor().streams().order(communication(), group_.stream());
   }
 
@@ -70,32 +84,34 @@ class GradientReducer {
   /// so that a step catches up only once.
   [[nodiscard]] bool can_send(std::size_t complete) const noexcept {
     if (partial_sums_) return false;
-    return sent_ < plan_.buckets.size() && plan_.segments[plan_.buckets[sent_].last - 1].tensor < complete;
+    return sent_ < live().size() && plan_.segments[plan_.buckets[live()[sent_]].last - 1].tensor < complete;
   }
 
   void send_complete(std::size_t complete) {
     if (!can_send(complete)) return;
     wait_for(group_.stream());  // First, as it may refuse.
     enter_window();
-    for (; can_send(complete); ++sent_) send(sent_);
+    for (; can_send(complete); ++sent_) send(live()[sent_]);
   }
 
   /// A collective call, after `send_complete`. Makes the collectives of all other buckets, which other ranks may have
   /// begun. Those that any rank had not filled count as unsent afterwards.
   void catch_up(const Call& next) {
     const std::size_t filled = sent_;
-    for (std::size_t b = filled; b < plan_.buckets.size(); ++b) partial_sums().send_nothing(b);
-    const std::int32_t unfilled =
-        group_.executor().vote(static_cast<std::int32_t>(plan_.buckets.size() - filled), next);
-    sent_ = plan_.buckets.size() - std::min(plan_.buckets.size(), static_cast<std::size_t>(unfilled));
-    for (std::size_t b = sent_; b < filled; ++b) partial_sums().set_aside(b);
+    for (std::size_t i = filled; i < live().size(); ++i) partial_sums().send_nothing(live()[i]);
+    const std::int32_t unfilled = group_.executor().vote(static_cast<std::int32_t>(live().size() - filled), next);
+    sent_ = live().size() - std::min(live().size(), static_cast<std::size_t>(unfilled));
+    for (std::size_t i = sent_; i < filled; ++i) partial_sums().set_aside(live()[i]);
   }
 
   /// Sends whatever is unsent. After that, on the communication stream, `*squared_norm` is that of the result.
   [[nodiscard]] SegmentSquares flush(double* squared_norm) {
     enter_window();
     wait_for(group_.stream());
-    for (; sent_ < plan_.buckets.size(); ++sent_) send(sent_);
+    for (; sent_ < live().size(); ++sent_) send(live()[sent_]);
+    if (frozen_.size() > 0) {  // The model may have written them all the same.
+      communication().for_each_tile(frozen_.size(), ClearGradients{{frozen_.data(), plan_.gradient_type}});
+    }
     const double* squares = plan_.sharded ? share_squares() : squares_.data();
     communication().reduce(segments_.size(), ReadDoubles{squares}, squared_norm);
     sent_ = 0;
@@ -107,6 +123,7 @@ class GradientReducer {
   void clear() { group_.stream().for_each_tile(segments_.size(), ClearGradients{segments()}); }
 
  private:
+  [[nodiscard]] const std::vector<std::size_t>& live() const noexcept { return plan_.live_buckets; }
   [[nodiscard]] Stream& communication() noexcept { return group_.executor().streams().communication(); }
 
   /// Tells the ranks that are at another call, without waiting for them, that buckets come first.
@@ -154,13 +171,14 @@ class GradientReducer {
   Caller caller_;
   Buffer<std::byte, Device> arena_;
   Buffer<Segment, Device> segments_;
+  Buffer<Segment, Device> frozen_;  // Those that are empty in segments_, at their full size.
   Buffer<double, Device> squares_;  // By segment. If sharded, this rank's and then all ranks'.
   BucketExchange<B> exchange_;
   std::unique_ptr<PartialSums<B>> partial_sums_;
   Buffer<std::int32_t, Device> ballot_;  // This rank's vote, and the result, which it does not read.
   typename Device::Event written_;
   ScaleAt scale_;
-  std::size_t sent_ = 0;
+  std::size_t sent_ = 0;  // Of the live buckets.
   StreamGuard<B> guard_;
 };
 

@@ -36,7 +36,7 @@ class LateWriteCheck {
     for (std::size_t t = 0; t < plan_.gradients.size(); ++t) hash(t, group_.stream(), 1);
     const std::vector<double> hashes = group_.to_host(hashes_);
     for (std::size_t t = 0; t < plan_.gradients.size(); ++t) {
-      if (!ready.is_complete(t) || hashes[2 * t] == hashes[2 * t + 1]) continue;
+      if (plan_.gradients[t].frozen || !ready.is_complete(t) || hashes[2 * t] == hashes[2 * t + 1]) continue;
       throw UsageError(cat(group_.who(), ": the gradient of ", quote(plan_.name_of(t)),
                            " was written after it was marked ready, when it may have been sent. ",
                            "Call ready() after its last write, on the stream that writes it."));

@@ -23,7 +23,10 @@ class ReadyTracker {
   void begin_pass() {
     complete_ = 0;
     std::fill(in_pass_.begin(), in_pass_.end(), false);
-    for (std::size_t s = 0; s < missing_.size(); ++s) missing_[s] = plan_.gradients[s].aliases;
+    for (std::size_t s = 0; s < missing_.size(); ++s) {
+      missing_[s] = plan_.gradients[s].frozen ? 0 : plan_.gradients[s].aliases;
+    }
+    advance();
   }
 
   void end_step() { std::fill(in_step_.begin(), in_step_.end(), false); }
@@ -53,20 +56,24 @@ class ReadyTracker {
             "' is no longer where accel reduces it. Something has replaced it, as libtorch's ",
             "zero_grad() does. Leave gradients in place: accel clears them.");
     in_pass_[p] = true;
-    if (tensor == BucketPlan::no_gradient) return;
+    if (tensor == BucketPlan::no_gradient || plan_.gradients[tensor].frozen) return;
     in_step_[tensor] = true;
     --missing_[tensor];
-    while (complete_ < missing_.size() && (missing_[complete_] == 0 || plan_.gradients[complete_].size == 0)) {
-      ++complete_;
-    }
+    advance();
   }
 
-  /// How many gradients, counted from the first in backward order, will not be written again in this pass.
+  /// How many gradients, counted from the first in backward order, are frozen or done with in this pass.
   [[nodiscard]] std::size_t complete() const noexcept { return complete_; }
   [[nodiscard]] bool is_complete(std::size_t tensor) const { return missing_[tensor] == 0; }
   [[nodiscard]] bool marked_in_step(std::size_t tensor) const { return in_step_[tensor]; }
 
  private:
+  void advance() noexcept {
+    while (complete_ < missing_.size() && (missing_[complete_] == 0 || plan_.gradients[complete_].size == 0)) {
+      ++complete_;
+    }
+  }
+
   const BucketPlan& plan_;
   std::string who_;
   std::vector<bool> in_pass_;         // By parameter.

@@ -64,9 +64,10 @@ inline Shard cut_shards(BucketPlan& plan, std::size_t mine, std::size_t parts) {
   return shard;
 }
 
-/// Adds an array of `shard.state_size` elements to `state`, as one tensor for each trained parameter.
+/// Adds an array of `shard.state_size` elements to `state`, as one tensor for each trained parameter, or for
+/// each gradient that `only` has.
 inline void list_by_parameter(State& state, const std::string& prefix, const BucketPlan& plan, const Shard& shard,
-                              AnyPointer data, bool on_host) {
+                              AnyPointer data, bool on_host, const std::vector<bool>& only = {}) {
   const std::size_t width = size_of(data.type);
   std::vector<std::vector<Piece>> pieces(plan.parameters.size());
   for (const Slice& slice : shard.slices) {
@@ -74,7 +75,7 @@ inline void list_by_parameter(State& state, const std::string& prefix, const Buc
   }
   for (std::size_t p = 0; p < pieces.size(); ++p) {
     const Parameter& parameter = plan.parameters[p];
-    if (plan.tied_to[p] != p || parameter.frozen) continue;
+    if (plan.tied_to[p] != p || parameter.frozen || (!only.empty() && !only[plan.gradient_of[p]])) continue;
     state.push_back(
         {{prefix + parameter.name, parameter.shape, data.type}, std::move(pieces[p]), on_host, plan.sharded});
   }

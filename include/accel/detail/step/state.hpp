@@ -14,6 +14,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -53,6 +54,8 @@ struct StateTensor {
   std::function<void(const TensorHeader& saved, std::string_view)> load = {};
 
   Role role = Role::trained;
+  bool optional = false;  ///< It is left out if `save` returns nothing, and then `load` gets nothing.
+  bool frozen = false;    ///< Weights that were declared so.
 
   [[nodiscard]] bool any_size() const noexcept { return save && header.type == DataType::u8; }
 };
@@ -61,7 +64,8 @@ using State = std::vector<StateTensor>;
 
 /// For the errors of a program that changes its optimizer in mid-run.
 inline constexpr std::string_view new_phase_advice =
-    "For a new phase make a new DataParallel and optimizer on the same weights, before training. "
+    "To train other parameters from here on, use freeze() and unfreeze(), and for another rate set_lr_scale(). "
+    "For a phase that starts afresh, make a new DataParallel and optimizer on the same weights, before training. "
     "Make one Checkpoints from the group, and give it each phase with add(name, ddp, optimizer).";
 
 /// A tensor that every rank has whole.
@@ -71,6 +75,24 @@ inline StateTensor whole_tensor(std::string name, const std::vector<std::size_t>
   require(data || tensor.header.bytes() == 0, tensor.header.describe(), " has no data. Give its address.");
   tensor.pieces.push_back({0, tensor.header.bytes(), data.address});
   return tensor;
+}
+
+/// A number of 8 bytes that a checkpoint holds only if it is not `usual`.
+template <class Number>
+StateTensor optional_number(std::string name, Number usual, std::function<Number()> get,
+                            std::function<void(Number)> set) {
+  static_assert(sizeof(Number) == 8);
+  const auto save = [usual, get = std::move(get)] {
+    const Number value = get();
+    return value == usual ? std::string() : std::string(reinterpret_cast<const char*>(&value), sizeof value);
+  };
+  const auto load = [usual, set = std::move(set)](const TensorHeader& /*saved*/, std::string_view bytes) {
+    Number value = usual;
+    if (!bytes.empty()) std::memcpy(&value, bytes.data(), sizeof value);
+    set(value);
+  };
+  const DataType type = std::is_integral_v<Number> ? DataType::i64 : DataType::f64;
+  return {.header = {std::move(name), {}, type}, .save = save, .load = load, .optional = true};
 }
 
 /// What changes in a LossScaler, as three doubles. `get` and `set` reach it in either kind of memory.

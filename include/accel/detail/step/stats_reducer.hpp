@@ -40,6 +40,7 @@ class StepStatsReducer {
 
   /// The record of the step that is ending, in device memory.
   [[nodiscard]] double* record() noexcept { return device_.data(); }
+  [[nodiscard]] const double* marks() const noexcept { return device_.data() + marks_at_; }
 
   /// This rank's part of the record, in device memory. Passes add to its loss and count, on the compute stream.
   [[nodiscard]] double* contribution() noexcept { return device_.data() + size_; }
@@ -50,7 +51,9 @@ class StepStatsReducer {
   void contribute(unsigned requests, const ReadyTracker& ready) {
     double* const mine = host_.data() + (depth + steps_ % depth) * size_;
     mine[Field::requests + static_cast<std::size_t>(group_.rank())] = requests;
-    for (std::size_t s = marks_at_; s < size_; ++s) mine[s] = ready.marked_in_step(s - marks_at_) ? 1 : 0;
+    for (std::size_t t = 0; t < plan_.gradients.size(); ++t) {
+      mine[marks_at_ + t] = plan_.gradients[t].frozen ? -1 : ready.marked_in_step(t) ? 1 : 0;
+    }
     group_.stream().copy(contribution() + Field::requests, mine + Field::requests,
                          (size_ - Field::requests) * sizeof(double));
   }
@@ -81,6 +84,10 @@ class StepStatsReducer {
   /// The largest of the ranks' delays in a record.
   [[nodiscard]] unsigned delay(const double* values) const {
     return static_cast<unsigned>(*std::max_element(values + Field::requests, values + marks_at_)) >> delay_shift;
+  }
+
+  [[nodiscard]] bool has_marks(const double* values) const {
+    return *std::max_element(values + marks_at_, values + size_) > 0;
   }
 
   /// Leaves the norm to the caller. Allocates nothing if `report.unmarked` has room for every parameter.

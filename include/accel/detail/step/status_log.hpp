@@ -22,8 +22,12 @@ namespace accel::detail {
 template <Backend B>
 class StatusLog {
  public:
-  StatusLog(StepEngine<B>& engine, const LossScaler& scaler)
-      : engine_(engine), stats_(engine.stats()), world_(engine.group().world()), scaler_(scaler) {
+  StatusLog(StepEngine<B>& engine, const LossScaler& scaler, bool skip_unused)
+      : engine_(engine),
+        stats_(engine.stats()),
+        world_(engine.group().world()),
+        scaler_(scaler),
+        skip_unused_(skip_unused) {
     for (StepStatus& status : ring_) {
       status.unmarked.reserve(engine.plan().parameters.size());
       status.skip_requested_by.reserve(static_cast<std::size_t>(world_.size));
@@ -79,9 +83,10 @@ class StatusLog {
   void act_on_oldest() {
     if (stats_.steps() <= StepStatsReducer<B>::lag) return;
     const StepStatus& status = read(StepStatsReducer<B>::lag);
-    if (world_.rank == 0) log(status);
+    const double* const record = stats_.read(stats_.steps() - 1 - StepStatsReducer<B>::lag);
+    if (world_.rank == 0) log(status, record);
     stopping_ = stopping_ || !status.stop_requested_by.empty();
-    if (stats_.read(stats_.steps() - 1 - StepStatsReducer<B>::lag)[Field::stuck] == 0 || status.finite) return;
+    if (record[Field::stuck] == 0 || status.finite) return;
     if (!is_past_fixed_point(status)) throw_stuck(scaler_, status.non_finite);
     throw NumericError(cat("step after step is being skipped, because ", describe_overflow(status)));
   }
@@ -121,13 +126,19 @@ class StatusLog {
     return engine_.group().executor().context().name_ranks(ranks);
   }
 
-  void log(const StepStatus& status) {
+  void log(const StepStatus& status, const double* record) {
     log_skip(status);
     if (!stopping_ && !status.stop_requested_by.empty()) {
       notice("stopping after step ", status.step + StepStatsReducer<B>::lag, " at the request of ",
              name_ranks(status.stop_requested_by), '.');
     }
-    if (status.verdict == Verdict::update && !status.unmarked.empty() && !std::exchange(warned_of_unmarked_, true)) {
+    if (status.verdict != Verdict::update || status.unmarked.empty() || (skip_unused_ && stats_.has_marks(record)))
+      return;
+    if (std::exchange(warned_of_unmarked_, true)) return;
+    if (skip_unused_) {
+      warn("in step ", status.step, " no rank marked any gradient ready, so with skip_unused nothing was updated. ",
+           "Call ready() for each gradient that a pass writes.");
+    } else {
       warn("in step ", status.step, " no rank marked ", counted(status.unmarked.size(), "gradient"), " ready, such as ",
            quote(engine_.plan().parameters[status.unmarked[0]].name),
            ". That holds up the buckets behind it. If it is never used, set `frozen`.");
@@ -138,6 +149,7 @@ class StatusLog {
   StepStatsReducer<B>& stats_;
   World world_;
   LossScaler scaler_;  // The initial settings; the live one is on the device.
+  bool skip_unused_;
   std::array<StepStatus, StepStatsReducer<B>::depth> ring_;
   bool stopping_ = false;
   bool warned_of_empty_ = false;

@@ -46,6 +46,9 @@ class WeightSync {
   /// By gradient, followed by those of the frozen parameters.
   [[nodiscard]] const WeightInfo* weight_table() const noexcept { return targets_.data(); }
 
+  /// On idle streams, when the plan's frozen gradients have changed.
+  void follow_plan() { parts_ = weight_parts(); }
+
   void broadcast_weights(const Caller& caller) {
     for (std::size_t p = 0; p < plan_.parameters.size(); ++p) {
       if (plan_.tied_to[p] == p) broadcast(plan_.parameters[p], caller);
@@ -144,7 +147,9 @@ class WeightSync {
               accel::name_of(p->data.type), " weights. A sharded run takes f32, f16 or bf16.");
       const float decay = p->weight_decay.value_or(0);
       require(is_finite(decay) && decay >= 0, quote(p->name), " has weight_decay ", decay, ". It must be 0 or more.");
-      list.push_back({p->data, p->working_copy, p->weight_decay.value_or(-1)});
+      require(is_finite(p->lr_scale) && p->lr_scale >= 0, quote(p->name), " has lr_scale ", p->lr_scale,
+              ". It must be finite, and 0 or more.");
+      list.push_back({p->data, p->working_copy, p->weight_decay.value_or(-1), p->lr_scale});
     }
     return list;
   }

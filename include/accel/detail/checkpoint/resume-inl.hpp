@@ -1,0 +1,101 @@
+/// @file
+/// The bodies of Checkpoints that start a run.
+#pragma once
+
+#include <accel/detail/base/lines.hpp>
+#include <accel/detail/checkpoint/archive.hpp>
+#include <accel/detail/checkpoint/base_weights.hpp>
+#include <accel/detail/checkpoint/inspection.hpp>
+#include <accel/detail/checkpoint/models.hpp>
+#include <accel/detail/checkpoint/sampler_record.hpp>
+#include <accel/train/checkpoints.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace accel {
+
+template <Backend B>
+std::size_t Checkpoints<B>::resume(const DistributedSampler& sampler) {
+  return start(&sampler, false);
+}
+
+template <Backend B>
+std::size_t Checkpoints<B>::resume_with_new(DistributedSampler& sampler) {
+  const std::size_t first = start(&sampler, true);
+  sampler = sampler_.value_or(sampler);
+  return first;
+}
+
+template <Backend B>
+std::size_t Checkpoints<B>::resume() {
+  return start(nullptr, false);
+}
+
+template <Backend B>
+std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be_new) {
+  detail::require(!contents_->sealed(), "resume() was called twice. Call it once, before the first step.");
+  models_->require_added_are_fresh();
+  if (sampler != nullptr) sampler_ = *sampler;
+  settings_ = models_->settings();
+  if (sampler != nullptr && models_->is_reproducible()) {
+    settings_ += detail::cat("\nreproducible micro-batches of ", sampler->options().micro_batch);
+    if (sampler->pass_tokens() > 0) settings_ += detail::cat(" samples and ", sampler->pass_tokens(), " tokens");
+  }
+  settings_ += models_->own_settings();
+  group_.synchronize();
+  contents_->add_checksums([this](const detail::StateTensor& weights) {
+    return detail::checksum_tensor(group_, weights, !options_.frozen_weights, caller_);
+  });
+  detail::require_same(
+      group_, "the checkpoints",
+      detail::cat("every ", options_.every, "\nstop_on_signals ", options_.stop_on_signals, "\nfrozen_weights ",
+                  options_.frozen_weights, '\n', may_be_new ? "resume_with_new\n" : "",
+                  sampler_ ? detail::describe_order(*sampler_) : "", contents_->seal()),
+      caller_);
+  caller_.owner = group_.executor().context().new_owner(detail::Owner::Kind::checkpoints);
+  archive_->set_caller(caller_);
+  if (options_.every > 0 || options_.stop_on_signals) archive_->claim();  // Fails now, and not hours from now.
+  group_.synchronize();
+  inspection_ = std::make_unique<detail::Inspection<B>>(group_, *contents_, caller_);
+  restore_newest(may_be_new);
+  models_->end_step();
+  resumed_ = true;
+  return steps_;
+}
+
+template <Backend B>
+void Checkpoints<B>::restore_newest(bool sampler_may_be_new) {
+  auto found = archive_->find();
+  if (!found) return;
+  const detail::Header& saved = found->header;
+  const detail::SamplerRecord record(saved.sampler, saved.steps, found->file);
+  if (sampler_ && sampler_may_be_new) {
+    sampler_->set_origin(record.origin_for(*sampler_));
+  } else {
+    record.require_same_as(sampler_ ? detail::describe_order(*sampler_) : "");
+  }
+  const DataParallel<B>* const ddp = models_->main();
+  detail::require(ddp == nullptr || ddp->engine().is_fresh(), found->file, " would replace weights that have ",
+                  "been trained or resumed already. Resume once, and keep a best model with save_to().");
+  archive_->load(*found, *contents_);
+  contents_->load_absent(saved);
+  saved_at_ = steps_ = saved.steps;
+  models_->restored(steps_);
+  good_ = inspection_->check_loaded(found->file) ? StepRange{steps_, steps_ + 1} : StepRange{0, steps_};
+  if (!group_.is_main()) return;
+  detail::notice("resuming after ", detail::counted(steps_, "step"), " from ", found->file, '.');
+  if (sampler_ && steps_ > 0 && sampler_->origin().step == steps_) {
+    detail::notice("the new sampler begins at sample ", sampler_->origin().position, " of epoch ",
+                   sampler_->origin().epoch, '.');
+  }
+  constexpr std::string_view own = detail::Models<B>::first_setting;  // Older files lack these.
+  const std::size_t known = saved.settings.find(own) == std::string::npos ? settings_.find(own) : settings_.size();
+  for (const auto& [was, is] : detail::different_lines(saved.settings, std::string_view(settings_).substr(0, known))) {
+    detail::warn("the run had ", was, ", and now has ", is, '.');
+  }
+}
+
+}  // namespace accel
