@@ -118,6 +118,9 @@ TEST_CASE("shards are found through links, as in the hub's cache, and an index m
   CHECK(file.names() == Names{"a", "b", "c"});
   CHECK((file.bytes("a") + file.bytes("b") + file.bytes("c") == "ABC" && file.metadata("format") == "pt"));
 
+  blobs.write("0", "\xEF\xBB\xBF" + blobs.read("0") + "\r\n");
+  CHECK(Safetensors(folder.path()).names() == file.names());
+
   const auto refused = [&](const std::string& map, std::string_view why) {
     check_throws<UsageError>([&] { (void)open(map); }, {why, "model.safetensors.index.json"});
   };

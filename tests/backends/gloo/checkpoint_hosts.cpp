@@ -1,5 +1,5 @@
 // Checkpoints on hosts that share no file system.
-#include <suite/toy_run.hpp>
+#include <suite/weights.hpp>
 #include <support/scratch.hpp>
 
 namespace test {
@@ -35,6 +35,27 @@ TEST_CASE("what was just saved is what loads, though another host holds a later 
   };
   count_on(first, second, 9, "one");
   count_on(second, first, 3, "two");
+}
+
+TEST_CASE("weights load from the checkpoint of another host than rank 0's") {
+  const Scratch first;
+  const Scratch second;
+  first.write("pretrained", safetensors_of(weights::net_tensors()));
+  run_on_hosts({0, 1}, [&](Group& group) {
+    weights::Net net(group);
+    accel::load_weights(net.ddp, first / "pretrained");
+    accel::Checkpoints checkpoints(net.ddp, {.directory = (group.is_main() ? first : second) / "run"});
+    (void)checkpoints.resume();
+    checkpoints.save();
+  });
+  run_on_hosts({0, 1, 1}, [&](Group& group) {
+    weights::Net net(group);
+    const auto report = accel::load_weights(net.ddp, (group.is_main() ? second : first) / "run",
+                                            {weights::renaming({{"mean", "average"}}), true});
+    CHECK((report.missing == weights::Names{"mean"} && report.unexpected == weights::Names{"mean"}));
+    CHECK(net.values() == Floats{1, 2, 3, 4, 5, 6, -1, 8});
+    CHECK(group.to_host(net.copy)[0] == 5);
+  });
 }
 
 }  // namespace test

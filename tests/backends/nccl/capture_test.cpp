@@ -43,6 +43,8 @@ TEST_CASE("a collective or a wait on a capturing stream is refused, and the grou
       check_refused(main, [&] { (void)group.all_reduce(1); }, "all_reduce");
       check_refused(main, [&] { group.barrier(); }, "barrier");
       check_refused(main, [&] { (void)group.to_host(values); }, "a wait");
+      accel::Uploader uploader(group);
+      check_refused(main, [&] { uploader.copy(std::vector<float>(4), values); }, "an Uploader's copy");
       check_refused(side, [&] { group.synchronize(side); }, "a wait");
       CHECK(group.all_reduce(1) == group.size());
     });

@@ -165,4 +165,19 @@ TEST_CASE("each bucket is on the communication stream as soon as it is full, whi
   }
 }
 
+TEST_CASE("an Uploader allocates nothing, and waits for no copy of the last three steps if its ring holds four") {
+  run_ranks(1, [](Group& group) {
+    const std::vector<float> batch(1000);
+    accel::Buffer<float, accel::Cuda> on_device(group.device(), batch.size());
+    accel::Uploader uploader(group, 4 * batch.size() * sizeof(float));
+    cuda_double::reset_counters();
+    for (int step = 0; step < 20; ++step) {
+      cuda_double::next_step();
+      uploader.copy(batch, on_device);
+    }
+    CHECK(cuda_double::counters().allocations == 0);
+    CHECK((cuda_double::counters().youngest_wait >= 3 && cuda_double::counters().host_waits > 0));
+  });
+}
+
 }  // namespace test::steady

@@ -46,8 +46,8 @@ inline std::string encode_index(std::vector<IndexEntry> entries, std::size_t tot
 
 /// In the order of the tensors' names. `file` names the index in messages.
 inline std::vector<IndexEntry> decode_index(std::string_view text, const std::string& file) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  const Json root = parse_json(text, file, {.bytes = max_header_bytes, .values = HeaderLimits().values});
+  const Json root =
+      parse_json(normalize_text(text), file, {.bytes = max_header_bytes, .values = HeaderLimits().values});
   const Json* const map = root.find("weight_map");
   require(map != nullptr && map->kind == Json::Kind::object, file, " has no weight_map, so it is no index of weights. ",
           "Name the model's folder, or its ", index_file_name, '.');

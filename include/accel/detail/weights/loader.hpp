@@ -46,7 +46,7 @@ class WeightLoader : FileWork<B> {
     for (std::size_t t = 0; t < tensors_.size(); ++t)
       present[t] == 'y' ? copy(t) : report.missing.push_back(tensors_[t].aliases[0].own_name);
     if (!error_.empty())
-      error_ += "\nThe file changed or failed after it was checked, so only some weights are loaded.";
+      error_ += "\nThe file changed or failed after it was checked, so the weights are now incomplete.";
     std::string nothing;
     run(Operation::barrier, 0, nothing);
     ddp_.sync_weights(caller_.where);

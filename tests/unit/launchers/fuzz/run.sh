@@ -11,7 +11,7 @@ here=tests/unit/launchers/fuzz out=build/fuzz
 mkdir -p "$out"
 clang++-19 -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Iinclude \
   "$here/parsers.cpp" -o "$out/parsers"
-for target in json config resources nodes tasks variables greeting messages; do
+for target in json config resources nodes tasks variables greeting messages safetensors index; do
   corpus=("$out/$target")
   mkdir -p "${corpus[0]}"
   if [[ -d $here/seeds/$target ]]; then corpus+=("$here/seeds/$target"); fi

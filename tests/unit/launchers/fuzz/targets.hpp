@@ -5,7 +5,9 @@
 #include <accel/detail/control/coordinator.hpp>
 #include <accel/detail/launchers/discover.hpp>
 #include <accel/detail/rendezvous/handshake_listener.hpp>
+#include <accel/detail/weights/source.hpp>
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <array>
 #include <cstdlib>
@@ -82,6 +84,44 @@ inline void messages(std::string_view input) {
   Coordinator(std::move(connections), {{"a", "a"}, {"b", "b"}}, 600, [] { return std::string(); }).run();
 }
 
+inline void open_weights(std::string_view bytes) {
+  const Fd file(::memfd_create("weights", MFD_CLOEXEC));
+  hold(write_all(file.get(), bytes));
+  const WeightSource source = WeightSource::open(cat("/proc/self/fd/", file.get()));
+  const TensorFiles& files = source.files();
+  std::size_t total = 0;
+  for (const StoredTensor& tensor : files.tensors()) {
+    total += tensor.end - tensor.begin;
+    hold(total <= bytes.size() && files.find(tensor.name) == &tensor);
+    hold(element_count(tensor) * tensor.type->bits == 8 * (tensor.end - tensor.begin));
+    std::string data(tensor.end - tensor.begin, '\0');
+    files.read(tensor, 0, data);
+  }
+  for (const std::string& name : source.left_over(std::vector<bool>(files.tensors().size())))
+    hold(source.find(name, false) != nullptr);
+}
+
+/// A header on one line, and then the data. No fuzzer would find the header's length or a checkpoint's checksum.
+inline void safetensors(std::string_view input) {
+  try {
+    open_weights(input);
+  } catch (const accel::Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+  std::string header(input.substr(0, input.find('\n')));
+  if (const std::size_t rest = header_start.size() + 8; header.starts_with(header_start) && header.size() >= rest)
+    header.replace(header_start.size(), 8, hex32(Crc32().add(header.substr(rest)).value()));
+  open_weights(cat(with_length(header), input.substr(std::min(header.size() + 1, input.size()))));
+}
+
+inline void shard_index(std::string_view input) {
+  const auto entries = decode_index(input, "input");
+  for (const IndexEntry& entry : entries) {
+    hold(!entry.shard.starts_with('/'));
+    for (const auto part : split(entry.shard, '/')) hold(part != "..");
+  }
+  hold(decode_index(encode_index(entries, 0), "output").size() == entries.size());
+}
+
 struct Target {
   std::string_view name;  ///< Also that of its folder of seeds, if it has one.
   void (*run)(std::string_view);
@@ -97,9 +137,10 @@ struct Target {
   }
 };
 
-inline constexpr std::array targets{Target{"json", json},           Target{"config", config},
-                                    Target{"resources", resources}, Target{"nodes", nodes},
-                                    Target{"tasks", tasks},         Target{"variables", variables},
-                                    Target{"greeting", greeting},   Target{"messages", messages}};
+inline constexpr std::array targets{
+    Target{"json", json},         Target{"config", config},     Target{"resources", resources},
+    Target{"nodes", nodes},       Target{"tasks", tasks},       Target{"variables", variables},
+    Target{"greeting", greeting}, Target{"messages", messages}, Target{"safetensors", safetensors},
+    Target{"index", shard_index}};
 
 }  // namespace fuzz
