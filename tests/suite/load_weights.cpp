@@ -153,6 +153,27 @@ TEST_CASE("a checkpoint's weights load without its optimizer or sampler, from th
   check_mentions(log, {"Falling back"});
 }
 
+TEST_CASE("frozen weights that a checkpoint leaves out are missing only until the model has their values") {
+  in_a_folder(2, net_folder(), [](Group& group, const Scratch& folder) {
+    Net trained(group);
+    accel::load_weights(trained.ddp, folder.path());
+    accel::Checkpoints checkpoints(group, {.directory = folder / "run", .frozen_weights = false});
+    checkpoints.add("tuned", trained.ddp);
+    (void)checkpoints.resume();
+    group.copy(Floats(4, 9), trained.embedding);
+    checkpoints.save();
+
+    Net net(group);
+    check_throws<accel::UsageError>([&] { accel::load_weights(net.ddp, folder / "run"); },
+                                    {"'bias' [2], which was frozen and left out", "base weights first"});
+    CHECK(accel::load_weights(net.ddp, folder / "run", {.partial = true}).missing == Names{"bias"});
+    accel::load_weights(net.ddp, folder.path());
+    const auto report = accel::load_weights(net.ddp, folder / "run");
+    CHECK((report.missing.empty() && report.unexpected.empty()));
+    CHECK(net.values() == Floats{9, 9, 9, 9, 5, 6, 7, 8});
+  });
+}
+
 TEST_CASE("an added model's weights have its name before them, unless it is the only one") {
   in_a_folder(2, net_folder(), [](Group& group, const Scratch& folder) {
     Net actor(group);

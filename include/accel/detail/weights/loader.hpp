@@ -5,13 +5,16 @@
 
 #include <accel/detail/checkpoint/archive.hpp>
 #include <accel/detail/checkpoint/file_work.hpp>
+#include <accel/detail/checkpoint/inspection.hpp>
 #include <accel/detail/weights/match.hpp>
 #include <accel/train/weights.hpp>
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -28,23 +31,26 @@ class WeightLoader : FileWork<B> {
 
   LoadReport load(const std::string& path, bool partial) {
     std::optional<WeightSource> source = open(path);
-    std::string present;
+    std::string fates;  // By tensor.
     std::string left_over = "[";
     attempt(source.has_value(), [&] {
-      match_.emplace(std::move(*source), tensors_, partial);
-      for (std::size_t t = 0; t < tensors_.size(); ++t) present += match_->has(t) ? 'y' : 'n';
+      match_.emplace(std::move(*source), tensors_, partial, [this](const ModelTensor& one) { return checksum(one); });
+      for (std::size_t t = 0; t < tensors_.size(); ++t)
+        fates += match_->has(t) ? loaded : match_->is_missing(t) ? missing : kept;
       for (const std::string& name : match_->left_over())
         left_over += cat(left_over == "[" ? "" : ",", json_string(name));
     });
     agree();
-    present = share(present, reader_);
+    fates = share(fates, reader_);
     left_over = share(left_over + ']', reader_);
 
     LoadReport report;
     for (Json& name : parse_json(left_over, "the report", {.bytes = left_over.size()}).items)
       report.unexpected.push_back(std::move(name.text));
-    for (std::size_t t = 0; t < tensors_.size(); ++t)
-      present[t] == 'y' ? copy(t) : report.missing.push_back(tensors_[t].aliases[0].own_name);
+    for (std::size_t t = 0; t < tensors_.size(); ++t) {
+      if (fates[t] == loaded) copy(t);
+      if (fates[t] == missing) report.missing.push_back(tensors_[t].aliases[0].own_name);
+    }
     if (!error_.empty())
       error_ += "\nThe file changed or failed after it was checked, so the weights are now incomplete.";
     std::string nothing;
@@ -56,6 +62,8 @@ class WeightLoader : FileWork<B> {
   }
 
  private:
+  enum Fate : char { loaded, kept, missing };
+
   /// Only the reader gets one.
   std::optional<WeightSource> open(const std::string& path) {
     std::optional<WeightSource> source;
@@ -72,6 +80,14 @@ class WeightLoader : FileWork<B> {
     });
     agree();
     return source;
+  }
+
+  std::int64_t checksum(const ModelTensor& tensor) {
+    group_.synchronize();
+    Crc32 crc;
+    read_pieces(group_, whole_tensor("", {tensor.size()}, tensor.data, false),
+                [&](std::string_view bytes) { crc.add(bytes); });
+    return crc.value();
   }
 
   void copy(std::size_t t) {

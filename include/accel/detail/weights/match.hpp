@@ -9,6 +9,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,14 +29,21 @@ inline std::string first_few(const std::vector<std::string>& lines) {
 template <class T = void>
 class WeightMatch {
  public:
-  /// Throws unless all that `source` has of `tensors` can be loaded.
-  WeightMatch(WeightSource source, const std::vector<ModelTensor>& tensors, bool partial)
-      : source_(std::move(source)), tensors_(tensors), found_(tensors.size()) {
+  /// Throws unless all that `source` has of `tensors` can be loaded. `checksum(tensor)` is of its present values.
+  template <class Checksum>
+  WeightMatch(WeightSource source, const std::vector<ModelTensor>& tensors, bool partial, const Checksum& checksum)
+      : source_(std::move(source)), tensors_(tensors), found_(tensors.size()), left_out_(tensors.size()) {
     std::vector<bool> used(files().tensors().size());
     for (std::size_t t = 0; t < tensors.size(); ++t) find(t, used);
     left_over_ = source_.left_over(used);
     if (!faults_.empty())
       refuse("does not fit the model", "Check the model's sizes, or let `rename` give these no name.");
+    for (std::size_t t = 0; t < tensors.size(); ++t) {
+      for (const ModelTensor::Alias& alias : tensors[t].aliases) {
+        const auto saved = has(t) ? std::nullopt : source_.checksum_of(alias.name);
+        if (saved) left_out_[t] = *saved == checksum(tensors[t]) ? LeftOut::and_held : LeftOut::and_differs;
+      }
+    }
     if (!partial) require_none_missing();
     for (std::size_t t = 0; t < tensors.size(); ++t) {
       if (has(t) && !tensors[t].is_buffer) check_values(t);
@@ -44,6 +53,7 @@ class WeightMatch {
   }
 
   [[nodiscard]] bool has(std::size_t tensor) const noexcept { return !found_[tensor].empty(); }
+  [[nodiscard]] bool is_missing(std::size_t t) const noexcept { return !has(t) && left_out_[t] != LeftOut::and_held; }
   [[nodiscard]] const std::vector<std::string>& left_over() const noexcept { return left_over_; }
 
   /// The chunk of a tensor that begins at element `at`, in the model's type. It is good until the next call.
@@ -56,6 +66,9 @@ class WeightMatch {
   }
 
  private:
+  /// Whether a checkpoint leaves a frozen tensor out, and if so whether the model has its values already.
+  enum class LeftOut : std::uint8_t { no, and_held, and_differs };
+
   [[nodiscard]] const TensorFiles& files() const noexcept { return source_.files(); }
 
   [[noreturn]] void refuse(std::string_view what, const std::string& advice) const {
@@ -77,15 +90,19 @@ class WeightMatch {
   }
 
   void require_none_missing() {
+    std::string advice;
     for (std::size_t t = 0; t < tensors_.size(); ++t) {
-      if (!has(t)) faults_.push_back(describe_tensor(tensors_[t].aliases[0]));
+      if (is_missing(t)) faults_.push_back(describe_tensor(tensors_[t].aliases[0]));
+      if (left_out_[t] != LeftOut::and_differs) continue;
+      faults_.back() += ", which was frozen and left out, and has other values here";
+      advice = "Load the run's base weights first, in the same type. ";
     }
     if (faults_.empty()) return;
+    if (!left_over_.empty())
+      advice +=
+          cat("It has ", left_over_.size(), " that the model did not ask for, such as ", quote(left_over_[0]), ". ");
     refuse(cat("lacks ", counted(faults_.size(), "tensor")),
-           cat(left_over_.empty() ? ""
-                                  : cat("It has ", left_over_.size(), " that the model did not ask for, such as ",
-                                        quote(left_over_[0]), ". "),
-               source_.advice(), "Map the names with `rename`, or set `partial` to load the rest."));
+           cat(advice, source_.advice(), "Map other names with `rename`, or set `partial` to load the rest."));
   }
 
   void check_values(std::size_t t) {
@@ -128,6 +145,7 @@ class WeightMatch {
   WeightSource source_;
   const std::vector<ModelTensor>& tensors_;
   std::vector<std::vector<const StoredTensor*>> found_;  // For each tensor, those of its aliases that are there.
+  std::vector<LeftOut> left_out_;
   std::vector<std::string> left_over_;
   std::vector<std::string> faults_;
   std::string chunk_;

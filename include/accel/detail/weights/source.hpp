@@ -3,10 +3,14 @@
 /// their prefixes. An added model's have its name and a slash before them, which the only model can do without.
 #pragma once
 
+#include <accel/detail/checkpoint/contents.hpp>
 #include <accel/detail/checkpoint/file.hpp>
 #include <accel/detail/weights/tensor_files.hpp>
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -40,17 +44,16 @@ class WeightSource {
   [[nodiscard]] const TensorFiles& files() const noexcept { return files_; }
 
   [[nodiscard]] const StoredTensor* find(const std::string& name, bool is_buffer) const {
-    if (!is_checkpoint_) return files_.find(name);
-    for (const bool among_buffers : {is_buffer, !is_buffer}) {
-      for (const std::string& prefix : prefixes_) {
-        const std::string start = prefix + (among_buffers ? "buffer/" : "model/");
-        const std::string_view model = model_of(prefix);
-        const StoredTensor* found = name.starts_with(model) ? files_.find(start + name.substr(model.size())) : nullptr;
-        if (found == nullptr && prefixes_.size() == 1) found = files_.find(start + name);
-        if (found != nullptr) return found;
-      }
-    }
-    return nullptr;
+    return is_checkpoint_ ? find_in_models("", name, is_buffer) : files_.find(name);
+  }
+
+  /// What a checkpoint has in place of frozen weights that it leaves out.
+  [[nodiscard]] std::optional<std::int64_t> checksum_of(const std::string& name) const {
+    const StoredTensor* const stored = is_checkpoint_ ? find_in_models(checksum_name(""), name, false) : nullptr;
+    std::array<char, sizeof(std::int64_t)> bytes{};
+    if (stored == nullptr || stored->end - stored->begin != bytes.size()) return std::nullopt;
+    files_.read(*stored, 0, bytes);
+    return detail::bit_cast<std::int64_t>(bytes);
   }
 
   /// The weights that are not `used`, of those models of which any is. `used` is by position in `files().tensors()`.
@@ -73,9 +76,7 @@ class WeightSource {
 
   /// Why a checkpoint may seem to lack weights.
   [[nodiscard]] std::string advice() const {
-    if (!is_checkpoint_) return "";
-    if (prefixes_.size() < 2)
-      return "If the checkpoint leaves frozen weights out, load those first from their own file. ";
+    if (prefixes_.size() < 2) return "";
     std::vector<std::string> models;
     for (const std::string& prefix : prefixes_) {
       if (!prefix.empty()) models.emplace_back(model_of(prefix));
@@ -88,6 +89,20 @@ class WeightSource {
 
   /// "critic/" for "models/critic/".
   static std::string_view model_of(std::string_view prefix) { return prefix.substr(prefix.empty() ? 0 : added.size()); }
+
+  [[nodiscard]] const StoredTensor* find_in_models(std::string_view before, const std::string& name,
+                                                   bool is_buffer) const {
+    for (const bool among_buffers : {is_buffer, !is_buffer}) {
+      for (const std::string& prefix : prefixes_) {
+        const std::string start = cat(before, prefix, among_buffers ? "buffer/" : "model/");
+        const std::string_view model = model_of(prefix);
+        const StoredTensor* found = name.starts_with(model) ? files_.find(start + name.substr(model.size())) : nullptr;
+        if (found == nullptr && prefixes_.size() == 1) found = files_.find(start + name);
+        if (found != nullptr) return found;
+      }
+    }
+    return nullptr;
+  }
 
   static bool take(std::string_view& name, std::string_view prefix) {
     if (!name.starts_with(prefix)) return false;

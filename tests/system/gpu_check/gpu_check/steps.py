@@ -188,7 +188,7 @@ def shared_training(runner: Runner, machine: Machine) -> None:
 
 
 def shared_collectives(runner: Runner, machine: Machine) -> None:
-    shared(runner, machine, "collectives messages groups gather buckets call_order")
+    shared(runner, machine, "collectives messages groups gather buckets call_order uploader")
 
 
 @dataclass
