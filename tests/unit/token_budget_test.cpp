@@ -125,6 +125,21 @@ TEST_CASE("ranks are apart by at most a sample or a fixed pass, and passes keep 
   }
 }
 
+TEST_CASE("a rank with a long sample gets fewer of the short ones") {
+  const Job job = job_of(2, {.shuffle = false}, {{2, 2, 9, 2, 2, 1}, 18});
+  CHECK(passes_of(job, 0) == std::vector<Numbers>{{0, 1, 3, 4, 5}, {2}});
+}
+
+TEST_CASE("what an origin leaves of an epoch is cut by its own tokens") {
+  const TokenBudget budget{some_lengths(200), 100};
+  Job job = job_of(1, {}, budget);
+  for (std::size_t position = 10; position < 200; position += 10) {
+    job[0].set_origin({7, 1, position});
+    const std::size_t steps = job[0].epoch(1).size();
+    CHECK(steps == (tokens_of(samples_of(job, 7, 7 + steps), budget) + 99) / 100);
+  }
+}
+
 TEST_CASE("lengths without a budget for the step leave the plain sampler's steps") {
   for (const bool drop_last : {false, true}) {
     const SamplerOptions options{.size = 50, .global_batch = 12, .seed = 3, .drop_last = drop_last};
