@@ -23,7 +23,8 @@ inline void refuse_other_formats(const InputFile& file) {
   require(!front.starts_with("version https://git-lfs"), file.name(),
           " is a Git LFS pointer, not the file that it stands for. Run `git lfs pull`, or fetch the model with the "
           "hub's own client.");
-  require(!front.starts_with("PK\3\4") && !(front[0] == '\x80' && front[1] >= 2 && front[1] <= 5), file.name(),
+  const bool is_pickle = front[0] == '\x80' && front[1] >= 2 && front[1] <= 5;  // Its protocol.
+  require(!is_pickle && !front.starts_with("PK\3\4"), file.name(),
           " is a pickle or a zip archive, as torch.save writes. ", pickle_advice);
   require(!front.starts_with("GGUF"), file.name(), " is a GGUF file. Fetch the model's safetensors.");
   require(!front.starts_with("<!") && !front.starts_with("<html"), file.name(),

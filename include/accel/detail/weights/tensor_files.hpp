@@ -31,7 +31,7 @@ inline std::optional<std::string> find_weights(const std::string& path) {
   if (::stat(path.c_str(), &info) != 0) return errno == ENOENT ? std::nullopt : std::optional(path);
   if (!S_ISDIR(info.st_mode)) return path;
   for (const char* name : {single_file_name, index_file_name}) {
-    const std::string inside = cat(path, path.back() == '/' ? "" : "/", name);
+    std::string inside = cat(path, path.back() == '/' ? "" : "/", name);
     if (::lstat(inside.c_str(), &info) == 0) return inside;
   }
   return std::nullopt;
