@@ -23,6 +23,8 @@ class Story {
  public:
   std::vector<Indices> steps;  ///< Each one's samples, ascending.
 
+  [[nodiscard]] const std::string& file() const { return file_; }
+
   void go_on(int ranks, const Data& data, std::size_t to) {
     const std::size_t from = steps.size();
     steps.resize(to);
@@ -104,6 +106,7 @@ TEST_CASE("a later resume with the same new sampler makes the steps of an unbrok
     for (const std::size_t to : {2U, 3U, 5U}) stories[0].go_on(1, by_tokens, to);
     for (Story& story : stories) story.go_on(2, by_tokens, 8);
     CHECK(stories[0].steps == stories[1].steps);
+    check_mentions(stories[0].file(), {"origin = step 1 at"});
     stories[0].check_order(0, by_four.options);
   }
 }

@@ -209,13 +209,14 @@ class DataParallel {
 
  private:
   template <class T>
-  static Optimizer<B>* as_optimizer(T& any) noexcept {
-    if constexpr (detail::AreOptimizers<B, T>) return &static_cast<Optimizer<B>&>(any);
-    return nullptr;
+  static Optimizer<B>* as_optimizer([[maybe_unused]] T& any) noexcept {
+    Optimizer<B>* optimizer = nullptr;
+    if constexpr (detail::AreOptimizers<B, T>) optimizer = &static_cast<Optimizer<B>&>(any);
+    return optimizer;
   }
 
   template <class T>
-  static void call_if_function(T& any) {
+  static void call_if_function([[maybe_unused]] T& any) {
     if constexpr (!detail::AreOptimizers<B, T>) any();
   }
 

@@ -7,7 +7,6 @@
 #include <accel/detail/step/engine.hpp>
 #include <accel/detail/step/weight_sync.hpp>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -85,8 +84,8 @@ class Participation {
 
  private:
   [[nodiscard]] std::vector<bool> frozen_flags() const {
-    std::vector<bool> flags;
-    for (const BucketPlan::GradientInfo& info : plan_.gradients) flags.push_back(info.frozen);
+    std::vector<bool> flags(plan_.gradients.size());
+    for (std::size_t t = 0; t < flags.size(); ++t) flags[t] = plan_.gradients[t].frozen;
     return flags;
   }
 

@@ -88,7 +88,7 @@ StateTensor optional_number(std::string name, Number usual, std::function<Number
   };
   const auto load = [usual, set = std::move(set)](const TensorHeader& /*saved*/, std::string_view bytes) {
     Number value = usual;
-    if (!bytes.empty()) std::memcpy(&value, bytes.data(), sizeof value);
+    if (bytes.size() == sizeof value) std::memcpy(&value, bytes.data(), bytes.size());
     set(value);
   };
   const DataType type = std::is_integral_v<Number> ? DataType::i64 : DataType::f64;

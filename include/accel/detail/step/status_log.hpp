@@ -141,7 +141,8 @@ class StatusLog {
     } else {
       warn("in step ", status.step, " no rank marked ", counted(status.unmarked.size(), "gradient"), " ready, such as ",
            quote(engine_.plan().parameters[status.unmarked[0]].name),
-           ". That holds up the buckets behind it. If it is never used, set `frozen`.");
+           ". That holds up the buckets behind it. If it is never used, set `frozen`, and if only at times, "
+           "skip_unused.");
     }
   }
 
