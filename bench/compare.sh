@@ -17,6 +17,7 @@ Runs accel and its peers in turns, 5 times, and writes the medians to out/bench.
   scaling       ten times the parameters, tensors and evaluation samples
   seq2seq       training the example, against PyTorch DDP
   reproducible  the example's reproducible mode, against its default
+  t5            fine-tuning t5-small, against Transformers with DDP
 END
   exit "$1"
 }
@@ -32,7 +33,7 @@ while (($#)); do
   esac
   shift
 done
-((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap scaling seq2seq reproducible)
+((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap scaling seq2seq reproducible t5)
 
 packages=() targets=()
 for part in "${parts[@]}"; do
@@ -44,6 +45,7 @@ for part in "${parts[@]}"; do
     overlap) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
     scaling) packages+=(libbenchmark-dev) targets+=(step micro) ;;
     seq2seq | reproducible) packages+=(pocketsphinx-en-us) targets+=(seq2seq) ;;
+    t5) packages+=(trans-de-en) targets+=(t5) ;;
     *) echo "'$part' is not a part." >&2 && usage 2 >&2 ;;
   esac
 done
@@ -52,9 +54,13 @@ need_build_tools
 need_packages "${packages[@]}"
 need_program python3 python3
 python=$(need_venv bench 'matplotlib>=3.6')/bin/python
-if [[ " ${parts[*]} " =~ \ (step|seq2seq)\  ]]; then
+if [[ " ${parts[*]} " =~ \ (step|seq2seq|t5)\  ]]; then
   ACCEL_TORCH=$(need_torch)
   export ACCEL_TORCH
+fi
+if [[ " ${parts[*]} " == *" t5 "* ]]; then
+  T5_MODEL=$(need_t5 google-t5/t5-small)
+  export T5_MODEL T5_PAIRS=$t5_pairs
 fi
 build release "${targets[@]}"
 exec "$python" -B -m bench.compare "${options[@]}" "${parts[@]}"

@@ -48,9 +48,13 @@ need_conda() {
   echo "$prefix"
 }
 
-# Prints the folder of an environment with PyTorch, libtorch and accelerate. ACCEL_TORCH names one that you have.
+# Prints the folder of an environment with PyTorch, libtorch, accelerate and Transformers. ACCEL_TORCH names one that you have.
 need_torch() {
-  if [[ -n ${ACCEL_TORCH:-} ]]; then echo "$ACCEL_TORCH"; else need_conda torch python=3.12 pytorch-cpu accelerate safetensors; fi
+  if [[ -n ${ACCEL_TORCH:-} ]]; then
+    echo "$ACCEL_TORCH"
+  else
+    need_conda torch python=3.12 pytorch-cpu accelerate safetensors transformers sentencepiece sacrebleu
+  fi
 }
 
 # need_venv NAME REQUIREMENTS...: makes a Python virtual environment once, and prints its folder.
@@ -65,6 +69,14 @@ need_venv() {
   echo "$prefix"
 }
 
+# need_t5 NAME...: fetches these models from the hub and prints their folders. It puts English-German pairs in $t5_pairs.
+t5_pairs=$tools_dir/english-german
+need_t5() {
+  local hub
+  need_program python3 python3 && need_packages trans-de-en && hub=$(need_venv hub huggingface_hub) &&
+    "$hub/bin/python" -B examples/t5/fetch.py "$t5_pairs" "$@"
+}
+
 # need_cmake oldest|newest: prints the folder of a cmake at that end of the supported range.
 need_cmake() {
   local version=4.5.1 prefix
@@ -74,7 +86,8 @@ need_cmake() {
 
 need_build_tools() {
   need_program g++ g++ && need_program cmake cmake && need_program ninja ninja-build && need_program ccache ccache &&
-    need_packages pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libicu-dev libcsv-dev libgloo-dev
+    need_packages pkg-config libopenblas-dev libcli11-dev nlohmann-json3-dev libicu-dev libcsv-dev libgloo-dev \
+      libsentencepiece-dev
 }
 
 # For the presets asan and tsan. Suppressions need the symbolizer, which is in llvm-19.

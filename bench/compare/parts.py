@@ -5,6 +5,7 @@ from statistics import geometric_mean
 
 from .programs import accel, gloo, labelled, micro, mpich, open_mpi, sweep, torchrun
 from .seq2seq import reproducible, seq2seq
+from .t5 import t5
 from .table import Columns, Finding, Table
 
 SIZES = ["8", "1K", "16K", "64K", "1M", "4M", "25M", "256M"]
@@ -114,4 +115,4 @@ def scaling() -> list[Table]:
     ]
 
 
-PARTS = {part.__name__: part for part in (allreduce, bf16, crowded, step, overlap, scaling, seq2seq, reproducible)}
+PARTS = {part.__name__: part for part in (allreduce, bf16, crowded, step, overlap, scaling, seq2seq, reproducible, t5)}

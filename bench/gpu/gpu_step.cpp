@@ -88,12 +88,14 @@ void measure_kernels(Group& group, Timer& timer, const Options& options) {
   }
   const auto on_device = upload(group, table);
   const auto targets =
-      upload(group, std::vector<WeightInfo>{{data.array(1), data.narrow.data(), -1}, {data.array(1), {}, -1}});
+      upload(group, std::vector<WeightInfo>{{data.array(1), data.narrow.data(), -1, 1}, {data.array(1), {}, -1, 1}});
   const auto state = upload(group, std::vector<StepState>{{accel::LossScaler::off(), 1, 1, 1, 1, true}});
   const auto rates = upload(group, std::vector<Rates>{{1e-4F, 1e-4F, 1}});
+  const auto marks = upload(group, std::vector{1.0});
+  const auto shifts = upload(group, std::vector<std::size_t>{0});
   const Segments segments{on_device.data(), DataType::f32};
-  const UpdateContext with_copy{segments, data.tiles, targets.data(), state.data()};
-  const UpdateContext alone{segments, data.tiles, targets.data() + 1, state.data()};
+  const UpdateContext with_copy{segments, data.tiles, targets.data(), state.data(), {marks.data(), false}, false};
+  const UpdateContext alone{segments, data.tiles, targets.data() + 1, state.data(), {marks.data(), false}, false};
   auto& stream = group.stream();
 
   const auto gigabytes_a_second = [&](int bytes_moved, const std::function<void()>& launch) {
@@ -134,9 +136,9 @@ void measure_kernels(Group& group, Timer& timer, const Options& options) {
   row("cast to bf16", 6, PackGradients{segments, data.narrow.data(), 0, data.tiles});
   row("cast back and scale", 6, UnpackGradients{segments, data.narrow.data(), 0.5F});
   row("norm and finiteness", 4, SquareGradients{segments, &state.data()->unscale});
-  row("SGD with bf16 copy", 26, Update<SgdKind>{with_copy, rates.data(), 0.01F, {data.array(2), 0.9F}});
-  row("AdamW with bf16 copy", 34, Update<AdamWKind>{with_copy, rates.data(), 0.01F, adamw});
-  row("AdamW", 32, Update<AdamWKind>{alone, rates.data(), 0.01F, adamw});
+  row("SGD with bf16 copy", 26, Update<SgdKind>{with_copy, rates.data(), shifts.data(), 0.01F, {data.array(2), 0.9F}});
+  row("AdamW with bf16 copy", 34, Update<AdamWKind>{with_copy, rates.data(), shifts.data(), 0.01F, adamw});
+  row("AdamW", 32, Update<AdamWKind>{alone, rates.data(), shifts.data(), 0.01F, adamw});
 }
 
 /// 48 linear layers. There is no backward pass: the gradients are there already.

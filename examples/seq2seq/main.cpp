@@ -9,15 +9,13 @@
 #include <variant>
 #include <vector>
 
-#include "cpu/operations.hpp"
-#include "model/saved_model.hpp"
+#include "devices.hpp"
+#include "flags.hpp"
+#include "model/group_storage.hpp"
 #include "report/journal.hpp"
-#include "report/report.hpp"
-#include "task.hpp"
-
-#ifdef ACCEL_WITH_NCCL
-#include "cuda/operations.hpp"
-#endif
+#include "results.hpp"
+#include "saved_model.hpp"
+#include "transcribe.hpp"
 
 namespace seq2seq {
 namespace {
@@ -30,10 +28,12 @@ void evaluate(auto& group, Model& model, const Task& task, Report& report, auto 
     if (interrupted()) return;
     for (Tokens& tokens : model.generate(task.data.test_sources, batch.indices())) mine.push_back(std::move(tokens));
   }
-  report.finish(accel::gather_for_eval(group, shard, mine, {.root = 0}));  // Each word once, in order.
+  const auto all = accel::gather_for_eval(group, shard, mine, {.root = 0});  // Each word once, in order.
+  if (group.is_main()) report_scores(report, task.data, all);
 }
 
-void train(auto& group, Model& model, const Task& task, const Options& options, Report& report) {
+void train(auto& ddp, Model& model, const Task& task, const Options& options, Report& report) {
+  auto& group = ddp.group();
   const accel::DistributedSampler sampler(group, {.size = task.data.train.size(),
                                                   .global_batch = options.global_batch,
                                                   .micro_batch = task.micro_batch,
@@ -43,19 +43,18 @@ void train(auto& group, Model& model, const Task& task, const Options& options, 
   const std::size_t last_step = std::min(total_steps, options.max_steps);
   const std::size_t warmup = std::min<std::size_t>(200, total_steps / 2);
 
-  const bool fp16 = options.precision == accel::DataType::f16;
-  accel::DataParallel ddp(group, model.weights().parameters(),
-                          {.scaler = fp16 ? accel::LossScaler::dynamic() : accel::LossScaler::off(),
-                           .clip_norm = 1.0,
-                           .sharded = options.sharded,
-                           .reproducible = options.reproducible});
   accel::AdamW optimizer(ddp, {.lr = accel::WarmupLinear{options.learning_rate, warmup, total_steps}, .beta2 = 0.98});
   accel::Checkpoints checkpoints(ddp, optimizer,
                                  {.directory = options.out.checkpoints, .every = options.checkpoint_every});
-  Journal journal(report, sampler, ddp, optimizer, checkpoints);
+  keep_journal(report, sampler, ddp, optimizer, checkpoints);
+  const auto save_model = [&] {
+    accel::save_weights(ddp, options.out.model_file(), save_options(task.data.alphabets, task.reading));
+    report.draw_losses();
+  };
 
   const std::size_t first_step = checkpoints.resume(sampler);
-  report.start_training(last_step);
+  report.start_training(last_step, precision_name(options.precision),
+                        std::to_string(options.global_batch) + " samples");
   for (const auto& step : sampler.steps(first_step, last_step)) {
     for (const auto& batch : step) {  // This rank's share: there may be none.
       auto pass = ddp.backward_pass(batch);
@@ -63,12 +62,13 @@ void train(auto& group, Model& model, const Task& task, const Options& options, 
       model.backward(pass);  // Buckets of gradients leave as they fill.
     }
     ddp.step(optimizer);  // Divides by the global token count, unscales, checks, clips and updates.
-    journal.after(step);
-    if (step.ends_epoch()) report.show_samples(step.epoch(), model);
-    if (checkpoints.after(step).stopping) return report.stop(model);  // Saves when due, or when a signal asks to stop.
+    if (step.ends_epoch() && group.is_main()) show_samples(report, task.data, model, step.epoch());
+    if (!checkpoints.after(step).stopping) continue;  // Saves when due, or when a signal asks to stop.
+    if (options.model_on_stop) save_model();
+    return;
   }
   if (first_step < last_step) checkpoints.save();
-  report.save_model(model);
+  save_model();
   evaluate(group, model, task, report, [&] { return checkpoints.interrupted(); });
 }
 
@@ -86,12 +86,20 @@ void run(auto& group, const Options& options) {
   const Task task = load_task(options, resumed_reading(group, options), group.size(), group.device().host_memory);
   GroupStorage storage(group);
   const auto operations = make_operations(group.device(), group.stream(), options.precision);
-  Model model(*operations, storage, task.model);
-  if (options.init) model.weights().upload(task.first_weights);
+  Model model(*operations, storage, architecture_of(task.sizes), task.model);
+  const bool fp16 = options.precision == accel::DataType::f16;
+  accel::DataParallel ddp(group, model.parameters(),
+                          {.scaler = fp16 ? accel::LossScaler::dynamic() : accel::LossScaler::off(),
+                           .clip_norm = 1.0,
+                           .sharded = options.sharded,
+                           .reproducible = options.reproducible});
+  if (options.init) require_whole(accel::load_weights(ddp, *options.init, {.partial = true}));
 
-  Report report(options, task, group.world(), accel::output_is_terminal());
+  Report report(options.out, task.experiment, group.world(), accel::output_is_terminal());
+  report.kept["reading"] = reading_to_json(task.reading);
+  report.say(task.description);
   if (options.eval_only) return evaluate(group, model, task, report, [] { return false; });
-  train(group, model, task, options, report);
+  train(ddp, model, task, options, report);
 }
 
 }  // namespace
@@ -100,6 +108,8 @@ void run(auto& group, const Options& options) {
 int main(int argc, char** argv) {
   const auto parsed = seq2seq::parse_options(argc, argv);
   if (const int* status = std::get_if<int>(&parsed)) return *status;
-  return accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(
-      argc, argv, [&](auto& group) { seq2seq::run(group, std::get<seq2seq::Options>(parsed)); });
+  const auto& options = *std::get_if<seq2seq::Options>(&parsed);
+  if (options.transcribe) return seq2seq::transcribe(options);
+  return accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(argc, argv,
+                                                             [&](auto& group) { seq2seq::run(group, options); });
 }

@@ -34,15 +34,6 @@ bool is_absolute(const std::optional<std::string>& path) { return path && path->
 
 }  // namespace
 
-std::vector<std::string> hyperparameter_flags(const accel::SageMaker& job) {
-  std::vector<std::string> flags;
-  for (const std::string& name : job.hyperparameters()) {
-    const std::string value = job.hyperparameter<std::string>(name).value_or("");
-    if (!value.empty()) flags.push_back("--" + name + "=" + value);
-  }
-  return flags;
-}
-
 void find_inputs(Options& options, const accel::SageMaker& job) {
   const auto training = [&] { return training_channel(job, options.test.has_value()); };
   if (options.test && !is_absolute(options.test)) {

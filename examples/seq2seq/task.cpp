@@ -6,35 +6,31 @@
 
 #include "data/files.hpp"
 #include "data/hash.hpp"
-#include "model/saved_model.hpp"
+#include "flags.hpp"
 #include "report/format.hpp"
+#include "saved_model.hpp"
 
 namespace seq2seq {
 namespace {
 
-Shape shape_for(const Dataset& data, const std::vector<Tensor>& saved, const std::string& name) {
-  Shape shape{.source_tokens = data.alphabets.source.size(), .target_tokens = data.alphabets.target.size()};
-  const auto table = std::ranges::find(saved, "position.weight", &Tensor::name);
-  if (table == saved.end() || table->shape.size() != 2 || table->shape[0] > max_symbols + 1) {
-    shape.positions = std::max(shape.positions, static_cast<int>(data.longest));
-    return shape;
-  }
-  shape.positions = static_cast<int>(table->shape[0]);
-  if (data.longest <= table->shape[0]) return shape;
+Sizes sizes_for(const Dataset& data, const SavedModel& saved, const std::string& name) {
+  Sizes sizes{.source_tokens = data.alphabets.source.size(), .target_tokens = data.alphabets.target.size()};
+  const auto longest = static_cast<int>(data.longest);
+  sizes.positions = saved.positions.value_or(std::max(sizes.positions, longest));
+  if (longest <= sizes.positions) return sizes;
   throw std::runtime_error(
       formatted("%s, line %zu: the entry needs %zu positions, and the saved model has %d. Remove "
                 "it, or train without --init.",
-                name.c_str(), data.longest_line, data.longest, shape.positions));
+                name.c_str(), data.longest_line, data.longest, sizes.positions));
 }
 
-std::string describe_experiment(const Options& options, const Pairs& pairs, const std::vector<Tensor>& first_weights,
+std::string describe_experiment(const Options& options, const Pairs& pairs, const SavedModel& saved,
                                 std::size_t micro_batch) {
-  Hash data, weights;
+  Hash data;
   for (std::size_t i = 0; i < pairs.size(); ++i) data.add(pairs.sources[i]).add("\t").add(pairs.targets[i]).add("\n");
-  for (const Tensor& tensor : first_weights) weights.add(tensor.values);
   return formatted("--data of hash %016" PRIx64 "\n--precision %s\n--dropout %g\n", data.value,
                    precision_name(options.precision), static_cast<double>(options.dropout)) +
-         (options.init ? formatted("--init of hash %016" PRIx64 "\n", weights.value) : "no --init\n") +
+         (options.init ? formatted("--init of hash %016" PRIx64 "\n", saved.hash) : "no --init\n") +
          (options.reproducible ? formatted("--reproducible --micro-batch %zu\n", micro_batch) : "no --reproducible\n");
 }
 
@@ -61,19 +57,11 @@ Corpus read_corpus(const std::string& path, const Options& options, const Earlie
   }
 }
 
-/// What follows a file's name and size in the output.
-std::string remarks_on(const Corpus& corpus) {
-  std::string text =
-      corpus.skipped_lines > 0 ? formatted(" (skipped %zu comment or header lines)", corpus.skipped_lines) : "";
-  for (const std::string& note : corpus.notes) text += "\n  " + note;
-  return text;
-}
-
 struct Inputs {
   std::string description;
   Dataset data;
   Reading reading;
-  Shape shape;
+  Sizes sizes;
 };
 
 /// The file of --data, or the generated task.
@@ -88,8 +76,8 @@ Inputs load_data(const Options& options, const SavedModel& saved, const Earlier&
   std::string description = options.data ? "" : "No --data was given, so this run learns to spell words backwards.\n";
   description += formatted("%s: %zu training pairs", name.c_str(), data.train.size());
   if (!options.test) description += formatted(", %zu test words", data.test.size());
-  const Shape shape = shape_for(data, saved.tensors, name);
-  return {description + remarks, std::move(data), std::move(reading), shape};
+  const Sizes sizes = sizes_for(data, saved, name);
+  return {description + remarks, std::move(data), std::move(reading), sizes};
 }
 
 /// For scoring --test with no --data.
@@ -98,8 +86,8 @@ Inputs without_data(const Options& options, const SavedModel& saved) {
     throw std::runtime_error(*options.init + " holds no alphabets. Add --data with the file that it was trained on.");
   }
   Dataset data({.name = *options.init, .reading = *saved.reading}, saved.alphabets);
-  const Shape shape = shape_for(data, saved.tensors, *options.init);
-  return {"", std::move(data), *saved.reading, shape};
+  const Sizes sizes = sizes_for(data, saved, *options.init);
+  return {"", std::move(data), *saved.reading, sizes};
 }
 
 Inputs load_inputs(const Options& options, const SavedModel& saved, const std::string& resumed, int ranks) {
@@ -113,7 +101,7 @@ Inputs load_inputs(const Options& options, const SavedModel& saved, const std::s
   if (options.data) inputs.description += '\n';
   inputs.description += formatted("%s: %zu test words", test.name.c_str(), test.entries.size()) + remarks_on(test);
   for (const std::string& note :
-       inputs.data.add_test_file(std::move(test), static_cast<std::size_t>(inputs.shape.positions))) {
+       inputs.data.add_test_file(std::move(test), static_cast<std::size_t>(inputs.sizes.positions))) {
     inputs.description += "\n  " + note;
   }
   return inputs;
@@ -121,10 +109,19 @@ Inputs load_inputs(const Options& options, const SavedModel& saved, const std::s
 
 }  // namespace
 
+ModelOptions model_options(const Options& options, const Sizes& sizes, int max_rows, int max_generated) {
+  return {.precision = options.precision,
+          .dropout = options.dropout,
+          .seed = options.seed,
+          .pretrained = options.init.has_value(),
+          .max_rows = max_rows,
+          .max_generated = max_generated,
+          .search = {options.beams, sizes.positions - 1}};
+}
+
 Task load_task(const Options& options, const std::string& resumed, int ranks, bool on_cpu) {
-  SavedModel saved;
-  if (options.init) saved = from_safetensors(*options.init, read_file(*options.init, max_model_mebibytes, ranks));
-  auto [description, data, reading, shape] = load_inputs(options, saved, resumed, ranks);
+  const SavedModel saved = options.init ? SavedModel(*options.init) : SavedModel();
+  auto [description, data, reading, sizes] = load_inputs(options, saved, resumed, ranks);
 
   // A small pass keeps a CPU's activations in its cache; a large one keeps a GPU busy. Neither depends on the ranks.
   // Reproducible passes are dealt whole, so there must be enough of them for all GPUs.
@@ -134,23 +131,13 @@ Task load_task(const Options& options, const std::string& resumed, int ranks, bo
   const std::size_t share =
       options.reproducible ? micro_batch : (options.global_batch - 1) / static_cast<std::size_t>(ranks) + 1;
   const std::size_t largest_pass = options.eval_only ? 0 : std::min(micro_batch, share);
-  const ModelOptions model{
-      .shape = shape,
-      .precision = options.precision,
-      .dropout = options.dropout,
-      .seed = options.seed,
-      .max_rows = std::max({rows_needed(data.train.sources, largest_pass),
-                            rows_needed(data.train.targets, largest_pass), rows_needed(data.test_sources, eval_batch)}),
-      .max_generated = static_cast<int>(std::min(eval_batch, data.test.size()))};
-  if (options.init && saved.tensors.empty()) throw std::runtime_error(*options.init + " holds no tensors.");
-  std::string experiment = describe_experiment(options, data.train, saved.tensors, micro_batch);
-  return {std::move(description),
-          std::move(data),
-          std::move(reading),
-          std::move(saved.tensors),
-          micro_batch,
-          eval_batch,
-          model,
+  const int rows =
+      std::max({rows_needed(data.train.sources, largest_pass), rows_needed(data.train.targets, largest_pass),
+                rows_needed(data.test_sources, eval_batch)});
+  const ModelOptions model =
+      model_options(options, sizes, rows, static_cast<int>(std::min(eval_batch, data.test.size())));
+  std::string experiment = describe_experiment(options, data.train, saved, micro_batch);
+  return {std::move(description), std::move(data), std::move(reading), micro_batch, eval_batch, sizes, model,
           std::move(experiment)};
 }
 

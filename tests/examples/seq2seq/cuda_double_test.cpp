@@ -7,23 +7,12 @@
 #include "cuda/operations.hpp"
 #include "cuda_double.hpp"
 #include "error_of.hpp"
+#include "model/group_storage.hpp"
 #include "program.hpp"
 #include "small_task.hpp"
 
 namespace seq2seq::test {
 namespace {
-
-/// As much of a group as the model's storage uses.
-struct OneGpu {
-  [[nodiscard]] const accel::Cuda& device() const { return gpu; }
-  accel::Cuda::Stream& stream() { return compute; }
-  static void wait(const accel::Cuda::Event& event) {
-    accel::cuda::check(cudaEventSynchronize(event.get()), "waiting");
-  }
-
-  accel::Cuda gpu{0};
-  accel::Cuda::Stream compute = gpu.make_stream();
-};
 
 /// Adds all gradients into one place, and looks at nothing.
 struct BlindPass {
@@ -37,36 +26,36 @@ struct BlindPass {
 };
 
 TEST_CASE("a pass on the GPU allocates nothing and waits for nothing") {
-  OneGpu group;
-  GroupStorage storage(group);
-  const auto operations = make_operations(group.device(), group.stream(), accel::DataType::f16);
-  Model model(*operations, storage, small_options(accel::DataType::f16));
-  BlindPass pass{storage.allocate_array<float>(1),
-                 storage.allocate_array<float>(3 * small_shape.width * small_shape.width)};
-  float scale = 0;
-  storage.download(&scale, pass.scale, sizeof scale);
+  accel::launch_threads<accel::Nccl>(1, [](auto& group) {
+    GroupStorage storage(group);
+    const auto operations = make_operations(group.device(), group.stream(), accel::DataType::f16);
+    for (const Family family : families) {
+      Model model(*operations, storage, small_architecture(family), small_options(accel::DataType::f16));
+      BlindPass pass{storage.template allocate_array<float>(1), storage.template allocate_array<float>(3 * 64 * 64)};
+      group.synchronize();
 
-  cuda_double::reset_counters();
-  model.forward(small_pairs(), std::array<std::size_t, 1>{3}, 0);
-  model.backward(pass);
-  const cuda_double::Counters counters = cuda_double::counters();
-  CHECK(counters.gemms > 0);
-  CHECK(counters.allocations == 0);
-  CHECK(counters.host_waits == 0);
-  storage.download(&scale, pass.scale, sizeof scale);
+      cuda_double::reset_counters();
+      model.forward(small_pairs(), std::array<std::size_t, 1>{3}, 0);
+      model.backward(pass);
+      const cuda_double::Counters counters = cuda_double::counters();
+      CHECK(counters.gemms > 0);
+      CHECK(counters.allocations == 0);
+      CHECK(counters.host_waits == 0);
+      group.synchronize();
+    }
+  });
 }
 
 TEST_CASE("a column sum of a usual batch is one launch, with about a block for each multiprocessor of an H100") {
-  OneGpu group;
-  GroupStorage storage(group);
-  const auto operations = make_operations(group.device(), group.stream(), accel::DataType::f32);
-  const Matrix d_out{storage.allocate_array<float>(2048 * 128), 2048, 128, 128};
-  const Row* rows = storage.allocate_array<Row>(2048);
-  const Tables one_row{storage.allocate_array<float>(128), nullptr, 1, 0};
-  cuda_double::reset_counters();
-  operations->embed_backward(d_out, rows, one_row);
-  CHECK(cuda_double::counters().kernels == 1);
-  CHECK(cuda_double::counters().blocks == 128);
+  accel::launch_threads<accel::Nccl>(1, [](auto& group) {
+    const auto operations = make_operations(group.device(), group.stream(), accel::DataType::f32);
+    accel::Buffer<float, accel::Cuda> terms(group.device(), std::size_t{2048} * 128), sums(group.device(), 128);
+    cuda_double::reset_counters();
+    operations->move_column_sums(sums.data(), {terms.data(), 2048, 128, 128});
+    CHECK(cuda_double::counters().kernels == 1);
+    CHECK(cuda_double::counters().blocks == 128);
+    group.synchronize();
+  });
 }
 
 TEST_CASE("one program trains on GPUs where there are some, and says so where it falls to the CPU") {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.hpp"
-#include "data/score.hpp"
 #include "error_of.hpp"
+#include "seq2seq/dataset.hpp"
+#include "seq2seq/score.hpp"
 
 namespace seq2seq::test {
 namespace {

@@ -26,11 +26,16 @@ class HeapStorage final : public Storage {
 };
 
 struct LoneModel {
-  explicit LoneModel(const ModelOptions& options = small_options()) : model(*operations, storage, options) {}
+  explicit LoneModel(Family family = Family::plain, const ModelOptions& options = small_options())
+      : LoneModel(small_architecture(family), options) {}
+  explicit LoneModel(const Architecture& architecture, const ModelOptions& options = small_options())
+      : model(*operations, storage, architecture, options) {
+    set_weights(model, storage, weights_of(model, storage));
+  }
 
   Outcome run(const Indices& indices = {0, 1, 2, 3, 4}, float scale = 1, std::uint64_t epoch = 0) {
     HeapStorage gradients;
-    RecordingPass pass(gradients, model.weights(), scale);
+    RecordingPass pass(gradients, model, scale);
     model.forward(pairs, indices, epoch);
     model.backward(pass);
     return pass.outcome();
@@ -44,16 +49,17 @@ struct LoneModel {
 };
 
 /// Weights that know the small pairs by heart, so that rounding cannot change what they generate.
-inline std::vector<Tensor> learnt_weights() {
-  LoneModel lone;
-  for (int step = 0; step < 150; ++step) {
+inline Tensors learnt_weights(Family family, int steps = 150) {
+  LoneModel lone(family);
+  for (int step = 0; step < steps; ++step) {
     const Outcome outcome = lone.run();
-    for (const auto& entry : lone.model.weights().entries()) {
-      float* weight = entry.weight.master;
-      for (const float gradient : outcome.gradients[entry.weight.index]) *weight++ -= 0.003F * gradient;
+    for (std::size_t p = 0; p < outcome.gradients.size(); ++p) {
+      float* weight = master_of(lone.model.parameters()[p]);
+      for (const float gradient : outcome.gradients[p])
+        *weight++ -= (family == Family::plain ? 0.003F : 0.01F) * gradient;
     }
   }
-  return lone.model.weights().download();
+  return weights_of(lone.model, lone.storage);
 }
 
 }  // namespace seq2seq::test

@@ -8,12 +8,13 @@
 #include <sys/wait.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <string>
 #include <vector>
 
 #include "data/files.hpp"
-#include "model/saved_model.hpp"
+#include "seq2seq/saved_model.hpp"
 
 namespace seq2seq::test {
 
@@ -53,8 +54,12 @@ class Folder {
 
   [[nodiscard]] std::vector<float> weights(const std::string& out) const {
     std::vector<float> all;
-    for (const Tensor& tensor : from_safetensors(out, read(out + "/model.safetensors")).tensors) {
-      all.insert(all.end(), tensor.values.begin(), tensor.values.end());
+    const accel::Safetensors file(path_ + "/" + out + "/model.safetensors");
+    for (const std::string& name : file.names()) {
+      const std::string bytes = file.bytes(name);
+      const std::size_t first = all.size();
+      all.resize(first + bytes.size() / sizeof(float));
+      std::memcpy(all.data() + first, bytes.data(), bytes.size());
     }
     return all;
   }

@@ -138,5 +138,21 @@ TEST_CASE("what cannot work is refused with its cause, before anything is overwr
   CHECK(has(refusal(on(2, "--precision fp8")), "fp8"));
 }
 
+TEST_CASE("typed words are transcribed as test words are, with beams too") {
+  Folder folder;
+  folder.write("words", number_dictionary(300));
+  folder.must_run(on(1, "--data words --epochs 4 --global-batch 16 --beams 3"));
+  CHECK(folder.json("out/metrics.json").at("wer") < 0.5);
+  const std::string command = " | seq2seq --init out/model.safetensors --transcribe --beams 3 >typed";
+  folder.must_run("cut -f 1 out/predictions.tsv" + command);
+  CHECK(folder.read("typed") == folder.read("out/predictions.tsv"));
+
+  CHECK(folder.run(R"(printf '\n1x\n%050d\n 12 \r\n' 0)" + command) == 1);
+  CHECK(has(folder.output, "cannot transcribe `1x`: the model has no symbol `x`"));
+  CHECK(has(folder.output, "the model reads at most 40 symbols"));
+  CHECK(folder.read("typed").starts_with("12\t"));
+  CHECK(folder.run("seq2seq --transcribe") == 2);
+}
+
 }  // namespace
 }  // namespace seq2seq::test

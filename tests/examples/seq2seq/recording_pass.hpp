@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "model/model.hpp"
+#include "small_task.hpp"
 
 namespace seq2seq::test {
 
@@ -26,11 +26,11 @@ struct Outcome {
 /// Reads each gradient at the moment it is marked ready, so a later write shows as a wrong gradient.
 class RecordingPass {
  public:
-  RecordingPass(Storage& storage, const Weights& weights, float scale)
-      : storage_(storage), scale_(storage.allocate_array<float>(1)), unready_(weights.entries().size()) {
+  RecordingPass(Storage& storage, const Model& model, float scale)
+      : storage_(storage), scale_(storage.allocate_array<float>(1)), unready_(model.parameters().size()) {
     storage.upload(scale_, &scale, sizeof scale);
-    for (const auto& entry : weights.entries()) {
-      const int size = entry.weight.working.rows * entry.weight.working.columns;
+    for (const auto& parameter : model.parameters()) {
+      const auto size = static_cast<int>(size_of(parameter));
       gradients_.push_back(storage.allocate_array<float>(size));
       outcome_.gradients.emplace_back(size);
     }

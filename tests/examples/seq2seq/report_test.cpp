@@ -58,19 +58,16 @@ class FullDisk {
 
 TEST_CASE("a log that cannot be written costs no step, and fails the run at its end") {
   const Folder folder;
-  folder.write("words", "a AH\n");
-  const Options options{.data = folder.path() + "/words", .out = {folder.path(), folder.path(), folder.path()}};
-  const Task task = load_task(options, "", 1, true);
-  Report report(options, task, {}, false);
-  report.start_training(2);
+  Report report({folder.path(), folder.path(), folder.path()}, "", {}, false);
+  report.start_training(2, "fp32", "1 sample");
   const auto on_full_disk = [](auto action) {
     const FullDisk full;
     return error_of(action);
   };
   CHECK(on_full_disk([&] { report.step({}); }).empty());
   report.step({});
-  CHECK(has(on_full_disk([&] { report.finish({}); }), "metrics.json: File too large"));
-  CHECK(has(error_of([&] { report.finish({}); }), "log.jsonl: File too large"));
+  CHECK(has(on_full_disk([&] { report.finish({}, {}, {}, ""); }), "metrics.json: File too large"));
+  CHECK(has(error_of([&] { report.finish({}, {}, {}, ""); }), "log.jsonl: File too large"));
   CHECK(folder.json("metrics.json").at("steps") == 2);
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cpu/operations.hpp"
+#include "model/group_storage.hpp"
 #include "small_task.hpp"
 
 namespace seq2seq::test {
@@ -20,16 +21,17 @@ struct ShortRun {
 
 /// Generates at the end, with other weights if there are any.
 template <class Backend>
-ShortRun short_run(int ranks, std::size_t steps, accel::DataType precision,
-                   const std::vector<Tensor>& generate_with = {}) {
+ShortRun short_run(Family family, int ranks, std::size_t steps, accel::DataType precision,
+                   const Tensors& generate_with = {}) {
   ShortRun result;
   accel::launch_threads<Backend>(ranks, [&](auto& group) {
     const Pairs pairs = small_pairs();
     GroupStorage storage(group);
     const auto operations = make_operations(group.device(), group.stream(), precision);
-    Model model(*operations, storage, small_options(precision, /*dropout=*/0.1F));
+    Model model(*operations, storage, small_architecture(family),
+                small_options(precision, /*dropout=*/0.1F, /*beams=*/2));
     const accel::DistributedSampler sampler(group, {.size = pairs.size(), .global_batch = 5, .micro_batch = 2});
-    accel::DataParallel ddp(group, model.weights().parameters(), {.scaler = accel::LossScaler::fixed(64)});
+    accel::DataParallel ddp(group, model.parameters(), {.scaler = accel::LossScaler::fixed(64)});
     accel::Sgd optimizer(ddp, {.lr = 0.05});  // AdamW would blow up the noise in gradients that should be zero.
 
     ShortRun run;
@@ -42,13 +44,12 @@ ShortRun short_run(int ranks, std::size_t steps, accel::DataType precision,
       ddp.finish();
       run.losses.push_back(ddp.status().loss);
       auto& all = run.gradients.emplace_back();
-      for (const auto& entry : model.weights().entries()) {
-        const std::size_t size = entry.weight.size();
-        all.push_back(group.to_host(accel::DeviceSpan(ddp.grad(entry.weight.index), size)));
+      for (std::size_t p = 0; p < model.parameters().size(); ++p) {
+        all.push_back(group.to_host(accel::DeviceSpan(ddp.grad(p), size_of(model.parameters()[p]))));
       }
       ddp.apply(optimizer);
     }
-    if (!generate_with.empty()) model.weights().upload(generate_with);
+    set_weights(model, storage, generate_with);
     const auto shard = accel::eval_shard(group, pairs.size(), 3);
     run.generated = accel::gather_for_eval(group, shard, model.generate(pairs.sources, shard.indices()));
     if (group.is_main()) result = std::move(run);

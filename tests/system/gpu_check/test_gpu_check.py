@@ -25,6 +25,7 @@ seq 122 | sed 's/.*/{"seconds": &}/' >"$2/log.jsonl"
 TORCH = """
 case "$*" in
   *seq2seq_torch*) echo "batch 256: 128 samples/s" ;;
+  *t5_step_torch*) echo "batch 16: 400 tokens/s" ;;
   *gpu_step_torch*) echo "PyTorch at width 724: 2 ms, given $(cat)" ;;
   -c*) echo 2.11.0 ;;
 esac
@@ -41,6 +42,7 @@ class Command(unittest.TestCase):
         for target in PROGRAMS:
             self.program(target, f'echo "{target} ran with NCCL_DEBUG=$NCCL_DEBUG and $LD_LIBRARY_PATH"')
         self.program("gpu_step", "echo 'step at width 724: 1 ms'")
+        self.program("t5_step", "echo 'batch 16: 600 tokens/s'")
         self.scores(0.36)
         (self.root / "build-pack").mkdir()
         tarfile.open(self.root / "build-pack/dependencies.tar.gz", "w:gz").close()
@@ -72,6 +74,7 @@ class Command(unittest.TestCase):
         text = self.check(0)
         self.assertIn("1 x NVIDIA H100, capability 9.0, driver 580.1", text)
         self.assertIn("PyTorch 2.11.0", text)
+        self.assertIn("t5-small in bf16, batch 16: 600 tokens/s, PyTorch 400: accel 1.50x", text)
         self.assertIn("PyTorch at width 724: 2 ms, given step at width 724: 1 ms", text)
         self.assertIn("seq2seq in bf16, batch 256: 256 samples/s, PyTorch 128: accel 2.00x", text)
         self.assertIn("demo in fp16: WER 36.00%", text)

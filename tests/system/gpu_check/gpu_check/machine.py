@@ -23,6 +23,7 @@ PROGRAMS = {
     "seq2seq_tests_on_gpu": ("tests", "tests/seq2seq_tests_on_double"),
     "seq2seq": ("examples", "tests/seq2seq_on_double"),
     "gpu_step": ("bench", "tests/gpu_step_on_double"),
+    "t5_step": ("bench", "tests/t5_step_on_double"),
     "gpu_send": ("bench", "tests/gpu_send_on_double"),
 }
 

@@ -119,13 +119,35 @@ def seq2seq_speed(runner: Runner, machine: Machine) -> None:
             marks = seconds[warm_up - 1 : steps : window]
             ours[batch] = window * batch / statistics.median(b - a for a, b in itertools.pairwise(marks))
     arguments = ["-m", "bench.gpu.seq2seq_torch", machine.dictionary, *batches, "--steps", steps, "--warm-up", warm_up]
-    theirs = dict(
-        re.findall(r"^batch (\d+): (\d+) samples/s", run_torch(runner, machine, arguments).output, re.MULTILINE)
-    )
-    for batch, speed in {} if machine.rehearsal else ours.items():
-        peer = float(theirs.get(str(batch), 0))
+    theirs = speeds(run_torch(runner, machine, arguments))
+    compare_speeds(runner, "seq2seq", "samples", {} if machine.rehearsal else ours, theirs)
+
+
+def speeds(outcome: Outcome) -> dict[int, float]:
+    """By batch size."""
+    found = re.findall(r"^batch (\d+): (\d+) \w+/s", outcome.output, re.MULTILINE)
+    return {int(batch): float(speed) for batch, speed in found}
+
+
+def compare_speeds(runner: Runner, model: str, unit: str, ours: dict[int, float], theirs: dict[int, float]) -> None:
+    for batch, speed in ours.items():
+        peer = theirs.get(batch, 0)
         against = f", PyTorch {peer:.0f}: accel {speed / peer:.2f}x" if peer else ""
-        runner.figure(f"seq2seq in bf16, batch {batch}: {speed:.0f} samples/s{against}")
+        runner.figure(f"{model} in bf16, batch {batch}: {speed:.0f} {unit}/s{against}")
+
+
+def t5_speed(runner: Runner, machine: Machine) -> None:
+    """A config that gives no sizes is t5-small's."""
+    if not has_bf16(runner, machine):
+        return
+    tiny = {"vocab_size": 9, "d_model": 8, "d_ff": 8, "num_heads": 1, "num_layers": 1} if machine.rehearsal else {}
+    config = machine.scratch / "t5.json"
+    config.write_text(json.dumps({"model_type": "t5", "decoder_start_token_id": 0} | tiny))
+    arguments = [config, *([3, 1, 2] if machine.rehearsal else [64, 20, 16, 128])]
+    ours = speeds(runner.run("accel", 60, [machine.program("t5_step"), *arguments], machine.on_one_gpu(machine.env)))
+    script = ["bench/gpu/t5_step_torch.py", *arguments]
+    theirs = speeds(run_torch(runner, machine, script, unsupported="No module named 'transformers'"))
+    compare_speeds(runner, "t5-small", "tokens", {} if machine.rehearsal else ours, theirs)
 
 
 def send_speed(runner: Runner, machine: Machine) -> None:
@@ -155,7 +177,7 @@ def sanitize(runner: Runner, machine: Machine, *flags: str) -> None:
     for name, target, arguments in [
         ("the device", "nccl_suite_on_gpu", ["--source-file=*/device_test.cu"]),
         ("the step", "gpu_step", "--untimed --size 64K --width 33".split()),
-        ("seq2seq", "seq2seq_tests_on_gpu", ["--test-case=*matches the CPU in fp16,column sums*"]),
+        ("seq2seq", "seq2seq_tests_on_gpu", ["--test-case=*matches the CPU in fp16,column sums*,CUDA chooses*"]),
     ]:
         runner.run(name, 60, [*tool, machine.program(target), *arguments], env, unsupported="Device not supported")
 
@@ -204,6 +226,7 @@ STEPS = {
     "step-speed": Step(step_speed, ["gpu_step"]),
     "demo": Step(demo, ["seq2seq", "seq2seq_tests_on_gpu"]),
     "seq2seq-speed": Step(seq2seq_speed, ["seq2seq"]),
+    "t5-speed": Step(t5_speed, ["t5_step"]),
     "send-speed": Step(send_speed, ["gpu_send"]),
     "suite": Step(suite, ["nccl_suite_on_gpu"]),
     "memcheck": Step(memcheck, SANITIZED),

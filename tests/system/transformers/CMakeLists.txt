@@ -1,0 +1,5 @@
+if(TARGET t5)
+  add_executable(t5_probe EXCLUDE_FROM_ALL probe.cpp)
+  target_link_libraries(t5_probe PRIVATE t5_parts)
+  target_compile_options(t5_probe PRIVATE -O0)
+endif()
