@@ -60,6 +60,18 @@ TEST_CASE("rename and partial choose what is loaded, and the rest stays, even wh
   CHECK(log.empty());
 }
 
+TEST_CASE("even a partial load must find something, and may not make a buffer infinite") {
+  const Files files{{"other", safetensors_of({f32_tensor("pooler", {1})})},
+                    {"large", safetensors_of({{"mean", "F64", "1", bytes_of<double>({1e300})}})}};
+  in_a_folder(2, files, [](Group& group, const Scratch& folder) {
+    Net net(group);
+    const auto load = [&](const char* name) { accel::load_weights(net.ddp, folder / name, {.partial = true}); };
+    check_throws<accel::UsageError>([&] { load("other"); }, {"lacks 4 tensors", "'pooler'", "`rename`."});
+    check_throws<accel::UsageError>([&] { load("large"); }, {"'mean' has an infinity once it is f32"});
+    CHECK(net.values() == untouched);
+  });
+}
+
 TEST_CASE("tensors that are left over get a warning, and so do scales that are not applied") {
   const auto log_of = [](const std::string& file, bool partial) {
     return captured_log([&] {

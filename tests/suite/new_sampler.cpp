@@ -44,6 +44,8 @@ class Story {
         note(group, step.index(), seen);
         if (checkpoints.after(step).stopping) return;
       }
+      check_throws<accel::UsageError>([&] { (void)checkpoints.after(to - 1); },
+                                      {"resume_with_new()", "Pass it the step"});
       CHECK(model.weights() == Floats{static_cast<float>(to)});
     });
   }

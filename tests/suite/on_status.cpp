@@ -43,6 +43,7 @@ TEST_CASE("an exception from on_status leaves the step whole, and calls that wou
       heard.push_back(status.step);
       check_throws<accel::UsageError>([&] { ddp.settle(); }, {"inside the function of on_status()"});
       check_throws<accel::UsageError>([&] { ddp.on_status({}); }, {"inside the function of on_status()"});
+      check_throws<accel::UsageError>([&] { accel::save_weights(ddp, ""); }, {"inside the function of on_status()"});
       if (status.step == 0) throw std::range_error("the log is full");
     });
     for (int step = 0; step < 4; ++step) {

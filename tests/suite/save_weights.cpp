@@ -79,6 +79,9 @@ TEST_CASE("a save that fails tells all ranks, and keeps the earlier files") {
     refused({.metadata = {{"a", "1"}, {"a", "2"}}}, "'a' twice");
     refused({.metadata = {{"a", "\xFF"}}}, "UTF-8");
     refused({.metadata = {{"accel.header_crc32", "0"}}}, "marks a checkpoint");
+    group.copy(Floats{70000}, net.mean);
+    refused({.type = accel::DataType::f16}, "'mean' has a value that is too large for f16");
+    group.copy(Floats{-70000}, net.mean);
     group.copy(Floats(4, 9), net.embedding);
     group.copy(Floats{1, 70000}, net.bias);
     refused({.type = accel::DataType::f16, .max_file_bytes = 8}, "'bias' has a value that is too large for f16");

@@ -87,15 +87,18 @@ TEST_CASE("optimizers that overlap, leave a parameter out or are not all saved a
     check_refused([&] { checkpoints.add(tied); }, {"two optimizers would update 'p0'"});
     check_refused([&] { accel::Checkpoints(group, {.directory = folder.path()}).add(vectors); },
                   {"do not hold its model"});
+    check_refused([&] { (void)checkpoints.resume(); }, {"lack the optimizer's state of 'p1'", "add(optimizer)"});
+    checkpoints.add(matrices);
     CHECK(checkpoints.resume() == 0);
-    check_refused([&] { checkpoints.add(matrices); }, {"after resume()"});
+    check_refused([&] { checkpoints.add(tied); }, {"after resume()"});
 
     model.backward(ddp.backward_pass(), {{1}, {1}, {1}});
     check_refused([&] { ddp.step(vectors); }, {"no optimizer of this step updates 'p1'"});
     check_refused([&] { ddp.step(vectors, tied); }, {"two optimizers would update 'p0'"});
-    check_refused([&] { ddp.step(vectors, vectors, [] {}); }, {"two optimizers would update 'p0'"});
-    ddp.step(vectors, matrices);
-    check_refused([&] { checkpoints.save(); }, {"lack the optimizer's state of 'p1'", "add(optimizer)"});
+    check_refused([&] { ddp.step(vectors, [] {}); }, {"no optimizer of this step updates 'p1'"});
+    check_refused([&] { ddp.step(vectors, vectors, matrices, [] {}); }, {"two optimizers would update 'p0'"});
+    accel::AdamW of_none(ddp, {.parameters = Indices()});
+    ddp.step(vectors, matrices, of_none);
     check_refused([&] { ddp.step(tied); }, {"second optimizer", "freeze()"});
     ddp.freeze({1});
     model.backward(ddp.backward_pass(), {{1}, {}, {1}});

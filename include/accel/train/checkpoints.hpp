@@ -53,6 +53,7 @@ template <Backend B>
 class Checkpoints {
   using Where = detail::Where;
   using StepRange = std::array<std::uint64_t, 2>;  // From the first, and before the second.
+  using Moment = std::array<std::uint64_t, 2>;     // The steps so far, and the models' other changes.
 
  public:
   /// Holds only what is added, for a trainer that has no DataParallel.
@@ -176,10 +177,12 @@ class Checkpoints {
   [[nodiscard]] bool hears_signal();
   [[nodiscard]] bool accumulates();
   [[nodiscard]] std::size_t steps() const noexcept;
+  [[nodiscard]] Moment moment() const noexcept;
+  [[nodiscard]] CheckpointOutcome end_step(std::size_t step);
   void require_ready(const char* call) const;
   bool write(detail::Archive<B>& archive, std::size_t keep, const StepRange& good);
   std::size_t start(const DistributedSampler* sampler, bool may_be_new);
-  void restore_newest(bool sampler_may_be_new);
+  void restore_newest();
 
   ProcessGroup<B>& group_;
   CheckpointOptions options_;
@@ -192,12 +195,13 @@ class Checkpoints {
   std::optional<DistributedSampler> sampler_;
   std::string settings_;   // Those that a resumed run may change, with a warning.
   std::size_t steps_ = 0;  // Finished, at the last `after`.
-  std::optional<std::size_t> saved_at_;
+  std::optional<Moment> saved_at_;
   StepRange good_{};       // Where the newest checkpoint with finite values is.
   bool save_due_ = false;  // Until it has been made, which may wait or fail.
   bool stop_due_ = false;
   bool told_of_waiting_ = false;
   bool resumed_ = false;
+  bool sampler_may_be_new_ = false;
 };
 
 }  // namespace accel

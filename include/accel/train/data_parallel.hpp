@@ -198,6 +198,9 @@ class DataParallel {
 
   [[nodiscard]] bool skips_unused() const noexcept { return skip_unused_; }
 
+  /// Throws inside the function of `on_status`, where the weights are newer than the status.
+  void require_outside_listener(const char* call) const;
+
   /// Applied so far. It waits for the device.
   [[nodiscard]] std::uint64_t updates();
 

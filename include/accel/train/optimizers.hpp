@@ -20,15 +20,15 @@ struct AdamWOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  double weight_decay = 0.01;                ///< For parameters that do not have their own.
-  std::vector<std::size_t> parameters = {};  ///< The positions of those that it updates. None means all.
+  double weight_decay = 0.01;                                       ///< For parameters that do not have their own.
+  std::vector<std::size_t> parameters = {detail::every_parameter};  ///< The positions of those that it updates.
 };
 
 struct SgdOptions {
   Schedule lr = 1e-3;
   double momentum = 0;
-  double weight_decay = 0;                   ///< For parameters that do not have their own.
-  std::vector<std::size_t> parameters = {};  ///< The positions of those that it updates. None means all.
+  double weight_decay = 0;                                          ///< For parameters that do not have their own.
+  std::vector<std::size_t> parameters = {detail::every_parameter};  ///< The positions of those that it updates.
 };
 
 /// The base of AdamW and Sgd, for a program that chooses between them. Do not derive from it: give your own optimizer

@@ -34,6 +34,9 @@ struct Tensor {
 
 namespace detail {
 
+/// Alone in a list of positions, it stands for all. An empty list, which may have been computed, means none.
+inline constexpr std::size_t every_parameter = ~std::size_t{0};
+
 /// "'embedding' [100, 8]".
 template <class T>
 std::string describe_tensor(const T& tensor) {

@@ -134,7 +134,7 @@ class Learner {
   }
 
   std::unique_ptr<Optimizer> make_optimizer(Update kind, bool second) {
-    Indices mine;
+    Indices mine = spec_.second ? Indices() : accel::SgdOptions().parameters;
     for (std::size_t p = 0; p < parameters_.size() && spec_.second; ++p) {
       if (spec_.tensors[p].in_second == second) mine.push_back(p);
     }

@@ -67,7 +67,11 @@ class Run {
       for (Learner& learner : learners) learner.begin_spell(step, step == first);
       for (const auto& [time, action] : schedule(step, learners)) action();
       ++steps_made;
-      if (is_due(Interruption::Kind::crash) || (checkpoints && checkpoints->after(step - first).stopping)) return false;
+      const auto stops = [&] {
+        return (program_.new_data ? checkpoints->after(sampler_.step(step)) : checkpoints->after(step - first))
+            .stopping;
+      };
+      if (is_due(Interruption::Kind::crash) || (checkpoints && stops())) return false;
       if (is_due(Interruption::Kind::save)) return checkpoints->save(), false;
     }
     if (checkpoints) checkpoints->save();

@@ -137,13 +137,21 @@ template <Backend B>
 CheckpointOutcome Checkpoints<B>::after(const DistributedSampler::Step& step) {
   detail::require(!resumed_ || sampler_.has_value(),
                   "after() was given a sampler's step, but resume() was not given the sampler. Pass it.");
-  const CheckpointOutcome outcome = after(step.index());
+  const CheckpointOutcome outcome = end_step(step.index());
   // A stop request may take two steps to reach all ranks, so after the last step they are asked directly.
   return step.is_last() && !outcome.stopping && interrupted() ? CheckpointOutcome{true, true} : outcome;
 }
 
 template <Backend B>
 CheckpointOutcome Checkpoints<B>::after(std::size_t step) {
+  detail::require(!sampler_may_be_new_,
+                  "after() was given a number, but resume_with_new() needs to know the sampler's ",
+                  "own steps. Pass it the step.");
+  return end_step(step);
+}
+
+template <Backend B>
+CheckpointOutcome Checkpoints<B>::end_step(std::size_t step) {
   require_ready("after");
   const bool is_retry = save_due_ && step + 1 == steps_;
   const std::size_t finished = models_->main() != nullptr || is_retry ? steps() : steps_ + 1;
@@ -182,7 +190,7 @@ bool Checkpoints<B>::interrupted() {
   require_ready("interrupted");
   models_->require_between_steps("interrupted");
   if (!group_.any(signalled(), caller_)) return false;
-  if (saved_at_ != steps()) save();
+  if (saved_at_ != moment()) save();
   detail::Job& job = group_.executor().job();
   if (group_.is_main() && !job.stopped()) {
     detail::notice("stopped by a signal after ", detail::counted(steps(), "step"),
@@ -196,7 +204,7 @@ template <Backend B>
 void Checkpoints<B>::save() {
   if (write(*archive_, options_.keep, good_)) good_ = {steps(), steps() + 1};
   save_due_ = false;
-  saved_at_ = steps();
+  saved_at_ = moment();
 }
 
 template <Backend B>
@@ -233,6 +241,11 @@ bool Checkpoints<B>::hears_signal() {
 template <Backend B>
 std::size_t Checkpoints<B>::steps() const noexcept {
   return models_->main() != nullptr ? models_->main()->engine().steps() : steps_;
+}
+
+template <Backend B>
+auto Checkpoints<B>::moment() const noexcept -> Moment {
+  return {steps(), models_->changes()};
 }
 
 template <Backend B>

@@ -104,14 +104,18 @@ class Models {
       const Model& model = models_[m];
       std::vector<float> decays;
       std::vector<float> scales;
+      std::uint64_t scaled = 0;  // A hash of which has which, in any order.
       for (const Parameter& parameter : model.ddp->parameters()) {
         if (parameter.weight_decay) decays.push_back(*parameter.weight_decay);
-        if (parameter.lr_scale != 1) scales.push_back(parameter.lr_scale);
+        if (parameter.lr_scale == 1) continue;
+        scales.push_back(parameter.lr_scale);
+        scaled += hash(cat(parameter.name, ' ', parameter.lr_scale));
       }
       const double limit = model.ddp->clip_norm();
       text += cat(first_setting, ' ', limit > 0 ? cat(limit) : "none", model.suffix(),
                   "\nweight_decay of single parameters ", tally(decays), model.suffix());
-      if (!scales.empty()) text += cat("\nlr_scale of single parameters ", tally(scales), model.suffix());
+      if (!scales.empty())
+        text += cat("\nlr_scale of single parameters ", tally(scales), " with hash ", scaled % 10000, model.suffix());
       if (model.ddp->skips_unused()) text += cat("\nskip_unused", model.suffix());
     }
     return text;
@@ -130,6 +134,22 @@ class Models {
     }
   }
 
+  /// Likewise, for an optimizer that may first step much later, when its parameters are unfrozen.
+  void require_claims_added() const {
+    for (const Model& model : models_) {
+      if (const std::string* tensor = model.ddp->engine().roster().claimed_outside(model.optimizers)) {
+        refuse_without_state(model, *tensor);
+      }
+    }
+  }
+
+  /// It grows whenever a rate or what is frozen changes.
+  [[nodiscard]] std::uint64_t changes() const noexcept {
+    std::uint64_t sum = 0;
+    for (const Model& model : models_) sum += model.ddp->engine().changes();
+    return sum;
+  }
+
   /// Call it when their tensors have been loaded, from a checkpoint after this many of the run's steps.
   void restored(std::uint64_t run_steps) {
     for (const Model& model : models_) model.ddp->restored(model.is_main() ? run_steps : model.steps);
@@ -139,12 +159,8 @@ class Models {
     for (const Model& model : models_) {
       StepEngine<B>& engine = model.ddp->engine();
       engine.require_turn(!engine.is_reduced(), call);
-      const std::string* const tensor = engine.roster().left_out_of(model.optimizers);
-      if (tensor == nullptr) continue;
-      throw UsageError(cat("these checkpoints would lack the optimizer's state of ", quote(*tensor), ". ",
-                           !model.optimizers.empty() ? "Give them each further optimizer with add(optimizer)."
-                           : model.is_main()         ? "Make them with Checkpoints(ddp, optimizer, ...)."
-                                                     : cat("Use add(\"", model.name, "\", ddp, optimizer).")));
+      if (const std::string* tensor = engine.roster().left_out_of(model.optimizers))
+        refuse_without_state(model, *tensor);
     }
   }
 
@@ -203,6 +219,13 @@ class Models {
   }
 
  private:
+  [[noreturn]] static void refuse_without_state(const Model& model, const std::string& tensor) {
+    throw UsageError(cat("these checkpoints would lack the optimizer's state of ", quote(tensor), ". ",
+                         !model.optimizers.empty() ? "Give them each further optimizer with add(optimizer)."
+                         : model.is_main()         ? "Make them with Checkpoints(ddp, optimizer, ...)."
+                                                   : cat("Use add(\"", model.name, "\", ddp, optimizer).")));
+  }
+
   [[nodiscard]] auto by_name() const {
     return order_by(models_.size(), [this](std::size_t i) { return models_[i].name; });
   }

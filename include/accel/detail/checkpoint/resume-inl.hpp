@@ -38,6 +38,8 @@ template <Backend B>
 std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be_new) {
   detail::require(!contents_->sealed(), "resume() was called twice. Call it once, before the first step.");
   models_->require_added_are_fresh();
+  models_->require_claims_added();
+  sampler_may_be_new_ = may_be_new;
   if (sampler != nullptr) sampler_ = *sampler;
   settings_ = models_->settings();
   if (sampler != nullptr && models_->is_reproducible()) {
@@ -60,19 +62,19 @@ std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be
   if (options_.every > 0 || options_.stop_on_signals) archive_->claim();  // Fails now, and not hours from now.
   group_.synchronize();
   inspection_ = std::make_unique<detail::Inspection<B>>(group_, *contents_, caller_);
-  restore_newest(may_be_new);
+  restore_newest();
   models_->end_step();
   resumed_ = true;
   return steps_;
 }
 
 template <Backend B>
-void Checkpoints<B>::restore_newest(bool sampler_may_be_new) {
+void Checkpoints<B>::restore_newest() {
   auto found = archive_->find();
   if (!found) return;
   const detail::Header& saved = found->header;
   const detail::SamplerRecord record(saved.sampler, saved.steps, found->file);
-  if (sampler_ && sampler_may_be_new) {
+  if (sampler_ && sampler_may_be_new_) {
     sampler_->set_origin(record.origin_for(*sampler_));
   } else {
     record.require_same_as(sampler_ ? detail::describe_order(*sampler_) : "");
@@ -82,8 +84,9 @@ void Checkpoints<B>::restore_newest(bool sampler_may_be_new) {
                   "been trained or resumed already. Resume once, and keep a best model with save_to().");
   archive_->load(*found, *contents_);
   contents_->load_absent(saved);
-  saved_at_ = steps_ = saved.steps;
+  steps_ = saved.steps;
   models_->restored(steps_);
+  saved_at_ = moment();
   good_ = inspection_->check_loaded(found->file) ? StepRange{steps_, steps_ + 1} : StepRange{0, steps_};
   if (!group_.is_main()) return;
   detail::notice("resuming after ", detail::counted(steps_, "step"), " from ", found->file, '.');

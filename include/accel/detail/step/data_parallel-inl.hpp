@@ -130,6 +130,11 @@ void DataParallel<B>::on_status(std::function<void(const StepStatus&)> listener)
 }
 
 template <Backend B>
+void DataParallel<B>::require_outside_listener(const char* call) const {
+  feed_->require_outside(call);
+}
+
+template <Backend B>
 void DataParallel<B>::settle() {
   engine_->require_turn(!engine_->is_reduced(), "settle");
   feed_->deliver(0);

@@ -97,7 +97,12 @@ class StepEngine final : BucketSender {
     group_.synchronize();
     plan_.set_frozen(frozen);
     reducer_.follow_plan(caller);
+    note_change();
   }
+
+  /// Counts changes to what a checkpoint holds that are not steps, such as a new `lr_scale`.
+  void note_change() noexcept { ++changes_; }
+  [[nodiscard]] std::uint64_t changes() const noexcept { return changes_; }
 
   [[nodiscard]] const Parameter& parameter(std::size_t p) const { return ready_.parameter(p); }
   [[nodiscard]] void* gradient(std::size_t parameter, DataType type) const {
@@ -203,6 +208,7 @@ class StepEngine final : BucketSender {
   std::mutex mutex_;
   StepPhase phase_ = StepPhase::idle;
   std::uint64_t passes_ = 0;
+  std::uint64_t changes_ = 0;
   std::optional<std::uint64_t> resumed_at_;
   OptimizerRoster roster_{plan_};
 };

@@ -17,6 +17,11 @@ class OptimizerRoster {
  public:
   explicit OptimizerRoster(const BucketPlan& plan) : plan_(plan), entries_(plan.gradients.size()) {}
 
+  /// For an optimizer that has state, and only these of the tensors. From now on they are its own.
+  void claim(const std::vector<bool>& tensors) noexcept {
+    for (std::size_t t = 0; t < entries_.size(); ++t) entries_[t].claimed = entries_[t].claimed || tensors[t];
+  }
+
   /// Throws unless these can make a step together. A null one is a function of the program's, which takes the rest.
   template <class Optimizer>
   void require_fit(std::span<Optimizer* const> optimizers) const {
@@ -28,8 +33,9 @@ class OptimizerRoster {
         if (found != nullptr) refuse_shared(t);
         found = one;
       }
-      require(found != nullptr || has_function || plan_.gradients[t].frozen, "no optimizer of this step updates '",
-              plan_.name_of(t), "'. Add it to the `parameters` of one, give step() all of them, or freeze() it.");
+      require(found != nullptr || (has_function && !entries_[t].claimed) || plan_.gradients[t].frozen,
+              "no optimizer of this step updates '", plan_.name_of(t),
+              "'. Add it to the `parameters` of one, give step() all of them, or freeze() it.");
       require(found == nullptr || entries_[t].optimizer == nullptr || entries_[t].optimizer == found, '\'',
               plan_.name_of(t), "' was given a second optimizer, whose schedule and state would not start afresh. ",
               new_phase_advice);
@@ -39,14 +45,14 @@ class OptimizerRoster {
   [[noreturn]] void refuse_shared(std::size_t tensor) const {
     throw UsageError(cat("two optimizers would update ", quote(plan_.name_of(tensor)),
                          ". List it in the `parameters` of only one, along with any that are tied to it. ",
-                         "An empty list means all."));
+                         "Without that option an optimizer has all."));
   }
 
   /// Call it when `optimizer` makes an update.
   template <class Optimizer>
   void enrol(const Optimizer& optimizer) noexcept {
     for (std::size_t t = 0; t < entries_.size(); ++t) {
-      if (optimizer.tensors()[t]) entries_[t] = {&optimizer, optimizer.has_state()};
+      if (optimizer.tensors()[t]) entries_[t] = {&optimizer, optimizer.has_state(), entries_[t].claimed};
     }
   }
 
@@ -68,10 +74,21 @@ class OptimizerRoster {
     return nullptr;
   }
 
+  /// The name of a claimed tensor that none of these has, or null.
+  template <class Optimizer>
+  [[nodiscard]] const std::string* claimed_outside(const std::vector<Optimizer*>& optimizers) const noexcept {
+    for (std::size_t t = 0; t < entries_.size(); ++t) {
+      const auto has_it = [t](const Optimizer* one) { return one->tensors()[t]; };
+      if (entries_[t].claimed && std::none_of(optimizers.begin(), optimizers.end(), has_it)) return &plan_.name_of(t);
+    }
+    return nullptr;
+  }
+
  private:
   struct Entry {
     const void* optimizer = nullptr;  ///< It is only compared, as the optimizer may be gone.
     bool has_state = false;
+    bool claimed = false;
   };
 
   const BucketPlan& plan_;

@@ -11,9 +11,11 @@
 
 namespace accel::detail {
 
-/// By gradient, whether one of these parameters has it. None means all.
+/// By gradient, whether one of these parameters has it.
 inline std::vector<bool> tensors_of(const BucketPlan& plan, const std::vector<std::size_t>& parameters) {
-  std::vector<bool> tensors(plan.gradients.size(), parameters.empty());
+  const bool all = parameters.size() == 1 && parameters[0] == every_parameter;
+  std::vector<bool> tensors(plan.gradients.size(), all);
+  if (all) return tensors;
   for (const std::size_t p : parameters) {
     require(p < plan.parameters.size(), "an optimizer was given parameter ", p, ". They are numbered from 0 to ",
             plan.parameters.size() - 1, '.');

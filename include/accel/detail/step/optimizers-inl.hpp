@@ -61,6 +61,7 @@ Optimizer<B>::Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double w
   // A few cache lines apart, so that the arrays do not compete for the same cache sets.
   stride_ = detail::round_up(share.shard.state_size, 1024) + 256;
   state_ = {ddp.group().device(), arrays_.size() * stride_};
+  if (has_state() && !label().empty()) ddp.engine().roster().claim(tensors_);
 }
 
 template <Backend B>
@@ -88,6 +89,7 @@ void Optimizer<B>::set_lr_scale(double scale, detail::Where where) {
   if (scale == lr_scale()) return;
   scales_.push_back({ddp_.updates(), scale});
   ddp_.engine().roster().refresh(*this);
+  ddp_.engine().note_change();
 }
 
 template <Backend B>

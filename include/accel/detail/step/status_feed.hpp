@@ -47,6 +47,11 @@ class StatusFeed {
     }
   }
 
+  void require_outside(const char* what) const {
+    require(!inside_, engine_.group().who(), ": ", what, " came inside the function of on_status(). ",
+            "Set a flag there, and act on it when the step has returned.");
+  }
+
  private:
   struct Inside {
     explicit Inside(bool& place) noexcept : flag(place) { flag = true; }
@@ -57,11 +62,6 @@ class StatusFeed {
   };
 
   [[nodiscard]] std::uint64_t finished() const noexcept { return engine_.stats().steps(); }
-
-  void require_outside(const char* what) const {
-    require(!inside_, engine_.group().who(), ": ", what, " came inside the function of on_status(). ",
-            "Set a flag there, and act on it when the step has returned.");
-  }
 
   StepEngine<B>& engine_;
   StatusLog<B>& log_;

@@ -44,9 +44,11 @@ class WeightMatch {
         if (saved) left_out_[t] = *saved == checksum(tensors[t]) ? LeftOut::and_held : LeftOut::and_differs;
       }
     }
-    if (!partial) require_none_missing();
+    bool finds_any = false;
+    for (std::size_t t = 0; t < tensors.size(); ++t) finds_any = finds_any || !is_missing(t);
+    if (!partial || !finds_any) require_none_missing(finds_any);
     for (std::size_t t = 0; t < tensors.size(); ++t) {
-      if (has(t) && !tensors[t].is_buffer) check_values(t);
+      if (has(t)) tensors[t].is_buffer ? check_range(t) : check_values(t);
     }
     if (!faults_.empty()) refuse("has weights that cannot be used", "");
     warn_of_leftovers(partial);
@@ -89,7 +91,7 @@ class WeightMatch {
     }
   }
 
-  void require_none_missing() {
+  void require_none_missing(bool finds_any) {
     std::string advice;
     for (std::size_t t = 0; t < tensors_.size(); ++t) {
       if (is_missing(t)) faults_.push_back(describe_tensor(tensors_[t].aliases[0]));
@@ -102,7 +104,19 @@ class WeightMatch {
       advice +=
           cat("It has ", left_over_.size(), " that the model did not ask for, such as ", quote(left_over_[0]), ". ");
     refuse(cat("lacks ", counted(faults_.size(), "tensor")),
-           cat(advice, source_.advice(), "Map other names with `rename`, or set `partial` to load the rest."));
+           cat(advice, source_.advice(), "Map other names with `rename`",
+               finds_any ? ", or set `partial` to load the rest." : "."));
+  }
+
+  /// A buffer may hold anything, but a finite value must not turn into plus infinity. A mask's may turn into minus.
+  void check_range(std::size_t t) {
+    const DataType type = tensors_[t].data.type;
+    const DataType stored = found_[t][0]->own_type().value_or(type);
+    for (std::size_t at = 0; at < tensors_[t].size() && stored != type; at += weights_chunk) {
+      const std::string& bytes = read(t, at);
+      if ((non_finite_in(bytes, type) & ~non_finite_in(chunk_, stored) & has_infinity) == 0) continue;
+      return faults_.push_back(cat(quote(found_[t][0]->name), " has an infinity once it is ", accel::name_of(type)));
+    }
   }
 
   void check_values(std::size_t t) {

@@ -113,14 +113,15 @@ class WeightSaver : FileWork<B> {
     const ModelTensor& tensor = tensors_[t];
     const DataType from = tensor.data.type;
     const DataType to = headers_[t].type;
-    const bool is_checked = !tensor.is_buffer && !is_integer(from);
     for (std::size_t at = 0; at < tensor.size(); at += weights_chunk) {
       chunk_.resize(std::min(weights_chunk, tensor.size() - at) * size_of(from));
       group_.executor().streams().transfer(chunk_.data(), (tensor.data + at).address, chunk_.size(), true);
       const std::string& bytes = converter_.convert(chunk_, stored_types[static_cast<std::size_t>(from)], to);
-      if (is_checked && non_finite_in(bytes, to) != 0) {
+      unsigned kinds = is_integer(from) ? 0 : non_finite_in(bytes, to);
+      if (tensor.is_buffer && kinds != 0) kinds &= has_infinity & ~non_finite_in(chunk_, from);  // As when loading.
+      if (kinds != 0) {
         throw UsageError(cat(quote(tensor.aliases[0].own_name),
-                             non_finite_in(chunk_, from) != 0
+                             !tensor.is_buffer && non_finite_in(chunk_, from) != 0
                                  ? " has a NaN or an infinity"
                                  : cat(" has a value that is too large for ", accel::name_of(to)),
                              ", so the weights were not saved, and earlier files stay."));

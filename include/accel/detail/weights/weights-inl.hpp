@@ -29,6 +29,7 @@ template <Backend B>
 void save_weights(DataParallel<B>& ddp, const std::string& path, const SaveOptions& options, detail::Where where) {
   detail::StepEngine<B>& engine = ddp.engine();
   engine.require_turn(!engine.is_reduced(), "save_weights");
+  ddp.require_outside_listener("save_weights()");
   detail::WeightSaver<B>(ddp.group(), detail::list_tensors(ddp, options.rename), options, engine.caller(where))
       .save(path);
 }
