@@ -45,7 +45,6 @@ def main() -> None:
     parser.add_argument("--prefix", default="")
     parser.add_argument("--batch-tokens", type=int, default=2048, help="in a step, on all ranks")
     parser.add_argument("--max-steps", type=int, default=10)
-    parser.add_argument("--attention", default=None, help="eager or sdpa; by default, that of Transformers")
     options = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -59,7 +58,7 @@ def main() -> None:
     batches = batches_by_length(list(zip(sources, targets, strict=True)), options.batch_tokens // ranks)
     steps = random.Random(0).sample(range(len(batches) // ranks), options.max_steps)
 
-    plain = T5ForConditionalGeneration.from_pretrained(options.model, attn_implementation=options.attention).train()
+    plain = T5ForConditionalGeneration.from_pretrained(options.model).train()
     model = DistributedDataParallel(plain, gradient_as_bucket_view=True, broadcast_buffers=False)
     optimizer = torch.optim.AdamW(model.parameters(), 3e-4, weight_decay=0, fused=True)
     counts = torch.zeros(2)

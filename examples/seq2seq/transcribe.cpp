@@ -10,6 +10,7 @@
 
 #include "cpu/operations.hpp"
 #include "data/files.hpp"
+#include "data/lines.hpp"
 #include "model/group_storage.hpp"
 #include "saved_model.hpp"
 #include "task.hpp"
@@ -37,16 +38,19 @@ bool answer_lines(const Alphabets& alphabets, Model& model, int positions) {
   if (::isatty(STDIN_FILENO) != 0) std::cerr << "Type a word and Enter. Ctrl-D ends.\n";
   bool all = true;
   for (std::string typed; std::getline(std::cin, typed);) {
-    if (typed.ends_with('\r')) typed.pop_back();
-    const std::string text = to_utf8(typed, "utf-8"), source = join(split(normalised(text).value_or(text)), " ");
-    if (source.empty()) continue;
-    try {
-      const bool ignores_case = alphabets.target.unit() == Unit::phoneme;
-      const std::string target = target_of(ignores_case ? lower_case(source) : source, alphabets, model, positions);
-      if (!(std::cout << source << '\t' << target << '\n' << std::flush)) throw_file_error("write", "the output");
-    } catch (const std::invalid_argument& fault) {
-      std::cerr << "seq2seq: cannot transcribe " << excerpt(source) << ": " << fault.what() << ".\n";
-      all = false;
+    for (const Line& line : lines_of(typed, "utf-8")) {
+      const std::string source = join(split(line.text), " ");
+      if (source.empty()) continue;
+      try {
+        if (line.damaged) throw std::invalid_argument("it has a control character, or a byte that is not UTF-8");
+        const bool ignores_case = alphabets.target.unit() == Unit::phoneme;
+        const std::string target = target_of(ignores_case ? lower_case(source) : source, alphabets, model, positions);
+        if (!(std::cout << source << '\t' << target << '\n' << std::flush)) throw_file_error("write", "the output");
+      } catch (const std::invalid_argument& fault) {
+        std::cerr << "seq2seq: cannot transcribe " << (line.damaged ? "a line" : excerpt(source)) << ": "
+                  << fault.what() << ".\n";
+        all = false;
+      }
     }
   }
   return all;

@@ -69,6 +69,12 @@ Config config_of(const Json& json) {
     throw std::invalid_argument("feed_forward_proj is " + excerpt(activation) +
                                 ", and must be `relu` or `gated-gelu`.");
   }
+  const Json implied{{"dense_act_fn", config.gated ? "gelu_new" : "relu"}, {"is_gated_act", config.gated}};
+  for (const auto& [key, value] : implied.items()) {  // In Transformers these win.
+    if (json.value(key, value) == value) continue;
+    throw std::invalid_argument(key + " is " + excerpt(json[key].dump()) +
+                                ", and with this feed_forward_proj must be " + excerpt(value.dump()) + ".");
+  }
   config.tied = json.value("tie_word_embeddings", true);
   config.scales_output = json.value("scale_decoder_outputs", config.tied);  // Transformers 5 writes this one.
   return config;

@@ -53,6 +53,7 @@ std::optional<Outputs> fine_tune(auto& group, auto& ddp, Model& model, const Tas
   }
 
   report.start_training(last_step, precision_name(options.precision), task.steps);
+  if (report.has_overflowed()) throw_overflow(options.precision);  // In an earlier start.
   for (const auto& step : sampler.steps(first_step, last_step)) {
     for (const auto& batch : step) {  // This rank's share of the step's tokens.
       auto pass = ddp.backward_pass(batch);
@@ -61,20 +62,20 @@ std::optional<Outputs> fine_tune(auto& group, auto& ddp, Model& model, const Tas
     }
     ddp.step(optimizer);
     if (group.device().host_memory) ddp.settle();  // A CPU has no work queued, so it can report at once.
-    if (!report.losses_are_finite()) break;
+    if (report.has_overflowed()) break;
     if (!checkpoints.after(step).stopping) continue;  // Saves when due, or when a signal asks to stop.
     if (options.model_on_stop) save_model(ddp, task, options, report);
     return std::nullopt;
   }
   if (first_step < last_step) checkpoints.save();
-  if (!report.losses_are_finite()) throw_overflow(options.precision);  // Such steps were skipped.
+  if (report.has_overflowed()) throw_overflow(options.precision);  // Such steps were skipped.
   save_model(ddp, task, options, report);
   return evaluate(group, model, task, interrupted);
 }
 
 void run(auto& group, const Options& options) {
   const Task task(options, group.size(), group.device().host_memory);
-  GroupStorage storage(group);
+  GroupStorage storage(group, "--micro-tokens");
   const auto operations = make_operations(group.device(), group.stream(), options.precision);
   Model model(*operations, storage, task.architecture, task.model);
   const bool fp16 = options.precision == accel::DataType::f16;

@@ -31,6 +31,7 @@ void declare(Flags& flags, Options& options, std::optional<std::string>& model, 
   flags.number("--eval-batch", options.eval_batch, 1, 1e6, "Sources generated at once [64]");
   flags.precision(options.precision);
   flags.choice("--shard", shard, {"none", "optimizer"}, "What is divided among the ranks [optimizer]");
+  flags.toggle("--sharded", options.sharded, "The same as --shard optimizer");
   flags.number("--seed", options.seed, 0, UINT64_MAX, "For order and dropout [0]");
   flags.number("--checkpoint-every", options.checkpoint_every, 0, 1e18,
                "Steps between saves; 0 for only the last [500]");
@@ -69,8 +70,10 @@ std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   declare(flags, options, model, shard);
   const auto status = flags.parse(argc, argv, [&] {
     options.model = model.value_or("");
+    if (options.sharded && shard == "none") throw std::runtime_error("--sharded and --shard none disagree. Give one.");
     options.sharded = shard != "none";
-    options.model_on_stop = flags.job().has_value();  // A job's checkpoints may be kept nowhere.
+    options.model_on_stop = flags.job().has_value();             // A job's checkpoints may be kept nowhere.
+    if (!options.data) options.out.model = options.out.results;  // No model is written, so it needs no folder.
     check(options);
   });
   if (status) return *status;

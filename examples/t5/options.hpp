@@ -30,7 +30,7 @@ struct Options {
   accel::DataType precision = accel::DataType::f32;
   std::uint64_t seed = 0;
   std::size_t checkpoint_every = 500;
-  bool sharded = true, reproducible = false;
+  bool sharded = false, reproducible = false;
   bool model_on_stop = false;  ///< A stop writes the model too.
 
   /// Of the whole run.

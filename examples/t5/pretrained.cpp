@@ -26,12 +26,12 @@ constexpr std::array aliases{"encoder.embed_tokens.weight", "decoder.embed_token
 /// The first T5s have this, and Transformers never reads it.
 constexpr const char* unused = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight";
 
-std::map<std::string, std::string> read_files(const std::string& folder) {
+Files read_files(const std::string& folder) {
   if (!std::filesystem::is_directory(folder)) {
     throw std::runtime_error("--model: " + folder + " is not a folder. To download a model from the hub, run " +
                              "`hf download NAME --local-dir FOLDER`.");
   }
-  std::map<std::string, std::string> files;
+  Files files;
   for (const char* name : file_names) {
     const std::string path = folder + "/" + name;
     if (std::filesystem::exists(std::filesystem::symlink_status(path))) files[name] = read_file(path, 256, 2);
@@ -39,21 +39,23 @@ std::map<std::string, std::string> read_files(const std::string& folder) {
   return files;
 }
 
-const std::string& needed(const std::map<std::string, std::string>& files, const std::string& folder,
-                          const char* name) {
+const std::string& needed(const Files& files, const std::string& folder, const char* name) {
   if (files.contains(name)) return files.at(name);
   throw std::runtime_error(folder + " has no " + name +
                            ". Copy it from the folder of the model that this one came from.");
 }
 
 /// The names of a generation_config.json that would change what Transformers generates.
-std::string other_generation_settings(const std::string& text) {
+std::string other_generation_settings(const std::string& text, const Config& config) {
   const Json settings = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const Json followed{{"eos_token_id", config.end_token}, {"decoder_start_token_id", config.start_token}};
   std::string names;
   for (const auto& [name, value] : settings.items()) {
-    const bool harmless = name.empty() || name.starts_with('_') || name.ends_with("_token_id") ||
-                          name.starts_with("output_") || name == "transformers_version" || name == "use_cache";
-    if (!harmless && !value.is_null()) names += (names.empty() ? "" : ", ") + excerpt(name);
+    const bool harmless = name.empty() || name.starts_with('_') || name.starts_with("output_") ||
+                          name == "pad_token_id" || name == "transformers_version" || name == "use_cache";
+    const Json ours = followed.value(name, Json());
+    if (harmless || value.is_null() || value == ours || value == Json::array({ours})) continue;
+    names += (names.empty() ? "" : ", ") + excerpt(name);
   }
   return names;
 }
@@ -64,9 +66,7 @@ Pretrained::Pretrained(const std::string& folder)
     : folder_(folder),
       files_(read_files(folder)),
       config(parse_config(folder + "/config.json", needed(files_, folder, "config.json"))),
-      tokenizer(
-          folder, needed(files_, folder, "spiece.model"),
-          files_.contains("tokenizer_config.json") ? std::string_view(files_.at("tokenizer_config.json")) : "{}") {
+      tokenizer(folder, needed(files_, folder, "spiece.model"), files_) {
   const accel::Safetensors weights(folder);
   has_shared_ = weights.shape("shared.weight") || !weights.shape(aliases[0]);
   const std::string embedding = has_shared_ ? "shared.weight" : aliases[0];
@@ -75,13 +75,16 @@ Pretrained::Pretrained(const std::string& folder)
   }
   Hash identity;
   identity.add(files_.at("spiece.model"));
+  identity.add(
+      Json{config.max_distance, config.epsilon, config.scales_output, config.start_token, config.end_token}.dump());
   for (const std::string& name : weights.names()) {
     if (name.starts_with("decoder.block.0.layer.0.") || name.ends_with("norm.weight"))
       identity.add(weights.bytes(name));
   }
   hash = identity.value;
   if (!files_.contains("generation_config.json")) return;
-  if (const std::string names = other_generation_settings(files_.at("generation_config.json")); !names.empty()) {
+  if (const std::string names = other_generation_settings(files_.at("generation_config.json"), config);
+      !names.empty()) {
     notes.push_back("Generation follows the flags alone, and not " + names + " of generation_config.json.");
   }
 }

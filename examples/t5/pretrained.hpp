@@ -6,7 +6,6 @@
 #include <accel/ddp.hpp>
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -16,8 +15,6 @@
 namespace seq2seq::t5 {
 
 class Pretrained {
-  using Files = std::map<std::string, std::string>;
-
   std::string folder_;
   Files files_;  // First, as the members below are made from them.
   bool has_shared_ = true;
@@ -34,7 +31,7 @@ class Pretrained {
 
   Config config;
   Tokenizer tokenizer;
-  std::uint64_t hash = 0;          ///< Of the tokenizer, and of enough weights to tell two models apart.
+  std::uint64_t hash = 0;          ///< Of the tokenizer, the config and enough weights to tell two models apart.
   std::vector<std::string> notes;  ///< Sentences on what is not followed.
 };
 

@@ -102,11 +102,14 @@ Task::Task(const Options& options, int ranks, bool on_cpu)
 
   const auto longest = static_cast<int>(std::max(data.longest_side, held_out.longest_side));
   architecture = architecture_of(pretrained.config, std::max(longest, options.max_new_tokens));
+  // A pass is never larger than a step, which passes its budget by less than two pairs. Scoring wants 2,048 or so.
+  const std::size_t step = budget.step + (options.global_batch.value_or(0) + 2) * data.longest_pair;
+  const std::size_t rows = std::min(budget.pass, std::max<std::size_t>(step, 2048));
   model = {.precision = options.precision,
            .dropout = options.dropout.value_or(pretrained.config.dropout),
            .seed = options.seed,
            .pretrained = true,
-           .max_rows = std::max(static_cast<int>(budget.pass), longest),
+           .max_rows = std::max(static_cast<int>(rows), longest),
            .max_generated = static_cast<int>(std::min(eval_batch, held_out.pairs.size())),
            .search = {options.beams, options.max_new_tokens}};
 

@@ -11,42 +11,52 @@
 
 namespace seq2seq::t5 {
 
-Tokenizer::Tokenizer(const std::string& folder, std::string_view model, std::string_view config)
+using Json = nlohmann::json;
+
+Tokenizer::Tokenizer(const std::string& folder, std::string_view model, const Files& files)
     : pieces_(std::make_shared<sentencepiece::SentencePieceProcessor>()) {
   if (!pieces_->LoadFromSerializedProto({model.data(), model.size()}).ok()) {
     throw std::runtime_error(folder + "/spiece.model is not a SentencePiece model. Download it again.");
   }
-  try {
-    add_tokens(config);
-  } catch (const std::exception& fault) {
-    throw std::runtime_error(folder + "/tokenizer_config.json is not a tokenizer's config (" + fault.what() + ").");
+  for (const int token : {pieces_->pad_id(), pieces_->eos_id(), pieces_->unk_id()}) {
+    if (token >= 0) add(token, pieces_->IdToPiece(token), true);
   }
+  const auto read = [&](const std::string& name, const auto& take) {
+    try {
+      take(files.contains(name) ? Json::parse(files.at(name)) : Json::object());
+    } catch (const std::exception& fault) {
+      throw std::runtime_error(folder + "/" + name + " is not a tokenizer's file (" + fault.what() + ").");
+    }
+  };
+  // Each version of Transformers lists added tokens in another of these files.
+  read("tokenizer_config.json", [&](const Json& config) {
+    cleans_up_ = config.value("clean_up_tokenization_spaces", Json()) == true;
+    add_sentinels(config.value("extra_ids", 100));
+    const Json listed = config.value("added_tokens_decoder", Json::object());
+    for (const auto& [id, entry] : listed.items())
+      add(std::stoi(id), entry.at("content"), entry.value("special", false));
+  });
+  read("added_tokens.json", [&](const Json& listed) {
+    for (const auto& [text, id] : listed.items()) add(id, text, false);
+  });
+  read("tokenizer.json", [&](const Json& whole) {
+    for (const Json& entry : whole.value("added_tokens", Json::array()))
+      add(entry.at("id"), entry.at("content"), entry.value("special", false));
+  });
 }
 
-void Tokenizer::add_tokens(std::string_view config) {
-  const auto settings = nlohmann::json::parse(config);
-  cleans_up_ = settings.value("clean_up_tokenization_spaces", nlohmann::json()) == true;
-  for (const int token : {pieces_->pad_id(), pieces_->eos_id(), pieces_->unk_id()}) {
-    if (token >= 0) added_[token] = pieces_->IdToPiece(token);
-  }
-  const int sentinels = settings.value("extra_ids", 100);
-  if (sentinels > 100'000) throw std::length_error("extra_ids is above 100,000");
-  for (int i = 0; i < sentinels; ++i) {
-    added_[pieces_->GetPieceSize() + sentinels - 1 - i] = "<extra_id_" + std::to_string(i) + ">";
-  }
-  for (const auto& [token, text] : added_) special_.insert(token);
+void Tokenizer::add_sentinels(int count) {
+  if (count > 100'000) throw std::length_error("extra_ids is above 100,000");
+  for (int i = 0; i < count; ++i)
+    add(pieces_->GetPieceSize() + count - 1 - i, "<extra_id_" + std::to_string(i) + ">", true);
+}
 
-  const auto listed = settings.value("added_tokens_decoder", nlohmann::json::object());
-  for (const auto& [number, entry] : listed.items()) {
-    const int token = std::stoi(number);
-    added_[token] = entry.at("content").get<std::string>();
-    if (token < 0 || token > 1'000'000 || added_[token].empty())
-      throw std::range_error("it has no valid token " + number);
-    if (entry.value("special", false)) special_.insert(token);
-  }
-  for (const auto& [token, text] : added_) {
-    if (added_starts_.find(text[0]) == std::string::npos) added_starts_ += text[0];
-  }
+void Tokenizer::add(int token, const std::string& text, bool special) {
+  if (token < 0 || token > 1'000'000 || text.empty())
+    throw std::range_error("it has no valid token " + std::to_string(token));
+  added_[token] = text;
+  if (special) special_.insert(token);
+  if (added_starts_.find(text[0]) == std::string::npos) added_starts_ += text[0];
 }
 
 bool Tokenizer::has_unknown(std::span<const int> tokens) const {

@@ -17,10 +17,13 @@ class SentencePieceProcessor;
 
 namespace seq2seq::t5 {
 
+/// The bytes of a model's small files, by name.
+using Files = std::map<std::string, std::string>;
+
 class Tokenizer {
  public:
-  /// From the bytes of spiece.model and of tokenizer_config.json. `folder` is for messages.
-  Tokenizer(const std::string& folder, std::string_view model, std::string_view config);
+  /// `model` is the bytes of spiece.model. `folder` is for messages.
+  Tokenizer(const std::string& folder, std::string_view model, const Files& files);
 
   [[nodiscard]] bool has_unknown(std::span<const int> tokens) const;
 
@@ -30,7 +33,8 @@ class Tokenizer {
   [[nodiscard]] std::string decode(std::span<const int> tokens) const;
 
  private:
-  void add_tokens(std::string_view config);
+  void add_sentinels(int count);
+  void add(int token, const std::string& text, bool special);
 
   std::shared_ptr<sentencepiece::SentencePieceProcessor> pieces_;
   std::map<int, std::string> added_;  // These are found in a text before SentencePiece sees it.

@@ -106,7 +106,7 @@ std::size_t select_columns(std::vector<TableRow>& rows, const Reading& reading) 
 void refuse_columns(const TableRow& row) {
   const std::size_t count = row.filled().size();
   throw BadLine(row.line, excerpt(row.text()) + " has " + std::to_string(count) + " column(s) with text. " +
-                              (count < 2 ? "Expected two: `source<TAB>target`. If it is a title, put `# ` before it."
+                              (count < 2 ? "Expected two: `source<TAB>target`. Fill it in, or put `# ` before a title."
                                          : "Say which to read, as in --source-columns 1 --target-column 2."));
 }
 

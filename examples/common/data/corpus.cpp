@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <unordered_map>
+#include <utility>
 
 #include "data/columns.hpp"
 #include "data/dictionary.hpp"
@@ -75,10 +76,38 @@ std::string describe_reading(const Corpus& corpus, std::string_view separator, E
          excerpt(first.targets.front()) + ".";
 }
 
-Table table_of(std::string_view bytes, const Reading& reading) {
-  const auto lines = lines_of(bytes, reading.encoding);
+/// Real text may start as a comment does. Above the first pair, such a line is rather a header.
+void keep_commented_pairs(std::vector<Line>& lines, Corpus& corpus) {
+  bool begun = false, told = false;
+  for (Line& line : lines) {
+    if (split(line.text, "\t").size() < 2) continue;
+    if (begun && std::exchange(line.comment, false) && !std::exchange(told, true)) {
+      corpus.notes.push_back("A line with a tab is a pair even if it starts like a comment, as line " +
+                             std::to_string(line.number) + " does.");
+    }
+    begun = begun || !line.comment;
+  }
+}
+
+/// Sentences have commas and spaces of their own, so those separate columns only if a header or a flag says so.
+void require_tabs(const Table& table, const Reading& reading) {
+  if (table.rows.empty()) return;
+  const TableRow& first = table.rows.front();
+  const bool by_tabs = table.separator == "\t";
+  if (first.text().starts_with('{') && !(by_tabs && has_columns(table.rows)))
+    throw BadLine(first.line, "it looks like JSON. Expected `source<TAB>target`.");
+  if (by_tabs || reading.columns.chosen() || is_header(first)) return;
+  throw BadLine(first.line, "it has no tab. Expected `source<TAB>target`. If " + excerpt(table.separator) +
+                                " separates the columns, give --source-columns 1 --target-column 2.");
+}
+
+Table table_of(std::string_view bytes, Corpus& corpus, Entries entries) {
+  auto lines = lines_of(bytes, corpus.reading.encoding);
+  if (entries == Entries::by_line) keep_commented_pairs(lines, corpus);
   check_sizes(lines);
-  return find_table(lines, reading);
+  Table table = find_table(lines, corpus.reading);
+  if (entries == Entries::by_line) require_tabs(table, corpus.reading);
+  return table;
 }
 
 void add_entries(Corpus& corpus, Table table, Entries entries) {
@@ -119,7 +148,7 @@ void add_entries(Corpus& corpus, Table table, Entries entries) {
 Corpus parse(std::string name, std::string_view bytes, Reading reading, Entries entries) {
   Corpus corpus{.name = std::move(name), .reading = std::move(reading)};
   try {
-    add_entries(corpus, table_of(bytes, corpus.reading), entries);
+    add_entries(corpus, table_of(bytes, corpus, entries), entries);
   } catch (const BadLine& fault) {
     throw std::runtime_error(corpus.name + ", " + fault.what());
   }

@@ -6,6 +6,8 @@
 
 #include <cstddef>
 #include <span>
+#include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "model/storage.hpp"
@@ -15,9 +17,16 @@ namespace seq2seq {
 template <class Backend>
 class GroupStorage final : public Storage {
  public:
-  explicit GroupStorage(accel::ProcessGroup<Backend>& group) : group_(group), uploader_(group) {}
+  /// `pass_flag` sets the size of a pass. It is named when a GPU's memory runs out.
+  explicit GroupStorage(accel::ProcessGroup<Backend>& group, const char* pass_flag = "--micro-batch")
+      : group_(group), pass_flag_(pass_flag), uploader_(group) {}
 
-  void* allocate(std::size_t bytes) override { return buffers_.emplace_back(group_.device(), bytes).data(); }
+  void* allocate(std::size_t bytes) override try {
+    return buffers_.emplace_back(group_.device(), bytes).data();
+  } catch (const accel::DeviceError& error) {
+    throw std::runtime_error(std::string(error.what()) + " The model needs less with a lower " + pass_flag_ +
+                             " or --eval-batch, or in bf16.");
+  }
 
   void upload(void* to, const void* from, std::size_t bytes) override {
     uploader_.copy(std::span(static_cast<const std::byte*>(from), bytes),
@@ -31,6 +40,7 @@ class GroupStorage final : public Storage {
 
  private:
   accel::ProcessGroup<Backend>& group_;
+  const char* pass_flag_;
   std::vector<accel::Buffer<std::byte, typename Backend::Device>> buffers_;
   accel::Uploader<Backend> uploader_;  // Destroyed first, as it waits for the stream.
 };

@@ -42,10 +42,11 @@ int rows_needed(const Sequences& sequences, std::size_t batch) {
 }
 
 void throw_overflow(accel::DataType precision) {
-  throw std::overflow_error(precision == accel::DataType::f16
-                                ? "the forward pass overflows in fp16, whose largest number is 65,504, and no loss "
-                                  "scale can mend that. Use --precision bf16, or fp32 on a GPU that has no bf16."
-                                : "the forward pass gives values that are not finite. Lower --learning-rate.");
+  throw std::overflow_error(
+      precision == accel::DataType::f16
+          ? "the forward pass overflows in fp16, whose largest number is 65,504, and no loss "
+            "scale can mend that. Use --precision bf16, or fp32 on a GPU that has no bf16."
+          : "the forward pass gives values that are not finite. Start again with a lower --learning-rate.");
 }
 
 Model::Model(Operations& operations, Storage& storage, const Architecture& architecture, const ModelOptions& options)

@@ -44,9 +44,9 @@ double number_or_nan(const Json& value) {
   return value.is_number() ? value.get<double>() : std::numeric_limits<double>::quiet_NaN();
 }
 
-/// A field that starts with a quote is quoted, or a spreadsheet would swallow the rows after it.
+/// A model's added token may be a tab or a line break. An open quote would make a spreadsheet swallow later rows.
 std::string tsv_field(const std::string& text) {
-  if (!text.starts_with('"')) return text;
+  if (!text.starts_with('"') && text.find_first_of("\t\r\n") == std::string::npos) return text;
   std::string field = "\"";
   for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
   return field + '"';
@@ -133,6 +133,7 @@ void Report::start_training(std::size_t last_step, const char* precision, const 
   if (first_step_ > last_step) {
     refuse_checkpoint(formatted("at step %zu, and this one ends at step %zu", first_step_, last_step));
   }
+  overflow_key_ = std::string("overflowed in ") + precision;
   if (quiet_) return;
   if (first_step_ > 0 && first_step_ == last_step) {
     say("Training is over already. To train again, give another --out or remove " + folders_.checkpoints);
@@ -146,7 +147,7 @@ void Report::start_training(std::size_t last_step, const char* precision, const 
 
 void Report::step(const StepRecord& record) {
   ++steps_;
-  losses_are_finite_ = losses_are_finite_ && std::isfinite(record.loss);
+  if (!std::isfinite(record.loss)) kept.emplace(overflow_key_, "");
   if (quiet_) return;
   seconds_ = std::chrono::duration<double>(Clock::now() - start_).count();
   samples_ += record.samples;

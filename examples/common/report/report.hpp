@@ -49,8 +49,8 @@ class Report {
   void start_training(std::size_t last_step, const char* precision, const std::string& steps);
   /// Called once for each step, in order.
   void step(const StepRecord& record);
-  /// On every rank: whether each step of this start had a finite loss.
-  [[nodiscard]] bool losses_are_finite() const { return losses_are_finite_; }
+  /// On every rank: whether a step in this precision had a loss that is not finite, in this start or an earlier one.
+  [[nodiscard]] bool has_overflowed() const { return kept.contains(overflow_key_); }
   [[nodiscard]] double tokens_per_second() const { return rate(tokens_); }
   void draw_losses() const;
 
@@ -80,7 +80,7 @@ class Report {
   Clock::time_point start_;
   std::size_t first_step_ = 0, last_step_ = 0, steps_ = 0, skipped_steps_ = 0;
   double loss_ = std::numeric_limits<double>::quiet_NaN();
-  bool losses_are_finite_ = true;
+  std::string overflow_key_;
   std::size_t samples_ = 0, tokens_ = 0;  // These three count from the first step of this run.
   double seconds_ = 0;
   std::vector<float> losses_;

@@ -147,8 +147,9 @@ TEST_CASE("typed words are transcribed as test words are, with beams too") {
   folder.must_run("cut -f 1 out/predictions.tsv" + command);
   CHECK(folder.read("typed") == folder.read("out/predictions.tsv"));
 
-  CHECK(folder.run(R"(printf '\n1x\n%050d\n 12 \r\n' 0)" + command) == 1);
+  CHECK(folder.run(R"(printf '\n1x\r\033\n%050d\n 12 \r\n' 0)" + command) == 1);
   CHECK(has(folder.output, "cannot transcribe `1x`: the model has no symbol `x`"));
+  CHECK(has(folder.output, "cannot transcribe a line: it has a control character"));
   CHECK(has(folder.output, "the model reads at most 40 symbols"));
   CHECK(folder.read("typed").starts_with("12\t"));
   CHECK(folder.run("seq2seq --transcribe") == 2);

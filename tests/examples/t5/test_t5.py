@@ -37,10 +37,10 @@ class Case(unittest.TestCase):
     def losses(self, out="out"):
         return [json.loads(line)["loss"] for line in self.read(f"{out}/log.jsonl").splitlines()]
 
-    def start(self, flags, ranks=2, gpus=0):
+    def start(self, flags, ranks=2, gpus=0, megabytes=1000):
         program = os.environ["T5_ON_DOUBLE" if gpus else "T5_PROGRAM"]
         variables = (
-            {"CUDA_DOUBLE_GPUS": gpus, "CUDA_DOUBLE_SEAL": 1}
+            {"CUDA_DOUBLE_GPUS": gpus, "CUDA_DOUBLE_SEAL": 1, "CUDA_DOUBLE_MEMORY_MB": megabytes}
             if gpus
             else {"ACCEL_BACKEND": "shm", "ACCEL_NPROC": ranks}
         )
@@ -105,10 +105,41 @@ class Training(Case):
     def test_an_overflow_in_training_names_bf16_in_which_the_run_goes_on(self):
         write_model(self.root / "model", gains={"DenseReluDense": 500})
         flags = "--model model --data data --max-steps 6 --precision"
-        self.assertIn("overflows in fp16", self.t5(f"{flags} fp16", status=1))
+        for _ in range(2):
+            self.assertIn("overflows in fp16", self.t5(f"{flags} fp16", status=1))
+            self.assertEqual(self.losses(), [None])
         self.assertIn("--precision bf16", self.t5(f"{flags} fp16 --test test --out other", status=1))
         self.t5(f"{flags} bf16")
         self.assertIsNotNone(self.metrics()["final_loss"])
+
+    def test_a_pair_that_starts_like_a_comment_has_its_row(self):
+        self.write("test", "# English\tGerman\none\teins\n# a remark\n## two\t## zwei\n")
+        self.assertIn("line 4", self.t5("--model model --test test --max-new-tokens 2"))
+        self.assertEqual(
+            [row.split(b"\t")[0] for row in self.read("out/predictions.tsv").splitlines()], [b"one", b"## two"]
+        )
+        self.assertFalse((self.root / "out/model").exists())
+
+    def test_added_tokens_are_found_in_any_of_their_files_and_stay_in_their_field(self):
+        self.write("data", "one\teins|zwei\n" * 50)
+        self.write("test", "one\teins\n")
+        for name, content in [
+            ("added_tokens.json", {"|": 23}),
+            ("tokenizer.json", {"added_tokens": [{"id": 23, "content": "|", "special": False}]}),
+            ("tokenizer_config.json", {"extra_ids": 2, "added_tokens_decoder": {"23": {"content": "|"}}}),
+        ]:
+            self.write(f"model/{name}", json.dumps(content))
+            self.t5(f"{INPUTS} --max-steps 60 --learning-rate 0.01 --out {name}")
+            self.assertEqual(self.read(f"{name}/predictions.tsv"), b"one\teins| zwei\n")
+            (self.root / "model" / name).unlink()
+        self.write("added_tokens.json/model/added_tokens.json", json.dumps({"\n": 23}))
+        self.t5("--model added_tokens.json/model --test test")
+        self.assertEqual(self.read("out/predictions.tsv"), b'one\t"eins\n zwei"\n')
+
+    def test_generation_settings_that_are_not_followed_are_named(self):
+        settings = {"eos_token_id": 1, "pad_token_id": 0, "forced_bos_token_id": 5, "decoder_start_token_id": 2}
+        self.write("model/generation_config.json", json.dumps(settings))
+        self.assertIn("not `decoder_start_token_id`, `forced_bos_token_id` of", self.t5(f"{INPUTS} --max-steps 0"))
 
 
 class Refusals(Case):
@@ -120,6 +151,8 @@ class Refusals(Case):
             ({"model_type": "bart"}, "its model_type is `bart`"),
             ({"architectures": ["T5EncoderModel"]}, "needs a `T5ForConditionalGeneration`"),
             ({"feed_forward_proj": "gated-silu"}, "feed_forward_proj is `gated-silu`"),
+            ({"dense_act_fn": "gelu"}, "dense_act_fn is"),
+            ({"is_gated_act": True}, "is_gated_act is"),
             ({"d_model": -1}, "d_model is `-1`"),
             ({"d_ff": 33}, "DenseReluDense.wi.weight"),
             ({"num_layers": 2}, "lack `encoder.block.1"),
@@ -139,6 +172,19 @@ class Refusals(Case):
             self.refused(name)
         self.refused("hf download", "--model google-t5/t5-small --data data")
 
+    def test_a_file_without_tabs_unless_its_columns_are_named(self):
+        for text, message in [
+            ('{"en": "one", "de": "eins"}\n', "JSON"),
+            ("one, two\nthree, four\n", "--source-columns 1 --target-column 2"),
+            ("one two\nthree four\n", "has no tab"),
+        ]:
+            self.write("data", text)
+            self.refused(message)
+        self.write("data", "one,eins\n")
+        self.t5("--model model --data data --target-column 2")
+        self.write("data", "source,target\none,eins\n")
+        self.t5("--model model --data data")
+
     def test_a_line_that_is_too_long(self):
         self.write("data", pairs(2) + "one\t" + "eins " * 512)
         self.refused("data, line 3: the target has 513 tokens, and the limit is 512")
@@ -150,17 +196,24 @@ class Refusals(Case):
     def test_flags_that_do_not_go_together(self):
         self.refused("--model FOLDER", "--data data", 2)
         self.refused("Give one", f"{INPUTS} --global-batch 2 --batch-tokens 99", 2)
+        self.refused("disagree", f"{INPUTS} --sharded --shard none", 2)
         self.refused("need --data", "--model model --test test --max-steps 1", 2)
         self.refused("would replace model", f"{INPUTS} --out .", 2)
 
     def test_a_checkpoint_of_another_run(self):
         self.t5(f"{INPUTS} --max-steps 1")
         self.refused("--dropout 0.1", f"{INPUTS} --max-steps 2 --dropout 0")
-        write_model(self.root / "model", gains={"norm": 2})
-        self.refused("with --model of hash", f"{INPUTS} --max-steps 2")
+        for change in ({"gains": {"norm": 2}}, {"relative_attention_max_distance": 9}):
+            write_model(self.root / "model", **change)
+            self.refused("with --model of hash", f"{INPUTS} --max-steps 2")
 
 
 class OnDouble(Case):
+    def test_a_gpu_holds_no_more_than_a_step_needs_and_says_what_to_lower(self):
+        flags = "--model model --data data --max-steps 0 --micro-tokens 100000"
+        self.t5(flags, gpus=1, megabytes=100)
+        self.assertIn("--micro-tokens", self.t5(f"{flags} --batch-tokens 100000 --out big", 1, gpus=1, megabytes=100))
+
     def test_two_gpus_give_what_the_cpu_gives(self):
         write_model(self.root / "model", **FLAN)
         self.write("test", pairs(3))

@@ -34,8 +34,8 @@ class SamplerRecord {
       changes += cat("\n  then: ", was, "\n  now:  ", is);
     }
     require(changes.empty(), file_, " was saved with other sampler settings, so samples would be repeated or lost.",
-            changes, "\nUse the same, or another directory. To go on with new settings, and in every later start of ",
-            "such a run, call resume_with_new(sampler). Nothing was changed.");
+            changes, "\nUse the same data and settings, or another directory. A program that means to go on with new ",
+            "ones calls resume_with_new(sampler), in every later start too. Nothing was changed.");
   }
 
   /// Where `sampler` must begin so that it takes the run over.
