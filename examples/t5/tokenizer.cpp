@@ -66,7 +66,8 @@ bool Tokenizer::has_unknown(std::span<const int> tokens) const {
 Tokens Tokenizer::encode(std::string_view text) const {
   Tokens tokens;
   const auto take_plain = [&](std::size_t size) {
-    for (const int token : pieces_->EncodeAsIds({text.data(), size})) tokens.push_back(token);
+    const std::string plain(text.substr(0, size));
+    for (const int token : pieces_->EncodeAsIds(plain)) tokens.push_back(token);
     text.remove_prefix(size);
   };
   for (std::size_t at = 0; (at = text.find_first_of(added_starts_, at)) != std::string_view::npos;) {

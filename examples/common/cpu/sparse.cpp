@@ -24,7 +24,7 @@ void SparseRows::assign(Floats dense) {
   columns_ = dense.columns;
   starts_.assign(1, 0);
   for (int r = 0; r < dense.rows; ++r) {
-    const auto room = static_cast<std::size_t>(starts_.back() + dense.columns);
+    const auto room = static_cast<std::size_t>(starts_.back()) + static_cast<std::size_t>(dense.columns);
     if (elements_.size() < room) elements_.resize(2 * room);
     Element* next = elements_.data() + starts_.back();
     const float* row = dense[r];

@@ -17,7 +17,8 @@ std::vector<Tokens> Model::generate(const Sequences& sources, std::span<const st
     do {
       ranges.push_back({static_cast<int>(source_.host.size()), static_cast<int>(sources[*next].size())});
       append_source(*next, sources[*next], {});
-    } while (++next != indices.end() && std::ssize(ranges) < options_.max_generated &&
+      ++next;
+    } while (next != indices.end() && std::ssize(ranges) < options_.max_generated &&
              std::ssize(source_.host) + std::ssize(sources[*next]) <= parts_.max_rows);
     std::vector searches(ranges.size(), BeamSearch(options_.search, tokens_.end));
     search(searches, ranges);

@@ -43,13 +43,38 @@ def read(folder):
     return found
 
 
+def converted(array, name):
+    return array.astype(np.float32).astype(TYPES[name])
+
+
+def fitting(array, name):
+    """With 0 for each finite value that would become plus infinity."""
+    result = array.copy()
+    result[np.isfinite(array) & (converted(array, name) == np.inf)] = 0
+    return result
+
+
+def write(root, everything):
+    save_file(everything, root / "one.safetensors", {"note": NOTE})
+    shards = {key: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, key in enumerate(everything)}
+    for shard in set(shards.values()):
+        save_file({key: everything[key] for key in shards if shards[key] == shard}, root / shard, {"note": NOTE})
+    (root / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": shards}, indent=2))
+
+
+def copy(source, target, name, max_file_bytes):
+    command = [sys.argv[1], source, target, name, str(max_file_bytes)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
 def check(source, target, name, max_file_bytes):
-    subprocess.run([sys.argv[1], source, target, name, str(max_file_bytes)], check=True)
+    done = copy(source, target, name, max_file_bytes)
+    assert done.returncode == 0, done.stderr
     assert (target / "model.safetensors").exists() == (max_file_bytes == 0)
     found = read(target)
     assert found.pop("own") == 0.5 and found.keys() == tensors.keys()
     for key, array in tensors.items():
-        expected = array.astype(np.float32).astype(TYPES[name])
+        expected = converted(fitting(array, name), name)
         assert (found[key].dtype, found[key].shape) == (expected.dtype, expected.shape), key
         is_number = ~np.isnan(expected)
         assert (np.isnan(found[key]) != is_number).all(), (key, name)
@@ -58,13 +83,14 @@ def check(source, target, name, max_file_bytes):
 
 with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
     root = Path(scratch)
-    everything = tensors | unused
-    save_file(everything, root / "one.safetensors", {"note": NOTE})
-    shards = {key: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, key in enumerate(everything)}
-    for shard in set(shards.values()):
-        save_file({key: everything[key] for key in shards if shards[key] == shard}, root / shard, {"note": NOTE})
-    (root / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": shards}, indent=2))
     for type_name in TYPES:
+        write(root, {key: fitting(array, type_name) for key, array in tensors.items()} | unused)
         check(root / "one.safetensors", root / "out", type_name, 300_000)
         check(root, root / "out", type_name, 0)
+    tensors["f64"][0] = np.inf  # It is allowed, and must not hide the others. The bf16 tensor has one too.
+    for key, type_name in (("f64", "f32"), ("f32", "bf16"), ("bf16", "f16")):
+        write(root, {key: tensors[key]})
+        too_large = copy(root / "one.safetensors", root / "refused", type_name, 0)
+        assert too_large.returncode == 1 and f"'{key}'" in too_large.stderr, too_large
+        assert not list(root.glob("refused/*"))
 print(f"accel and safetensors agree on {len(tensors)} tensors in {len(TYPES)} types")

@@ -35,4 +35,16 @@ inline unsigned non_finite_in(std::string_view bytes, DataType type) noexcept {
   }
 }
 
+/// Whether a conversion turned a finite value into plus infinity. A mask's value may turn into minus infinity.
+inline bool overflowed(std::string_view before, DataType from, std::string_view after, DataType to) noexcept {
+  if (from == to) return false;
+  const auto kind = [](std::string_view bytes, DataType type, std::size_t i) {
+    return non_finite_in({bytes.data() + i * size_of(type), size_of(type)}, type);
+  };
+  for (std::size_t i = 0; i < after.size() / size_of(to); ++i) {
+    if (kind(after, to, i) == has_infinity && kind(before, from, i) == 0) return true;
+  }
+  return false;
+}
+
 }  // namespace accel::detail

@@ -108,13 +108,13 @@ class WeightMatch {
                finds_any ? ", or set `partial` to load the rest." : "."));
   }
 
-  /// A buffer may hold anything, but a finite value must not turn into plus infinity. A mask's may turn into minus.
+  /// A buffer may hold anything that its type can.
   void check_range(std::size_t t) {
     const DataType type = tensors_[t].data.type;
     const DataType stored = found_[t][0]->own_type().value_or(type);
     for (std::size_t at = 0; at < tensors_[t].size() && stored != type; at += weights_chunk) {
       const std::string& bytes = read(t, at);
-      if ((non_finite_in(bytes, type) & ~non_finite_in(chunk_, stored) & has_infinity) == 0) continue;
+      if (!overflowed(chunk_, stored, bytes, type)) continue;
       return faults_.push_back(cat(quote(found_[t][0]->name), " has an infinity once it is ", accel::name_of(type)));
     }
   }

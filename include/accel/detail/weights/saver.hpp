@@ -117,9 +117,7 @@ class WeightSaver : FileWork<B> {
       chunk_.resize(std::min(weights_chunk, tensor.size() - at) * size_of(from));
       group_.executor().streams().transfer(chunk_.data(), (tensor.data + at).address, chunk_.size(), true);
       const std::string& bytes = converter_.convert(chunk_, stored_types[static_cast<std::size_t>(from)], to);
-      unsigned kinds = is_integer(from) ? 0 : non_finite_in(bytes, to);
-      if (tensor.is_buffer && kinds != 0) kinds &= has_infinity & ~non_finite_in(chunk_, from);  // As when loading.
-      if (kinds != 0) {
+      if (tensor.is_buffer ? overflowed(chunk_, from, bytes, to) : non_finite_in(bytes, to) != 0) {
         throw UsageError(cat(quote(tensor.aliases[0].own_name),
                              !tensor.is_buffer && non_finite_in(chunk_, from) != 0
                                  ? " has a NaN or an infinity"
