@@ -94,7 +94,8 @@ class Comparison:
         self.check(f"{name}, chrF", abs(metrics["chrf"] - sacrebleu.corpus_chrf(found, targets).score), 1e-9)
 
     def training(self, name, model, data, pairs):
-        flags = ["--data", data, "--dropout", 0, "--max-steps", 20, "--batch-tokens", 256]
+        count = 6 if self.quick else 20
+        flags = ["--data", data, "--dropout", 0, "--max-steps", count, "--batch-tokens", 256]
         steps = self.run("tests/t5_probe", model, *flags, out="steps") / "steps.txt"
         out = self.run("examples/t5", model, *flags, "--test", self.write("test", pairs), "--max-new-tokens", 1)
         found = [json.loads(line)["loss"] for line in (out / "log.jsonl").read_text().splitlines()]
@@ -105,7 +106,8 @@ class Comparison:
         command = [sys.executable, "-m", "torch.distributed.run", *meeting.split(), script, model, data, steps]
         env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
         expected = json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
-        self.check(f"{name}, losses of 20 steps", max(abs(a - b) for a, b in zip(found, expected, strict=True)), 1e-3)
+        largest = max(abs(a - b) for a, b in zip(found, expected, strict=True))
+        self.check(f"{name}, losses of {count} steps", largest, 1e-3)
         loss = json.loads((out / "metrics.json").read_text())["test_loss"]
         self.check(f"{name}, test loss of the saved model", abs(loss - Reference(out / "model").loss(pairs)), 1e-4)
 
@@ -135,7 +137,7 @@ def main():
     parser.add_argument("build", type=Path)
     parser.add_argument("pairs", type=Path)
     parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--quick", action="store_true", help="40 sentences for 200, and training for the first model")
+    parser.add_argument("--quick", action="store_true", help="40 sentences for 200, and 6 steps of the first model")
     options = parser.parse_args()
     data, test = options.pairs / "train.tsv", read_pairs(options.pairs / "test.tsv")
     # Each batch has a pair of more than 91 tokens a side, the distance at which an encoder's last bucket begins.
