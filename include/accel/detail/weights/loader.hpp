@@ -7,7 +7,7 @@
 #include <accel/detail/checkpoint/file_work.hpp>
 #include <accel/detail/checkpoint/inspection.hpp>
 #include <accel/detail/weights/match.hpp>
-#include <accel/train/weights.hpp>
+#include <accel/train/weights_options.hpp>
 
 #include <algorithm>
 #include <cstddef>

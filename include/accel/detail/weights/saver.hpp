@@ -9,7 +9,7 @@
 #include <accel/detail/weights/model_tensors.hpp>
 #include <accel/detail/weights/output.hpp>
 #include <accel/detail/weights/tensor_files.hpp>
-#include <accel/train/weights.hpp>
+#include <accel/train/weights_options.hpp>
 
 #include <algorithm>
 #include <cstddef>
