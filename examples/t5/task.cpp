@@ -12,6 +12,8 @@
 namespace seq2seq::t5 {
 namespace {
 
+enum class Use { training, test };
+
 struct Tokenized {
   std::vector<Entry> lines;
   Pairs pairs;
@@ -35,11 +37,17 @@ void check_side(const Tokens& tokens, const char* side, const std::string& place
                                      place.c_str(), side, std::ranges::max(tokens), config.vocabulary));
 }
 
-Tokenized tokenize(const std::optional<std::string>& path, const char* use, const Options& options,
+Tokenized tokenize(const std::optional<std::string>& path, Use use, const Options& options,
                    const Pretrained& pretrained, int ranks) {
   Tokenized file;
   if (!path) return file;
   Corpus corpus = parse_pairs(*path, read_file(*path, max_corpus_mebibytes, ranks), options.reading);
+  if (use == Use::test && corpus.damaged_line > 0) {  // Without it, later predictions would be in the wrong rows.
+    throw std::runtime_error(
+        formatted("%s, line %zu: it has a control character or a stray byte. Mend it, or name the file's encoding, as "
+                  "in --encoding windows-1252.",
+                  path->c_str(), corpus.damaged_line));
+  }
   std::vector<std::size_t> with_unknown;
   for (const Entry& entry : corpus.entries) {
     Tokens source = pretrained.tokenizer.encode(options.prefix + entry.source);
@@ -63,9 +71,10 @@ Tokenized tokenize(const std::optional<std::string>& path, const char* use, cons
     corpus.notes.push_back(formatted("%zu pair(s) have a character that the tokenizer lacks, the first on line %zu.",
                                      with_unknown.size(), with_unknown[0]));
   }
-  file.description = formatted("\n%s: %zu %s pairs of %zu tokens", path->c_str(), file.pairs.size(), use,
-                               std::reduce(file.lengths.begin(), file.lengths.end())) +
-                     remarks_on(corpus);
+  file.description =
+      formatted("\n%s: %zu %s pairs of %zu tokens", path->c_str(), file.pairs.size(),
+                use == Use::test ? "test" : "training", std::reduce(file.lengths.begin(), file.lengths.end())) +
+      remarks_on(corpus);
   file.lines = std::move(corpus.entries);
   return file;
 }
@@ -83,8 +92,8 @@ std::size_t budget_of(std::optional<std::size_t> given, const char* flag, std::s
 
 Task::Task(const Options& options, int ranks, bool on_cpu)
     : pretrained(options.model), eval_batch(options.eval_batch.value_or(64)) {
-  Tokenized data = tokenize(options.data, "training", options, pretrained, ranks);
-  Tokenized held_out = tokenize(options.test, "test", options, pretrained, ranks);
+  Tokenized data = tokenize(options.data, Use::training, options, pretrained, ranks);
+  Tokenized held_out = tokenize(options.test, Use::test, options, pretrained, ranks);
 
   // Reproducible passes are dealt whole, so there must be enough of them, and the same on any device.
   budget.pass = budget_of(options.micro_tokens, "--micro-tokens",

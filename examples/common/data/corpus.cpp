@@ -40,6 +40,7 @@ void report_damage(const Table& table, Corpus& corpus) {
     throw BadLine(table.damaged.front(),
                   "it holds " + fault + " (" + std::to_string(count) + " line(s) in all). " + remedy);
   }
+  corpus.damaged_line = table.damaged.front();
   std::string numbers;
   for (std::size_t i = 0; i < std::min<std::size_t>(count, 10); ++i) {
     numbers += (i > 0 ? ", " : "") + std::to_string(table.damaged[i]);

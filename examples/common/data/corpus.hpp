@@ -32,6 +32,7 @@ struct Corpus {
   Reading reading{};                 ///< With the format that was found.
   std::vector<Entry> entries{};      ///< In file order.
   std::size_t skipped_lines = 0;     ///< Comments and headers.
+  std::size_t damaged_line = 0;      ///< The first that was left out for a stray byte, if any was.
   std::vector<std::string> notes{};  ///< Sentences that say how it was read, and what was left out.
 
   [[nodiscard]] Unit unit() const { return reading.format == Format::dictionary ? Unit::phoneme : Unit::character; }

@@ -185,6 +185,11 @@ class Refusals(Case):
         self.write("data", "source,target\none,eins\n")
         self.t5("--model model --data data")
 
+    def test_a_test_line_with_a_stray_byte_which_training_would_skip(self):
+        (self.root / "test").write_bytes(pairs(2).encode() + b"five\tf\xfcnf\n" + pairs(9).encode())
+        self.refused("test, line 3: it has a control character or a stray byte")
+        self.assertIn("11 training pairs", self.t5("--model model --data test"))
+
     def test_a_line_that_is_too_long(self):
         self.write("data", pairs(2) + "one\t" + "eins " * 512)
         self.refused("data, line 3: the target has 513 tokens, and the limit is 512")
