@@ -12,6 +12,7 @@
 #include <accel/train/loss_scaler.hpp>
 #include <accel/train/pass.hpp>
 #include <accel/train/status.hpp>
+#include <accel/train/unit.hpp>
 
 #include <array>
 #include <atomic>
@@ -32,14 +33,17 @@ struct DataParallelOptions {
   LossKind loss = LossKind::sum;
   BucketOptions buckets = {};
   std::vector<Tensor> buffers = {};
-  /// Each rank updates 1/N of the weights, and holds only their optimizer state.
-  bool sharded = false;
+  bool sharded = false;  ///< Makes `sharding` at least Sharding::optimizer.
   /// Sums passes exactly, so that the weights' bits depend on neither the rank count nor the buckets. It needs the
   /// same passes on any rank count, which is the sampler's `fixed_micro_batches`.
   bool reproducible = false;
   std::size_t check_replicas_every = 1000;  ///< Steps, or 0 for never.
   /// A parameter that no rank marked ready keeps its value, its optimizer state and its own count of steps.
   bool skip_unused = false;
+  /// Each rank updates 1/N of the weights. The level says what it then holds only 1/N of.
+  Sharding sharding = Sharding::none;
+  std::vector<Unit> units = {};  ///< In forward order. See DataParallel::use.
+  bool whole_tensors = false;    ///< A shard is made of whole tensors, for an optimizer of yours that needs them.
 };
 
 template <Backend B>
@@ -93,11 +97,31 @@ class DataParallel {
   /// The weights that this rank updates. After `finish`, a sharded run has the gradients of these alone.
   [[nodiscard]] const Shard& shard() const noexcept;
 
-  /// The parameter's gradient, in device memory. The address never changes.
+  /// For your own optimizer: where a slice of `shard()` has its stored weights and its reduced gradient.
+  template <Element T = float>
+  [[nodiscard]] T* shard_weights(const Slice& slice) const {
+    return static_cast<T*>(stored_weights(slice, data_type<T>));
+  }
+  template <Element T = float>
+  [[nodiscard]] T* shard_grad(const Slice& slice) const {
+    return static_cast<T*>(reduced_gradient(slice, data_type<T>));
+  }
+
+  /// The parameter's gradient, in device memory. The address never changes. A unit's needs the scope of a pass's `use`.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
     return static_cast<T*>(gradient(parameter, data_type<T>));
   }
+
+  /// The weights as the model reads them, in device memory. The address never changes. A unit's need a scope.
+  template <Element T = float>
+  [[nodiscard]] const T* weights(std::size_t parameter) const {
+    return static_cast<const T*>(working_weights(parameter, data_type<T>));
+  }
+
+  /// Lets a forward pass use a unit's weights, and begins to fetch the next unit's. One scope is open at a time.
+  /// Ranks need not ask alike: one that needs less serves the others from within its next collective call.
+  UnitScope use(std::size_t unit, Where where = Where::current());
 
   /// Begins the pass over one of a sampler's batches.
   template <detail::BatchLike Batch>
@@ -184,7 +208,8 @@ class DataParallel {
   /// Gives every rank rank 0's buffers. Call it before evaluating.
   void sync_buffers(Where where = Where::current());
 
-  /// The same for weights, and their working copies. Call it after loading new ones on rank 0.
+  /// The same for weights, and their working copies. Call it after loading new ones on rank 0. Sharded weights that
+  /// accel holds come from their owners instead, which may have changed them through `shard_weights`.
   void sync_weights(Where where = Where::current());
 
   /// A collective call, which throws a NumericError that names the rank and the tensor if weights have drifted apart.
@@ -193,6 +218,7 @@ class DataParallel {
   // The rest is for accel itself.
 
   [[nodiscard]] detail::StepEngine<B>& engine() const noexcept { return *engine_; }
+  [[nodiscard]] const detail::WeightSync<B>& weight_sync() const noexcept { return *weights_; }
   [[nodiscard]] double clip_norm() const noexcept { return clip_norm_; }            ///< 0 for none.
   [[nodiscard]] bool was_asked_to_stop() const noexcept { return asked_to_stop_; }  ///< On this rank, ever.
 
@@ -224,6 +250,9 @@ class DataParallel {
   }
 
   [[nodiscard]] void* gradient(std::size_t parameter, DataType type) const;
+  [[nodiscard]] void* reduced_gradient(const Slice& slice, DataType type) const;
+  [[nodiscard]] void* stored_weights(const Slice& slice, DataType type) const;
+  [[nodiscard]] const void* working_weights(std::size_t parameter, DataType type) const;
   BackwardPass<B> begin_pass(bool last, double default_count, bool fixed);
   void require_can_finish() const;
   void require_scale_read() const;
@@ -232,6 +261,7 @@ class DataParallel {
   void fused_apply(Optimizers optimizers);
   [[nodiscard]] bool begin_own_update(Optimizers optimizers);
   void end_own_update(Optimizers optimizers, bool updated);
+  void settle_units(const char* call);
   void prepare(Optimizers optimizers);
   void update_weights(Optimizers optimizers);
   [[nodiscard]] detail::Marks marks() const noexcept;
@@ -249,6 +279,7 @@ class DataParallel {
   std::unique_ptr<detail::LossAccumulator<B>> losses_;
   std::unique_ptr<detail::StatusLog<B>> log_;
   std::unique_ptr<detail::StatusFeed<B>> feed_;
+  std::unique_ptr<detail::UnitSchedule<B>> units_;  // Last, as it serves other ranks while it is destroyed.
   std::atomic<unsigned> requests_ = 0;
   std::atomic<bool> asked_to_stop_ = false;
 };

@@ -6,7 +6,9 @@
 #include <accel/core/view.hpp>
 
 #include <cstddef>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,6 +25,14 @@ struct Parameter {
   bool frozen = false;                     ///< Has no gradient and is never updated. See also DataParallel::freeze.
   std::optional<float> weight_decay = {};  ///< In place of the optimizer's.
   float lr_scale = 1;                      ///< A factor on the rate of accel's optimizers.
+
+  /// In place of `data` and `working_copy`: accel holds the weights, so it can shard them, and the model reads them in
+  /// this type from DataParallel::weights. Trained ones have floats behind them, and frozen ones do not.
+  std::optional<DataType> working_type = {};
+  /// Gives such weights their first values, from element `offset` on, in host memory. A rank asks only for the parts
+  /// that it stores, so a value must depend on its position alone. Without it they are zero.
+  std::function<void(std::size_t offset, std::span<float> values)> initial = {};
+  std::optional<std::size_t> tied_to = {};  ///< Ties such weights to those of an earlier parameter.
 };
 
 /// State that is not trained, such as batch-norm statistics.

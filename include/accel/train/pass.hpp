@@ -4,6 +4,7 @@
 
 #include <accel/detail/kernels/step.hpp>
 #include <accel/train/buckets.hpp>
+#include <accel/train/unit.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -22,6 +23,8 @@ concept ScalarElement = Element<T> && sizeof(T) >= 4;
 
 template <Backend B>
 class LossAccumulator;
+template <Backend B>
+class UnitSchedule;
 
 }  // namespace detail
 
@@ -31,13 +34,18 @@ class BackwardPass {
  public:
   using Stream = typename B::Device::Stream;
 
-  BackwardPass(detail::StepEngine<B>& engine, detail::LossAccumulator<B>& losses, std::uint64_t number) noexcept
-      : engine_(&engine), losses_(&losses), number_(number) {}
+  BackwardPass(detail::StepEngine<B>& engine, detail::LossAccumulator<B>& losses, detail::UnitSchedule<B>& units,
+               std::uint64_t number) noexcept
+      : engine_(&engine), losses_(&losses), units_(&units), number_(number) {}
 
   /// What to multiply the loss by, in device memory, good in the order of the group's stream.
   [[nodiscard]] const float* loss_scale() const;
 
-  /// The gradient to add into, in device memory. The address never changes.
+  /// Lets the backward pass use a unit's weights and add into its gradients. Units come from last to first, each once
+  /// at most. Sharded gradients are sent when the scope has ended.
+  UnitScope use(std::size_t unit, detail::Where where = detail::Where::current()) const;
+
+  /// The gradient to add into, in device memory. The address never changes. A unit's needs the scope of `use`.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
     return static_cast<T*>(gradient(parameter, data_type<T>));
@@ -78,6 +86,7 @@ class BackwardPass {
 
   detail::StepEngine<B>* engine_;
   detail::LossAccumulator<B>* losses_;
+  detail::UnitSchedule<B>* units_;
   std::uint64_t number_;
 };
 

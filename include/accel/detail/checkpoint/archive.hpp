@@ -6,11 +6,11 @@
 #include <accel/detail/checkpoint/contents.hpp>
 #include <accel/detail/checkpoint/file_work.hpp>
 #include <accel/detail/checkpoint/folder.hpp>
+#include <accel/detail/checkpoint/pieces.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <vector>
@@ -79,7 +79,7 @@ class Archive : FileWork<B> {
         chunk.resize(std::min(checkpoint_chunk, bytes - at));
         if (found.reader) found.reader->read(chunk);
         run(Operation::broadcast, found.holder, chunk);
-        entries[t]->load ? (void)whole.append(chunk) : copy(*entries[t], at, chunk, false);
+        entries[t]->load ? (void)whole.append(chunk) : copy_pieces(group_, *entries[t], at, chunk, false);
       }
       if (entries[t]->load) entries[t]->load(found.header.tensors[t], whole);
     }
@@ -105,7 +105,7 @@ class Archive : FileWork<B> {
       const std::size_t bytes = !entry.save && (writes || entry.sharded) ? entry.header.bytes() : 0;
       for (std::size_t at = 0; at < bytes; at += checkpoint_chunk) {
         chunk.assign(std::min(checkpoint_chunk, bytes - at), '\0');
-        copy(entry, at, chunk, true);
+        copy_pieces(group_, entry, at, chunk, true);
         if (entry.sharded) run(Operation::reduce, 0, chunk);  // Other ranks hold zeros, so the sum gathers.
         attempt(writes, [&] { writer->write(chunk); });
       }
@@ -146,20 +146,6 @@ class Archive : FileWork<B> {
     require(inside == steps, found.file, " was saved after ", counted(inside, "step"), ". Call it ",
             quote(base_name(folder_.path_of(inside))), " again.");
     return {};
-  }
-
-  /// Between `chunk`, which is a tensor's bytes from `at` on, and this rank's pieces of it.
-  void copy(const StateTensor& entry, std::size_t at, std::string& chunk, bool to_chunk) {
-    for (const Piece& piece : entry.pieces) {
-      const std::size_t begin = std::max(at, piece.at);
-      const std::size_t end = std::min(at + chunk.size(), piece.at + piece.bytes);
-      if (begin >= end) continue;
-      void* from = static_cast<std::byte*>(piece.address) + (begin - piece.at);
-      void* to = chunk.data() + (begin - at);
-      if (!to_chunk) std::swap(from, to);
-      entry.on_host ? (void)std::memcpy(to, from, end - begin)
-                    : group_.executor().streams().transfer(to, from, end - begin, to_chunk);
-    }
   }
 
   CheckpointFolder folder_;

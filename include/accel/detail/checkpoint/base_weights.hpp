@@ -2,8 +2,8 @@
 /// Lets a checkpoint hold a checksum in place of frozen weights that the program brings by itself.
 #pragma once
 
-#include <accel/detail/base/crc32.hpp>
-#include <accel/detail/checkpoint/inspection.hpp>
+#include <accel/detail/checkpoint/contents.hpp>
+#include <accel/detail/checkpoint/pieces.hpp>
 
 #include <cstdint>
 #include <optional>
@@ -17,12 +17,8 @@ namespace accel::detail {
 template <Backend B>
 StateTensor checksum_tensor(ProcessGroup<B>& group, const StateTensor& weights, bool leaves_out, const Caller& caller) {
   constexpr std::int64_t none = -1;
-  const auto checksum = [&group, weights] {
-    Crc32 crc;
-    read_pieces(group, weights, [&](std::string_view bytes) { crc.add(bytes); });
-    return std::int64_t{crc.value()};
-  };
-  const std::int64_t at_start = leaves_out && group.is_main() ? checksum() : none;
+  const auto checksum = [&group, weights, &caller] { return checksum_of(group, weights, caller); };
+  const std::int64_t at_start = leaves_out && (group.is_main() || weights.sharded) ? checksum() : none;
   const auto get = [=] { return at_start != none && checksum() == at_start ? at_start : none; };
   const auto check = [&group, checksum, &caller, name = weights.header.name](std::int64_t saved) {
     require(saved == none || !group.any(checksum() != saved, caller), "the checkpoint leaves out the frozen weights ",

@@ -4,8 +4,7 @@
 #pragma once
 
 #include <accel/detail/checkpoint/contents.hpp>
-#include <accel/detail/checkpoint/file.hpp>
-#include <accel/detail/comm/executor.hpp>
+#include <accel/detail/checkpoint/pieces.hpp>
 #include <accel/detail/step/non_finite.hpp>
 
 #include <algorithm>
@@ -17,24 +16,6 @@
 #include <vector>
 
 namespace accel::detail {
-
-/// This rank's bytes of a tensor, a chunk at a time.
-template <Backend B, class Visit>
-void read_pieces(ProcessGroup<B>& group, const StateTensor& entry, const Visit& visit) {
-  std::string chunk;
-  for (const Piece& piece : entry.pieces) {
-    for (std::size_t at = 0; at < piece.bytes; at += checkpoint_chunk) {
-      std::string_view bytes(static_cast<const char*>(piece.address) + at,
-                             std::min(checkpoint_chunk, piece.bytes - at));
-      if (!entry.on_host && !B::Device::host_memory) {
-        chunk.resize(bytes.size());
-        group.executor().streams().transfer(chunk.data(), bytes.data(), bytes.size(), true);
-        bytes = chunk;
-      }
-      visit(bytes);
-    }
-  }
-}
 
 template <Backend B>
 class Inspection {

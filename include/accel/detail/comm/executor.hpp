@@ -18,6 +18,7 @@
 #include <exception>
 #include <memory>
 #include <set>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -77,7 +78,7 @@ class CollectiveExecutor {
   void enqueue(Collective& collective, Stream& stream) {
     const CallGuard alone = guard(collective.call);
     refuse_capture(stream, collective.call);
-    if (window_.closes_at(collective.call)) close_window(collective.call);
+    take_turn(collective.call);
     group_.begin(collective.call);
     streams_->order(stream, streams_->communication());
     backend_.run(collective, streams_->communication());
@@ -90,7 +91,7 @@ class CollectiveExecutor {
     Call& call = collective.call;
     const CallGuard alone = guard(call);
     refuse_capture(streams_->compute(), call);
-    if (window_.closes_at(call)) close_window(call);
+    take_turn(call);
     call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;
     if (Device::host_memory || call.operation == Operation::barrier) streams_->synchronize();
     group_.begin(call);
@@ -119,7 +120,10 @@ class CollectiveExecutor {
   void exchange(Call call, Stream* stream) {
     const bool is_collective = call.operation != Operation::send;
     refuse_capture(stream != nullptr ? *stream : streams_->compute(), call);
-    if (is_collective && window_.closes_at(call)) close_window(call);
+    if (is_collective) take_turn(call);
+    for (std::size_t i = 0; !is_collective && streams_->sweeps().has_models() && i < batch_.size(); ++i) {
+      streams_->sweeps().require_idle(group_, batch_[i].peer, batch_[i].call);
+    }
     if (Device::host_memory && stream == nullptr) streams_->synchronize();
     is_collective ? group_.begin(call) : job().check();
     if (is_collective) group_.separate_messages();
@@ -150,19 +154,44 @@ class CollectiveExecutor {
 
   /// Takes part in a ballot before `next`, and waits for the result.
   [[nodiscard]] std::int32_t vote(std::int32_t mine, const Call& next) {
-    Collective collective{ballot(next.purpose, next.caller.where), &mine, &mine};
+    run_ballot({ballot(next.purpose, next.caller.where), &mine, &mine}, next);
+    return mine;
+  }
+
+  /// The same for a ballot of Sweeps, which belongs to no one model.
+  void vote(std::span<std::int64_t> votes, const Call& next) {
+    Call call = ballot(next.purpose, next.caller.where);
+    call.type = DataType::i64;
+    call.count = votes.size();
+    call.caller.owner.number = 0;
+    run_ballot({call, votes.data(), votes.data()}, next);
+  }
+
+  /// Returns when all ranks have come to `next`, and none needs a sharded model. `ending` is as in Sweeps::serve.
+  void serve_sweeps(const Call& next, std::uint32_t ending = 0) {
+    if (streams_->sweeps().has_models()) streams_->sweeps().serve(group_, next, ending);
+  }
+
+ private:
+  /// Makes the calls that other ranks may have put before this one. A step's end serves once for all of its calls.
+  void take_turn(const Call& call) {
+    if (!call.caller.owner.in_step) serve_sweeps(call);
+    if (window_.closes_at(call)) close_window(call);
+  }
+
+  void run_ballot(Collective collective, const Call& next) {
     collective.call.precedes = next.operation;
     collective.call.no_timeout = next.no_timeout;
     if constexpr (Device::host_memory) {
       complete(collective, true);
     } else {
+      const CallGuard alone = guard(next);
+      take_turn(collective.call);
       group_.begin(collective.call);
       run_staged(collective);
     }
-    return mine;
   }
 
- private:
   [[gnu::noinline]] void close_window(const Call& next) {
     if (!window_.entered() && vote(0, next) == 0) return window_.stay_open();
     if (BucketSender* sender = window_.close()) return sender->catch_up(next);

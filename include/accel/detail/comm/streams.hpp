@@ -6,6 +6,7 @@
 #include <accel/comm/backend.hpp>
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/comm/call_guard.hpp>
+#include <accel/detail/comm/sweeps.hpp>
 #include <accel/detail/control/deadline.hpp>
 #include <accel/device/buffer.hpp>
 
@@ -53,6 +54,7 @@ class Streams {
   /// The models whose memory these streams write.
   [[nodiscard]] std::vector<ModelMemory*>& models() noexcept { return models_; }
 
+  [[nodiscard]] Sweeps<B>& sweeps() noexcept { return sweeps_; }
   [[nodiscard]] CallGuard::Threads& calling_threads() noexcept { return calling_threads_; }
 
   /// For host values on their way: `staging_bytes` of pinned memory, and twice that on the device.
@@ -183,6 +185,7 @@ class Streams {
   Job& job_;
   std::vector<B*> backends_;
   std::vector<ModelMemory*> models_;
+  Sweeps<B> sweeps_;
   CallGuard::Threads calling_threads_;
   Event fence_;
   PinnedBuffer<std::byte, Device> staged_on_host_;

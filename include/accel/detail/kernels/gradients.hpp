@@ -55,6 +55,28 @@ struct UnpackGradients {
   }
 };
 
+/// Like UnpackGradients, but it adds to what is there.
+struct AddGradients {
+  Segments segments;
+  AnyPointer wire;
+  float factor;
+
+  struct Tile {
+    std::size_t size;
+    AnyPointer from;
+    AnyPointer to;
+    float factor;
+
+    ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
+      lanes.store(to, i, lanes.load(to, i) + lanes.load(from, i) * factor);
+    }
+  };
+
+  ACCEL_HOST_DEVICE Tile operator()(std::size_t s) const {
+    return {segments.table[s].size, wire + segments.table[s].wire, segments.gradient(s), factor};
+  }
+};
+
 struct ScaleGradients {
   Segments segments;
   const float* factor;

@@ -81,7 +81,7 @@ struct Update {
     const std::size_t shift = shifts[segment.tensor];
     return {shift == not_mine ? 0 : segment.size,
             input.segments.gradient(s),
-            static_cast<float*>(target.weights.address) + segment.offset,
+            static_cast<float*>(target.at(segment).address),
             target.working_copy + segment.offset,
             input.unscaled ? 1.0F : input.state->factor,
             input.state->apply && !input.marks.sits_out(segment.tensor),

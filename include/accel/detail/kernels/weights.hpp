@@ -1,29 +1,26 @@
 /// @file
-/// The passes that copy weights, for host and device: to their 16-bit working copies, and between shards.
+/// Where kernels find the weights, and the pass that copies them: to 16-bit working copies, and between ranks.
 #pragma once
 
 #include <accel/detail/kernels/gradients.hpp>
 
 #include <cstddef>
+#include <cstdint>
 
 namespace accel::detail {
 
 /// The weights that a gradient belongs to.
 struct WeightInfo {
+  static constexpr std::size_t whole = SIZE_MAX;
+
   AnyPointer weights;
   AnyPointer working_copy;
   float weight_decay;  ///< Negative for the optimizer's own.
   float lr_scale;
-};
+  std::size_t first_state = whole;  ///< If `weights` has only this rank's segments, the `state` of the first.
 
-struct RefreshCopies {
-  const Segment* segments;
-  const WeightInfo* targets;
-
-  ACCEL_HOST_DEVICE CastTile operator()(std::size_t s) const {
-    const Segment& segment = segments[s];
-    const WeightInfo& target = targets[segment.tensor];
-    return {segment.size, target.weights + segment.offset, target.working_copy + segment.offset, 1};
+  [[nodiscard]] ACCEL_HOST_DEVICE AnyPointer at(const Segment& segment) const {
+    return weights + (first_state == whole ? segment.offset : segment.state - first_state);
   }
 };
 
@@ -32,7 +29,7 @@ struct CopyTile {
   std::size_t size;
   AnyPointer from;
   AnyPointer to;
-  AnyPointer also_to;
+  AnyPointer also_to = {};
 
   ACCEL_ANY_LANES void operator()(Lanes lanes, std::size_t i) const {
     const auto value = lanes.load(from, i);
@@ -41,30 +38,10 @@ struct CopyTile {
   }
 };
 
-struct PackWeights {
-  const Segment* segments;
-  const WeightInfo* targets;
-  float* wire;
+struct CopyWeights {
+  const CopyTile* tiles;
 
-  ACCEL_HOST_DEVICE CopyTile operator()(std::size_t s) const {
-    const Segment& segment = segments[s];
-    return {segment.size, targets[segment.tensor].weights + segment.offset, wire + segment.wire, {}};
-  }
-};
-
-/// Takes the segments of a bucket that other ranks own, which come before and after this rank's.
-struct UnpackWeights {
-  const Segment* segments;
-  const WeightInfo* targets;
-  float* wire;
-  std::size_t own_first;
-  std::size_t own_count;
-
-  ACCEL_HOST_DEVICE CopyTile operator()(std::size_t s) const {
-    const Segment& segment = segments[s < own_first ? s : s + own_count];
-    const WeightInfo& target = targets[segment.tensor];
-    return {segment.size, wire + segment.wire, target.weights + segment.offset, target.working_copy + segment.offset};
-  }
+  ACCEL_HOST_DEVICE CopyTile operator()(std::size_t t) const { return tiles[t]; }
 };
 
 }  // namespace accel::detail

@@ -46,8 +46,11 @@ class BucketExchange {
   /// A collective call, which finds the memory that is reduced in place.
   void follow_plan(const Caller& caller) {
     if (in_place_ && plan_.sharded) {
-      parts_ = bucket_parts(plan_, static_cast<std::size_t>(group_.size()),
-                            [&](const Segment& segment) { return AnyPointer(segment.gradient, plan_.gradient_type); });
+      const auto locate = [&](const Segment& segment) { return AnyPointer(segment.gradient, plan_.gradient_type); };
+      parts_.resize(plan_.buckets.size());
+      for (std::size_t b = 0; b < parts_.size(); ++b) {
+        parts_[b] = parts_of(plan_, b, static_cast<std::size_t>(group_.size()), locate);
+      }
     } else if (in_place_) {
       ranges_ = bucket_ranges(group_, plan_, caller);
     }
@@ -65,9 +68,9 @@ class BucketExchange {
 
   void reduce(std::size_t b, const ScaleAt& at) {
     const BucketPlan::Bucket& bucket = plan_.buckets[b];
-    const std::size_t owned = bucket.own_last - bucket.own_first;
-    if (!parts_.empty()) {
-      exchange(b, parts_[b]);
+    const std::size_t owned = bucket.owned();
+    if (has_parts()) {
+      exchange_in_place(b);
       stream().for_each_tile(bucket.own_first - bucket.first, ClearGradients{segments(bucket.first)});
       stream().for_each_tile(bucket.last - bucket.own_last, ClearGradients{segments(bucket.own_last)});
     } else if (in_place_) {
@@ -93,8 +96,8 @@ class BucketExchange {
     stream().zero(spare, bucket.wire_size * size_of(wire.type));
     Parts parts;
     std::vector<Range> ranges;
-    if (!parts_.empty()) {
-      parts = parts_of(plan_, b, parts_[b].size(), [&](const Segment& segment) { return wire + segment.wire; });
+    if (has_parts()) {
+      parts = parts_in(b, wire);
       exchange(b, parts);
     } else if (in_place_) {
       ranges =
@@ -103,7 +106,7 @@ class BucketExchange {
     } else {
       exchange(b, wire);
     }
-    stream().for_each_tile(bucket.own_last - bucket.own_first,
+    stream().for_each_tile(bucket.owned(),
                            UnpackGradients{{result + bucket.own_first, plan_.gradient_type}, wire, decode_factor_});
     group_.synchronize(stream());
   }
@@ -117,30 +120,59 @@ class BucketExchange {
   /// Lets reduced fixed-point sums be reduced again, by keeping each on one rank. `decoded` gradients are cleared.
   void reopen_sums(std::size_t b, bool decoded) {
     const BucketPlan::Bucket& bucket = plan_.buckets[b];
-    const std::size_t part = bucket.wire_size / (plan_.sharded ? static_cast<std::size_t>(group_.size()) : 1);
-    const std::size_t first = std::min(bucket.wire_size, static_cast<std::size_t>(group_.rank()) * part);
-    const std::size_t last = std::min(bucket.wire_size, first + part);
+    const std::size_t first = bucket.own_wire;
+    const std::size_t last = first + (plan_.sharded || group_.is_main() ? bucket.own_size : 0);
     stream().zero(sums(b), first * sizeof(std::uint64_t));
     stream().zero(sums(b) + last, (bucket.wire_size - last) * sizeof(std::uint64_t));
     sums_are_old_[b] = false;
-    if (decoded) stream().for_each_tile(bucket.own_last - bucket.own_first, ClearGradients{segments(bucket.own_first)});
+    if (decoded) stream().for_each_tile(bucket.owned(), ClearGradients{segments(bucket.own_first)});
   }
 
+  // The parts of a reduction, for ShardedGradients.
+
+  [[nodiscard]] bool has_parts() const noexcept { return !parts_.empty(); }
+  [[nodiscard]] float decode_factor() const noexcept { return decode_factor_; }
+  [[nodiscard]] AnyPointer place(std::size_t b) { return AnyPointer(buffer_.data(), plan_.wire_type) + starts_[b]; }
+  [[nodiscard]] std::uint64_t* sums(std::size_t b) { return static_cast<std::uint64_t*>(place(b).address); }
+
+  [[nodiscard]] Parts parts_in(std::size_t b, AnyPointer wire) const {
+    return parts_of(plan_, b, parts_[b].size(), [&](const Segment& segment) { return wire + segment.wire; });
+  }
+
+  void exchange(std::size_t b, AnyPointer wire) {
+    const BucketPlan::Bucket& bucket = plan_.buckets[b];
+    const Operation operation = bucket.root     ? Operation::reduce
+                                : plan_.sharded ? Operation::reduce_scatter
+                                                : Operation::all_reduce;
+    Collective collective{call(operation, bucket.part_size), wire.address, (wire + bucket.own_wire).address};
+    collective.call.root = static_cast<int>(bucket.root.value_or(0));
+    if (bucket.root && bucket.owned() == 0) collective.receive = nullptr;
+    group_.executor().enqueue(collective, stream());
+  }
+
+  void exchange(std::size_t b, const Parts& parts) {
+    group_.executor().enqueue({.call = call(Operation::reduce_scatter, plan_.buckets[b].part_size), .parts = &parts},
+                              stream());
+  }
+
+  void exchange_in_place(std::size_t b) { exchange(b, parts_[b]); }
+
  private:
-  /// Buckets follow one another on one stream, so they can share a place. Sums last the whole step, and cannot.
+  /// Buckets follow one another on one stream, so they can share a place. Sums that last the whole step cannot.
   std::size_t place_buckets() {
     std::size_t size = 0;
     for (const BucketPlan::Bucket& bucket : plan_.buckets) {
-      starts_.push_back(plan_.fixed_point() ? size : 0);
-      size = std::max(size, starts_.back() + bucket.wire_size);
+      if (plan_.in_slot(bucket) || !(in_place_ || plan_.fixed_point())) size = std::max(size, bucket.wire_size);
     }
-    return in_place_ ? 0 : size;
+    for (const BucketPlan::Bucket& bucket : plan_.buckets) {
+      const bool lasts = plan_.fixed_point() && !plan_.in_slot(bucket);
+      starts_.push_back(lasts ? std::exchange(size, size + bucket.wire_size) : 0);
+    }
+    return size;
   }
 
   [[nodiscard]] auto& stream() noexcept { return group_.executor().streams().communication(); }
   [[nodiscard]] Segments segments(std::size_t first) const noexcept { return {table_ + first, plan_.gradient_type}; }
-  [[nodiscard]] AnyPointer place(std::size_t b) { return AnyPointer(buffer_.data(), plan_.wire_type) + starts_[b]; }
-  [[nodiscard]] std::uint64_t* sums(std::size_t b) { return static_cast<std::uint64_t*>(place(b).address); }
 
   [[nodiscard]] Call call(Operation operation, std::size_t count) const noexcept {
     return {.operation = operation,
@@ -155,20 +187,6 @@ class BucketExchange {
   void drop_old_sums(std::size_t b) {
     if (sums_are_old_[b]) stream().zero(sums(b), plan_.buckets[b].wire_size * sizeof(std::uint64_t));
     sums_are_old_[b] = false;
-  }
-
-  void exchange(std::size_t b, AnyPointer wire) {
-    const bool scatters = plan_.sharded;
-    const std::size_t count = plan_.buckets[b].wire_size / (scatters ? static_cast<std::size_t>(group_.size()) : 1);
-    const AnyPointer mine = wire + (scatters ? static_cast<std::size_t>(group_.rank()) * count : 0);
-    group_.executor().enqueue(
-        {call(scatters ? Operation::reduce_scatter : Operation::all_reduce, count), wire.address, mine.address},
-        stream());
-  }
-
-  void exchange(std::size_t b, const Parts& parts) {
-    const std::size_t count = plan_.buckets[b].wire_size / parts.size();
-    group_.executor().enqueue({.call = call(Operation::reduce_scatter, count), .parts = &parts}, stream());
   }
 
   void exchange(const std::vector<Range>& ranges) {

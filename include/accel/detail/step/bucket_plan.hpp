@@ -5,13 +5,13 @@
 #pragma once
 
 #include <accel/core/error.hpp>
-#include <accel/detail/base/sort.hpp>
 #include <accel/detail/kernels/segment.hpp>
+#include <accel/detail/step/model_rules.hpp>
+#include <accel/detail/step/tensor_owners.hpp>
 #include <accel/train/bucket_options.hpp>
 #include <accel/train/parameter.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -22,8 +22,12 @@ namespace accel::detail {
 
 /// DataParallel's options that change how buckets are reduced.
 struct Reduction {
-  bool sharded = false;
+  Sharding sharding = Sharding::none;
   bool fixed_point = false;
+  bool whole_tensors = false;
+  std::vector<Unit> units = {};
+  std::size_t ranks = 1;
+  std::size_t gradient_slots = 2;  ///< With two, a unit's gradients are sent while the next one's are written.
 };
 
 class BucketPlan {
@@ -35,36 +39,70 @@ class BucketPlan {
     std::size_t parameter;  ///< The first of its aliases.
     std::size_t aliases;
     std::size_t size;
-    AnyPointer gradient;
-    bool frozen = false;  ///< For now. A parameter that was declared frozen has no gradient at all.
+    AnyPointer gradient;        ///< Where passes write it.
+    bool frozen = false;        ///< For now. A parameter that was declared frozen has no gradient at all.
+    std::size_t own_state = 0;  ///< Where this rank's part is in arrays of state. `cut_shards` fills these two in.
+    std::size_t own_size = 0;
+    AnyPointer shard = {};  ///< That part, if the whole is only in a slot.
   };
 
   struct Bucket {
     std::size_t first;  ///< Segments.
-    std::size_t last;
-    std::size_t flat_size;      ///< Elements, with each segment rounded up to `alignment`.
-    std::size_t own_first = 0;  ///< The segments that this rank updates. `cut_shards` fills these in.
+    std::size_t last = 0;
+    std::size_t flat_size = 0;  ///< Elements, with each segment rounded up to `alignment`.
+    std::size_t unit = no_unit;
+    std::optional<std::size_t> root = {};  ///< The owner of all of it, with whole tensors.
+    bool live = true;                      ///< It is not wholly frozen.
+    std::size_t own_first = 0;             ///< The segments that this rank updates. `cut_shards` fills these in.
     std::size_t own_last = 0;
     std::size_t wire_size = 0;
+    std::size_t part_size = 0;  ///< What the wire has room for from each owner.
+    std::size_t own_wire = 0;   ///< This rank's part of the wire.
+    std::size_t own_size = 0;
+
+    [[nodiscard]] std::size_t owned() const noexcept { return own_last - own_first; }
+    [[nodiscard]] std::size_t owner_of(const Segment& segment) const noexcept {
+      return root.value_or(segment.wire / part_size);
+    }
+  };
+
+  struct UnitInfo {
+    std::string name;
+    std::vector<std::size_t> buckets = {};
+    AnyPointer gradients = {};  ///< Its slot, if gradients are sharded.
+    std::size_t gradient_size = 0;
   };
 
   std::vector<Parameter> parameters;
   std::vector<std::size_t> tied_to;      ///< For each parameter, the first that it is tied to, or itself.
+  std::vector<std::size_t> unit_of;      ///< For each parameter, or `no_unit`.
   std::vector<std::size_t> gradient_of;  ///< For each parameter, or `no_gradient` if it is frozen.
   std::vector<GradientInfo> gradients;
   std::vector<Segment> segments;
   std::vector<Bucket> buckets;
-  std::vector<std::size_t> live_buckets;  ///< Those that are not wholly frozen, ascending.
+  std::vector<UnitInfo> units;
+  std::vector<std::size_t> live_buckets;  ///< Those that are live and in no slot, ascending.
   DataType gradient_type;
   DataType wire_type;
+  Sharding sharding;  ///< None on one rank, whatever was asked for.
   bool sharded;
-  std::size_t arena_size = 0;  ///< Elements that accel must provide.
+  bool whole_tensors;
+  std::size_t gradient_slots;
+  std::size_t bucket_bytes;
 
-  BucketPlan(std::vector<Parameter> list, const BucketOptions& options, std::size_t default_bytes, Reduction reduction)
+  BucketPlan(std::vector<Parameter> list, const BucketOptions& options, std::size_t default_bytes,
+             const Reduction& reduction)
       : parameters(std::move(list)),
+        tied_to(find_ties(parameters)),
+        unit_of(find_units(reduction.units, tied_to)),
         gradient_type(common_gradient_type(options.gradient_type)),
         wire_type(options.wire_type.value_or(gradient_type)),
-        sharded(reduction.sharded) {
+        sharding(reduction.ranks > 1 ? reduction.sharding : Sharding::none),
+        sharded(sharding != Sharding::none),
+        whole_tensors(sharded && reduction.whole_tensors),
+        gradient_slots(sharding >= Sharding::gradients ? reduction.gradient_slots : 0),
+        bucket_bytes(options.bytes.value_or(default_bytes)) {
+    require_held(parameters, unit_of, reduction.sharding);
     require(wire_type == gradient_type || (gradient_type == DataType::f32 && is_16_bit(wire_type)), "wire_type is ",
             accel::name_of(wire_type), " for ", accel::name_of(gradient_type),
             " gradients. Only f32 gradients can change type on the wire, to f16 or bf16.");
@@ -75,11 +113,12 @@ class BucketPlan {
               accel::name_of(wire_type), ". Leave wire_type out.");
       wire_type = DataType::i64;
     }
-    const std::size_t bytes = options.bytes.value_or(default_bytes);
-    require(bytes > 0 && options.first_bytes > 0, "a bucket cannot have 0 bytes. Leave the size out for the default.");
-    find_ties();
+    require(bucket_bytes > 0 && options.first_bytes > 0,
+            "a bucket cannot have 0 bytes. Leave the size out for the default.");
+    for (const Unit& unit : reduction.units) units.push_back({unit.name});
     order_gradients(options.backward_order);
-    make_buckets(std::min(options.first_bytes, bytes) / size_of(wire_type), bytes / size_of(wire_type));
+    make_buckets(std::min(options.first_bytes, bucket_bytes) / size_of(wire_type), bucket_bytes / size_of(wire_type),
+                 reduction);
     set_frozen(std::vector<bool>(gradients.size()));
   }
 
@@ -88,12 +127,12 @@ class BucketPlan {
     for (std::size_t t = 0; t < gradients.size(); ++t) gradients[t].frozen = frozen[t];
     live_buckets.clear();
     for (std::size_t b = 0; b < buckets.size(); ++b) {
-      bool live = false;
+      bool& live = buckets[b].live = false;
       for (std::size_t s = buckets[b].first; s < buckets[b].last; ++s) {
         segments[s].size = frozen[segments[s].tensor] ? 0 : full_size(segments[s]);
         live = live || segments[s].size > 0;
       }
-      if (live) live_buckets.push_back(b);
+      if (live && !in_slot(buckets[b])) live_buckets.push_back(b);
     }
   }
 
@@ -101,19 +140,15 @@ class BucketPlan {
     return static_cast<std::uint32_t>(std::min(segment_size, gradients[segment.tensor].size - segment.offset));
   }
 
-  /// Puts the gradients for which the user gave no memory in `arena`.
-  void place(void* arena) {
-    AnyPointer next(arena, gradient_type);
-    for (GradientInfo& info : gradients) {
-      if (info.gradient) continue;
-      info.gradient = next;
-      next = next + round_up(info.size, alignment);
-    }
-    for (Segment& segment : segments) segment.gradient = (gradients[segment.tensor].gradient + segment.offset).address;
-  }
-
   [[nodiscard]] bool fixed_point() const noexcept { return wire_type == DataType::i64; }
   [[nodiscard]] bool in_arena(const GradientInfo& info) const noexcept { return !parameters[info.parameter].grad; }
+
+  /// Whether a parameter's weights, and a bucket's gradients, are whole only while their unit is in use.
+  [[nodiscard]] bool in_slot(std::size_t p) const { return sharding == Sharding::weights && unit_of[p] != no_unit; }
+  [[nodiscard]] bool in_slot(const Bucket& bucket) const noexcept {
+    return gradient_slots > 0 && bucket.unit != no_unit;
+  }
+
   [[nodiscard]] const std::string& name_of(std::size_t tensor) const {
     return parameters[gradients[tensor].parameter].name;
   }
@@ -134,10 +169,15 @@ class BucketPlan {
                   parameter.working_copy ? cat(", with a copy in ", accel::name_of(parameter.working_copy.type)) : "",
                   parameter.weight_decay ? cat(", weight decay ", *parameter.weight_decay) : "",
                   parameter.lr_scale != 1 ? cat(", lr_scale ", parameter.lr_scale) : "",
+                  parameter.working_type ? cat(", held in ", accel::name_of(*parameter.working_type)) : "",
+                  unit_of[p] != no_unit ? cat(", in unit ", unit_of[p]) : "",
                   tied_to[p] != p ? cat(", tied to ", tied_to[p]) : "", '\n');
     }
     text += cat("gradients are ", accel::name_of(gradient_type), ", sent as ", accel::name_of(wire_type),
-                sharded ? ", sharded\n" : "\n");
+                sharded ? cat(", sharded at the level ", detail::name_of(sharding)) : "",
+                whole_tensors ? " in whole tensors\n" : "\n");
+    for (const UnitInfo& unit : units) text += cat("the next unit is ", quote(unit.name), '\n');
+    if (sharding == Sharding::weights) text += cat("a bucket has up to ", bucket_bytes, " bytes\n");
     for (const GradientInfo& info : gradients)
       text += cat("next in backward order is parameter ", info.parameter, '\n');
     for (const Bucket& bucket : buckets) text += cat("the next bucket has ", bucket.flat_size, " elements\n");
@@ -162,28 +202,6 @@ class BucketPlan {
     return type_of(*first);
   }
 
-  void find_ties() {
-    std::vector<std::array<std::uintptr_t, 2>> by_address;
-    for (std::size_t p = 0; p < parameters.size(); ++p) {
-      tied_to.push_back(p);
-      const void* address = parameters[p].data ? parameters[p].data.address : parameters[p].grad.address;
-      if (address != nullptr && element_count(parameters[p]) > 0) {
-        by_address.push_back({reinterpret_cast<std::uintptr_t>(address), p});
-      }
-    }
-    sort(by_address);
-    for (std::size_t i = 1; i < by_address.size(); ++i) {
-      if (by_address[i][0] != by_address[i - 1][0]) continue;
-      const Parameter& a = parameters[tied_to[by_address[i][1]] = tied_to[by_address[i - 1][1]]];
-      const Parameter& b = parameters[by_address[i][1]];
-      require(element_count(a) == element_count(b) && a.data.type == b.data.type && a.frozen == b.frozen &&
-                  a.grad.address == b.grad.address && a.working_copy.address == b.working_copy.address &&
-                  a.weight_decay == b.weight_decay && a.lr_scale == b.lr_scale,
-              describe_tensor(a), " and ", describe_tensor(b), " have one address, so they are tied, but they differ ",
-              "in size, type, grad, working_copy, frozen, weight_decay or lr_scale. Describe tied parameters alike.");
-    }
-  }
-
   /// A tied gradient takes the place of its last alias.
   void order_gradients(std::vector<std::size_t> order) {
     const std::size_t count = parameters.size();
@@ -203,19 +221,27 @@ class BucketPlan {
       if (--unseen[tied_to[p]] > 0 || parameter.frozen) continue;
       gradient_of[tied_to[p]] = gradients.size();
       gradients.push_back({tied_to[p], aliases[tied_to[p]], element_count(parameter), parameter.grad});
-      arena_size += parameter.grad ? 0 : round_up(gradients.back().size, alignment);
     }
     for (std::size_t p = 0; p < count; ++p) gradient_of[p] = gradient_of[tied_to[p]];
   }
 
-  void make_buckets(std::size_t first_limit, std::size_t limit) {
-    for (std::size_t s = 0; s < gradients.size(); ++s) {
-      for (std::size_t offset = 0; offset < gradients[s].size; offset += segment_size) {
-        const std::size_t size = std::min(segment_size, gradients[s].size - offset);
-        if (buckets.empty() || buckets.back().flat_size + size > (buckets.size() == 1 ? first_limit : limit)) {
-          buckets.push_back({segments.size(), 0, 0});
+  /// A bucket is within one unit, and with whole tensors it has one owner.
+  void make_buckets(std::size_t first_limit, std::size_t limit, const Reduction& reduction) {
+    std::vector<std::size_t> sizes;
+    sizes.reserve(gradients.size());
+    for (const GradientInfo& info : gradients) sizes.push_back(info.size);
+    const auto owners = deal_tensors(whole_tensors ? sizes : std::vector<std::size_t>(), reduction.ranks);
+    for (std::size_t t = 0; t < gradients.size(); ++t) {
+      const std::size_t unit = unit_of[gradients[t].parameter];
+      const auto root = whole_tensors ? std::optional(owners[t]) : std::nullopt;
+      for (std::size_t offset = 0; offset < sizes[t]; offset += segment_size) {
+        const std::size_t size = std::min(segment_size, sizes[t] - offset);
+        if (buckets.empty() || buckets.back().flat_size + size > (buckets.size() == 1 ? first_limit : limit) ||
+            buckets.back().unit != unit || buckets.back().root != root) {
+          if (unit != no_unit) units[unit].buckets.push_back(buckets.size());
+          buckets.push_back({.first = segments.size(), .unit = unit, .root = root});
         }
-        segments.push_back({nullptr, offset, 0, 0, static_cast<std::uint32_t>(s), static_cast<std::uint32_t>(size)});
+        segments.push_back({nullptr, offset, 0, 0, static_cast<std::uint32_t>(t), static_cast<std::uint32_t>(size)});
         buckets.back().last = segments.size();
         buckets.back().flat_size += round_up(size, alignment);
       }

@@ -75,29 +75,23 @@ inline std::vector<Range> ranges_in(AnyPointer wire, const std::vector<Range>& r
   return moved;
 }
 
+/// Adds `count` elements at `place` to a list, as a part of its last range if they follow that.
+inline void append_range(std::vector<Range>& ranges, AnyPointer place, std::size_t count) {
+  if (ranges.empty() || (AnyPointer(ranges.back().data, place.type) + ranges.back().count).address != place.address) {
+    ranges.push_back({place.address, 0});
+  }
+  ranges.back().count += count;
+}
+
 /// Where the segments of each rank are, in a bucket of a sharded plan. `locate(segment)` gives an AnyPointer.
 template <class Locate>
 Parts parts_of(const BucketPlan& plan, std::size_t b, std::size_t ranks, const Locate& locate) {
   Parts parts(ranks);
   for (std::size_t s = plan.buckets[b].first; s < plan.buckets[b].last; ++s) {
     const Segment& segment = plan.segments[s];
-    if (segment.size == 0) continue;
-    const AnyPointer place = locate(segment);
-    std::vector<Range>& part = parts[segment.wire / (plan.buckets[b].wire_size / ranks)];
-    if (part.empty() || (AnyPointer(part.back().data, place.type) + part.back().count).address != place.address) {
-      part.push_back({place.address, 0});
-    }
-    part.back().count += segment.size;
+    if (segment.size > 0) append_range(parts[plan.buckets[b].owner_of(segment)], locate(segment), segment.size);
   }
   return parts;
-}
-
-/// The same for every bucket.
-template <class Locate>
-std::vector<Parts> bucket_parts(const BucketPlan& plan, std::size_t ranks, const Locate& locate) {
-  std::vector<Parts> buckets(plan.buckets.size());
-  for (std::size_t b = 0; b < buckets.size(); ++b) buckets[b] = parts_of(plan, b, ranks, locate);
-  return buckets;
 }
 
 }  // namespace accel::detail

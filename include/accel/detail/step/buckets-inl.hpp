@@ -53,6 +53,7 @@ template <Backend B>
 void GradientBuckets<B>::finish() {
   require_cleared("finish");
   engine_->refuse_capture();
+  engine_->serve_sweeps(true);
   engine_->finish(0, detail::DecideNothing{});
 }
 

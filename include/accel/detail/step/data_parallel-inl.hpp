@@ -7,10 +7,12 @@
 #include <accel/detail/step/loss_accumulator.hpp>
 #include <accel/detail/step/participation.hpp>
 #include <accel/detail/step/status_feed.hpp>
+#include <accel/detail/step/unit_schedule.hpp>
 #include <accel/detail/step/update-inl.hpp>
 #include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/data_parallel.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -22,6 +24,21 @@
 
 namespace accel {
 
+namespace detail {
+
+template <Backend B>
+Reduction reduction_for(ProcessGroup<B>& group, const DataParallelOptions& options) {
+  Reduction reduction{std::max(options.sharding, options.sharded ? Sharding::optimizer : Sharding::none),
+                      options.reproducible, options.whole_tensors, options.units,
+                      static_cast<std::size_t>(group.size())};
+  if constexpr (B::Device::host_memory) {
+    if (group.executor().streams().communication().is_inline()) reduction.gradient_slots = 1;
+  }
+  return reduction;
+}
+
+}  // namespace detail
+
 template <Backend B>
 DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> parameters,
                               const DataParallelOptions& options, Where where)
@@ -29,14 +46,12 @@ DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> par
       clip_norm_(options.clip_norm.value_or(0)),
       check_every_(options.check_replicas_every),
       skip_unused_(options.skip_unused),
-      engine_(std::make_unique<detail::StepEngine<B>>(
-          group, std::move(parameters), options.buckets, ReduceOp::sum, where,
-          detail::Reduction{.sharded = options.sharded && group.size() > 1, .fixed_point = options.reproducible},
-          options.buffers)),
+      engine_(std::make_unique<detail::StepEngine<B>>(group, std::move(parameters), options.buckets, ReduceOp::sum,
+                                                      where, detail::reduction_for(group, options), options.buffers)),
       state_(detail::upload(group, std::vector{detail::StepState::starting_from(options.scaler)})),
       weights_(std::make_unique<detail::WeightSync<B>>(group, engine_->plan(), options.buffers, engine_->caller())),
-      drift_(std::make_unique<detail::DriftCheck<B>>(group, engine_->plan())),
-      participation_(std::make_unique<detail::Participation<B>>(*engine_, *weights_)),
+      drift_(std::make_unique<detail::DriftCheck<B>>(group, engine_->plan(), *weights_)),
+      participation_(std::make_unique<detail::Participation<B>>(*engine_)),
       losses_(std::make_unique<detail::LossAccumulator<B>>(group, state_.data(), engine_->stats().contribution(),
                                                            options.loss == LossKind::mean, options.reproducible,
                                                            options.scaler)),
@@ -54,6 +69,7 @@ DataParallel<B>::DataParallel(ProcessGroup<B>& group, std::vector<Parameter> par
   weights_->broadcast_buffers(engine_->caller());
   if (check_every_ > 0) check_replicas(where);  // So that later checks allocate nothing.
   group.synchronize();
+  units_ = std::make_unique<detail::UnitSchedule<B>>(*engine_, *weights_);
 }
 
 template <Backend B>
@@ -75,22 +91,55 @@ void* DataParallel<B>::gradient(std::size_t parameter, DataType type) const {
 }
 
 template <Backend B>
+void* DataParallel<B>::reduced_gradient(const Slice& slice, DataType type) const {
+  return engine_->gradient(slice, type);
+}
+
+template <Backend B>
+void* DataParallel<B>::stored_weights(const Slice& slice, DataType type) const {
+  const std::size_t in_shard = slice.state - engine_->gradient_of(slice).own_state;
+  const AnyPointer weights = weights_->store().stored({slice.parameter, slice.offset, slice.count, 0, in_shard});
+  detail::require(type == weights.type, group_.who(), ": '", engine_->parameter(slice.parameter).name,
+                  "' is stored as ", name_of(weights.type), ", not ", name_of(type),
+                  ". Name its type: shard_weights<T>(slice).");
+  return weights.address;
+}
+
+template <Backend B>
+const void* DataParallel<B>::working_weights(std::size_t parameter, DataType type) const {
+  const std::string& name = engine_->parameter(parameter).name;
+  const AnyPointer weights = weights_->store().place(parameter).working;
+  detail::require(type == weights.type, group_.who(), ": the model reads '", name, "' as ", name_of(weights.type),
+                  ", not ", name_of(type), ". Name its type: weights<T>(p).");
+  engine_->units().require_in_scope(parameter, detail::Direction::forward);
+  return weights.address;
+}
+
+template <Backend B>
+UnitScope DataParallel<B>::use(std::size_t unit, Where where) {
+  return units_->open(unit, detail::Direction::forward, where);
+}
+
+template <Backend B>
 BackwardPass<B> DataParallel<B>::begin_pass(bool last, double default_count, bool fixed) {
   detail::require(fixed || !engine_->plan().fixed_point(), group_.who(), ": reproducible mode needs the same ",
                   "micro-batches on any rank count. Set the sampler's fixed_micro_batches.");
   engine_->require_turn(!engine_->is_reduced(), "backward_pass");
   const bool follows_another = engine_->in_pass();
   if (follows_another) require_scale_read();
+  engine_->units().require_closed("backward_pass");
+  if (engine_->phase() == detail::StepPhase::accumulating) units_->send_gradients(false, engine_->caller().where);
   engine_->begin_pass(last);
   if (follows_another) losses_->end_pass();
   losses_->begin_pass(default_count);
-  return {*engine_, *losses_, engine_->passes()};
+  return {*engine_, *losses_, *units_, engine_->passes()};
 }
 
 template <Backend B>
 void DataParallel<B>::require_can_finish() const {
   engine_->require_turn(!engine_->is_reduced(), "finish");
   engine_->refuse_capture();
+  engine_->units().require_closed("finish");
   if (engine_->in_pass()) require_scale_read();
 }
 
@@ -102,6 +151,8 @@ void DataParallel<B>::require_scale_read() const {
 template <Backend B>
 void DataParallel<B>::finish() {
   require_can_finish();
+  units_->send_gradients(true, engine_->caller().where);
+  engine_->serve_sweeps(true);
   if (engine_->in_pass()) losses_->end_pass();
   engine_->finish(requests_.exchange(0),
                   detail::DecideStep{state_.data(), static_cast<std::size_t>(group_.size()),
@@ -168,6 +219,8 @@ void DataParallel<B>::sync_buffers(Where where) {
 
 template <Backend B>
 void DataParallel<B>::sync_weights(Where where) {
+  engine_->units().require_closed("sync_weights");
+  engine_->serve_sweeps(false);
   weights_->broadcast_weights(engine_->caller(where));
   if constexpr (Device::host_memory) group_.synchronize();
 }
@@ -188,9 +241,7 @@ detail::State DataParallel<B>::state() {
   detail::State state;
   const detail::BucketPlan& plan = engine_->plan();
   for (std::size_t p = 0; p < plan.parameters.size(); ++p) {
-    const Parameter& one = plan.parameters[p];
-    if (plan.tied_to[p] != p) continue;
-    state.emplace_back(detail::whole_tensor("model/" + one.name, one.shape, one.data, false)).frozen = one.frozen;
+    if (plan.tied_to[p] == p) state.push_back(weights_->store().tensor(p, "model/" + plan.parameters[p].name));
   }
   for (const Tensor& one : weights_->buffers())
     state.push_back(detail::whole_tensor("buffer/" + one.name, one.shape, one.data, false));
@@ -213,7 +264,8 @@ void DataParallel<B>::restored(std::uint64_t steps) {
   engine_->resume_at(steps);
   participation_->restored();
   group_.stream().for_each(1, detail::PublishScale{state_.data()});
-  weights_->refresh_copies();
+  engine_->units().require_closed("resume");
+  weights_->refresh();
   group_.synchronize();
 }
 

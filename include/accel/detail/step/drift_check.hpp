@@ -5,7 +5,7 @@
 
 #include <accel/detail/comm/executor.hpp>
 #include <accel/detail/kernels/hash.hpp>
-#include <accel/detail/step/bucket_plan.hpp>
+#include <accel/detail/step/weight_sync.hpp>
 #include <accel/device/buffer.hpp>
 
 #include <cstddef>
@@ -20,9 +20,10 @@ class DriftCheck {
   using Device = typename B::Device;
 
  public:
-  DriftCheck(ProcessGroup<B>& group, const BucketPlan& plan)
+  DriftCheck(ProcessGroup<B>& group, const BucketPlan& plan, WeightSync<B>& weights)
       : group_(group),
         plan_(plan),
+        weights_(weights),
         ranks_(static_cast<std::size_t>(group.size())),
         count_(ranks_ > 1 ? plan.parameters.size() : 0),
         device_(group.device(), ranks_ * count_),
@@ -34,11 +35,12 @@ class DriftCheck {
   void begin(std::uint64_t steps, const Caller& caller) {
     conclude();
     if (count_ == 0) return;
+    weights_.await_all();
     auto& stream = group_.stream();
     double* const mine = device_.data() + static_cast<std::size_t>(group_.rank()) * count_;
     for (std::size_t p = 0; p < count_; ++p) {
-      const Parameter& parameter = plan_.parameters[p];
-      if (plan_.tied_to[p] == p) stream.reduce(element_count(parameter), HashElements{parameter.data}, mine + p);
+      const AnyPointer weights = plan_.tied_to[p] == p ? weights_.store().replicated(p) : AnyPointer();
+      if (weights) stream.reduce(element_count(plan_.parameters[p]), HashElements{weights}, mine + p);
     }
     const Call call{.operation = Operation::all_gather,
                     .type = DataType::f64,
@@ -93,6 +95,7 @@ class DriftCheck {
 
   ProcessGroup<B>& group_;
   const BucketPlan& plan_;
+  WeightSync<B>& weights_;
   std::size_t ranks_;
   std::size_t count_;
   Buffer<double, Device> device_;  // By rank, then by parameter.

@@ -14,6 +14,7 @@
 #include <accel/detail/step/ready_tracker.hpp>
 #include <accel/detail/step/shard_plan.hpp>
 #include <accel/detail/step/stats_reducer.hpp>
+#include <accel/detail/step/unit_tracker.hpp>
 #include <accel/detail/trace/trace.hpp>
 
 #include <cstddef>
@@ -44,7 +45,7 @@ class StepEngine final : BucketSender {
  public:
   /// A collective call, which checks that all ranks describe the same model. `op` is sum or mean.
   StepEngine(ProcessGroup<B>& group, std::vector<Parameter> parameters, const BucketOptions& options, ReduceOp op,
-             Where where, Reduction reduction = {}, std::span<const Tensor> buffers = {})
+             Where where, const Reduction& reduction = {}, std::span<const Tensor> buffers = {})
       : group_(group),
         plan_(std::move(parameters), options, std::size_t{Device::host_memory ? 1U : 25U} << 20U, reduction),
         shard_(plan_.sharded
@@ -53,11 +54,13 @@ class StepEngine final : BucketSender {
         memory_(group.executor().streams().models(), plan_, buffers),
         caller_(agree_on_model(where)),
         ready_(plan_, group.who()),
+        units_(plan_, group.who()),
         trace_(group, plan_, caller_),
         late_writes_(group, plan_),
         reducer_(group, plan_, trace_, op, caller_),
         stats_(group, plan_, caller_),
-        early_(group, caller_.owner, *this, plan_.buckets.size(), options.always_overlap) {}
+        early_(group, caller_.owner, *this, plan_.gradient_slots > 0 ? 0 : plan_.buckets.size(),
+               options.always_overlap) {}
 
   [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
   [[nodiscard]] const BucketPlan& plan() const noexcept { return plan_; }
@@ -65,6 +68,7 @@ class StepEngine final : BucketSender {
   [[nodiscard]] GradientReducer<B>& reducer() noexcept { return reducer_; }
   [[nodiscard]] StepStatsReducer<B>& stats() noexcept { return stats_; }
   [[nodiscard]] Trace<B>& trace() noexcept { return trace_; }
+  [[nodiscard]] UnitTracker& units() noexcept { return units_; }
   [[nodiscard]] OptimizerRoster& roster() noexcept { return roster_; }
 
   /// The Caller for the collectives of a step, and for one that the program asks of the model at `where`.
@@ -106,7 +110,25 @@ class StepEngine final : BucketSender {
 
   [[nodiscard]] const Parameter& parameter(std::size_t p) const { return ready_.parameter(p); }
   [[nodiscard]] void* gradient(std::size_t parameter, DataType type) const {
-    return ready_.gradient(parameter, type).address;
+    const AnyPointer gradient = ready_.gradient(parameter, type);
+    units_.require_in_scope(parameter, Direction::backward);
+    return gradient.address;
+  }
+
+  /// The gradient of a slice of `shard()`. Throws if it is no such slice.
+  [[nodiscard]] const BucketPlan::GradientInfo& gradient_of(const Slice& slice) const {
+    const std::size_t t =
+        parameter(slice.parameter).frozen ? BucketPlan::no_gradient : plan_.gradient_of[slice.parameter];
+    require(t != BucketPlan::no_gradient && slice.state >= plan_.gradients[t].own_state &&
+                slice.state + slice.count <= plan_.gradients[t].own_state + plan_.gradients[t].own_size,
+            group_.who(), ": a slice of '", parameter(slice.parameter).name,
+            "' is not in this rank's shard(). Take it from there.");
+    return plan_.gradients[t];
+  }
+
+  [[nodiscard]] void* gradient(const Slice& slice, DataType type) const {
+    (void)ready_.gradient(slice.parameter, type);
+    return reduced_gradient(gradient_of(slice), slice.offset, slice.state).address;
   }
 
   void begin_pass(bool last) {
@@ -120,6 +142,7 @@ class StepEngine final : BucketSender {
     ++passes_;
     group_.executor().job().note_step(steps());
     ready_.begin_pass();
+    units_.begin_pass(last);
     trace_.begin_pass();
     if (follows_another && plan_.fixed_point()) reducer_.accumulate();
   }
@@ -148,6 +171,12 @@ class StepEngine final : BucketSender {
   /// Call it before anything of the step's end is done, so that a refusal leaves the step whole.
   void refuse_capture() const { group_.executor().streams().refuse_capture(group_.stream(), "the end of a step"); }
 
+  /// A collective call, which must come before those of a step's end: other ranks may still need a sharded model.
+  void serve_sweeps(bool ends_passes) {
+    const Call next{.operation = Operation::all_reduce, .purpose = "the end of a step", .caller = caller_};
+    group_.executor().serve_sweeps(next, ends_passes && plan_.gradient_slots > 0 ? caller_.owner.number : 0);
+  }
+
   /// Ends the step's communication. `decide` is a kernel that completes its record.
   template <class Decide>
   void finish(unsigned requests, const Decide& decide) {
@@ -161,6 +190,7 @@ class StepEngine final : BucketSender {
     stats_.contribute(requests | early_.delay() << delay_shift, ready_);
     stats_.reduce(reducer_.flush(stats_.record() + Field::squared_norm), decide);
     ready_.end_step();
+    units_.end_passes();
     group_.executor().job().note_step(steps());
     trace_.end_wait();
     early_.end_step(delay);
@@ -200,6 +230,7 @@ class StepEngine final : BucketSender {
   ModelMemory memory_;
   Caller caller_;
   ReadyTracker ready_;
+  UnitTracker units_;
   Trace<B> trace_;                 // Destroyed after reducer_ and stats_, which wait for the streams.
   LateWriteCheck<B> late_writes_;  // Likewise.
   GradientReducer<B> reducer_;

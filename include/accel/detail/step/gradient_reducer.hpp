@@ -8,7 +8,9 @@
 #include <accel/detail/kernels/gradients.hpp>
 #include <accel/detail/step/bucket_exchange.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
+#include <accel/detail/step/gradient_arena.hpp>
 #include <accel/detail/step/partial_sums.hpp>
+#include <accel/detail/step/sharded_gradients.hpp>
 #include <accel/detail/step/upload.hpp>
 #include <accel/detail/trace/trace.hpp>
 
@@ -16,6 +18,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -33,14 +36,15 @@ class GradientReducer {
         plan_(plan),
         trace_(trace),
         caller_(caller),
-        arena_(group.device(), plan.arena_size * size_of(plan.gradient_type)),
-        segments_((plan.place(arena_.data()), upload(group, plan.segments))),
+        arena_(group.device(), place_gradients(plan, nullptr) * size_of(plan.gradient_type)),
+        segments_((place_gradients(plan, arena_.data()), upload(group, reduced_segments(plan)))),
         frozen_(group.device(), 0),
         squares_(group.device(), plan.segments.size() * (plan.sharded ? 2 : 1)),
         exchange_(group, plan, segments_.data(), op, caller),
         ballot_(upload(group, std::vector<std::int32_t>{1, 0})),
         written_(group.device().make_event()),
         guard_(group) {
+    if (plan.gradient_slots > 0) sharded_.emplace(group, plan, exchange_, segments_.data());
     clear();
   }
 
@@ -48,12 +52,14 @@ class GradientReducer {
   void follow_plan(const Caller& caller) {
     std::vector<Segment> frozen;
     for (Segment segment : plan_.segments) {
-      if (std::exchange(segment.size, plan_.full_size(segment)) == 0) frozen.push_back(segment);
+      const bool is_frozen = std::exchange(segment.size, plan_.full_size(segment)) == 0;
+      if (is_frozen && !plan_.gradients[segment.tensor].shard) frozen.push_back(segment);
     }
     frozen_ = upload(group_, frozen);
     group_.stream().zero(squares_.data(), squares_.size() * sizeof(double));
-    group_.copy(plan_.segments, segments_);
+    group_.copy(reduced_segments(plan_), segments_);
     exchange_.follow_plan(caller);
+    if (sharded_) sharded_->follow_plan();
   }
 
   [[nodiscard]] Segments segments(std::size_t first = 0) const noexcept {
@@ -104,11 +110,29 @@ class GradientReducer {
     for (std::size_t i = sent_; i < filled; ++i) partial_sums().set_aside(live()[i]);
   }
 
+  /// A collective call, which adds a unit's gradients to their owners' shards: those in its slot, or else zeros.
+  void reduce_unit(std::size_t unit, bool written) {
+    if (!sharded_) return;
+    wait_for(group_.stream());
+    for (const std::size_t b : plan_.units[unit].buckets) {
+      if (!plan_.buckets[b].live) continue;
+      trace_.begin(Span::bucket, b);
+      sharded_->reduce(b, written, scale_);
+      trace_.end(Span::bucket, b);
+    }
+    if (written) sharded_->clear_slot(unit);
+  }
+
   /// Sends whatever is unsent. After that, on the communication stream, `*squared_norm` is that of the result.
   [[nodiscard]] SegmentSquares flush(double* squared_norm) {
     enter_window();
     wait_for(group_.stream());
     for (; sent_ < live().size(); ++sent_) send(live()[sent_]);
+    for (std::size_t b = 0; b < plan_.buckets.size() && sharded_; ++b) {
+      if (!plan_.in_slot(plan_.buckets[b]) || !plan_.buckets[b].live) continue;
+      sharded_->complete(b, scale_);
+      square(plan_.buckets[b]);
+    }
     if (frozen_.size() > 0) {  // The model may have written them all the same.
       communication().for_each_tile(frozen_.size(), ClearGradients{{frozen_.data(), plan_.gradient_type}});
     }
@@ -143,14 +167,16 @@ class GradientReducer {
   }
 
   void send(std::size_t b) {
-    const BucketPlan::Bucket& bucket = plan_.buckets[b];
     trace_.begin(Span::bucket, b);
     exchange_.reduce(b, scale_);
     if (partial_sums_) partial_sums_->add_back(b);
-    communication().reduce_tiles(bucket.own_last - bucket.own_first,
-                                 SquareGradients{segments(bucket.own_first), scale_.unscale},
-                                 squares_.data() + bucket.own_first);
+    square(plan_.buckets[b]);
     trace_.end(Span::bucket, b);
+  }
+
+  void square(const BucketPlan::Bucket& bucket) {
+    communication().reduce_tiles(bucket.owned(), SquareGradients{segments(bucket.own_first), scale_.unscale},
+                                 squares_.data() + bucket.own_first);
   }
 
   /// Only a segment's owner has other than 0 for it, so the sum is exact, and the norm is that of a plain run.
@@ -174,6 +200,7 @@ class GradientReducer {
   Buffer<Segment, Device> frozen_;  // Those that are empty in segments_, at their full size.
   Buffer<double, Device> squares_;  // By segment. If sharded, this rank's and then all ranks'.
   BucketExchange<B> exchange_;
+  std::optional<ShardedGradients<B>> sharded_;
   std::unique_ptr<PartialSums<B>> partial_sums_;
   Buffer<std::int32_t, Device> ballot_;  // This rank's vote, and the result, which it does not read.
   typename Device::Event written_;

@@ -23,6 +23,8 @@ class LateWriteCheck {
       : group_(group),
         plan_(plan),
         hashes_(group.device(), flag(Environment::current(), "ACCEL_CHECK_GRADIENTS") ? 2 * plan.gradients.size() : 0) {
+    require(!is_on() || plan.gradient_slots == 0, "ACCEL_CHECK_GRADIENTS needs every gradient whole until the step ",
+            "ends. Check the program with its sharding at `optimizer`.");
   }
 
   [[nodiscard]] bool is_on() const noexcept { return hashes_.size() != 0; }

@@ -62,9 +62,8 @@ class PartialSums {
 
   void move(std::size_t b, const Segment* from, const Segment* to) {
     const BucketPlan::Bucket& bucket = plan_.buckets[b];
-    stream_.for_each_tile(
-        bucket.own_last - bucket.own_first,
-        MoveGradients{{from + bucket.own_first, plan_.gradient_type}, {to + bucket.own_first, plan_.gradient_type}});
+    stream_.for_each_tile(bucket.owned(), MoveGradients{{from + bucket.own_first, plan_.gradient_type},
+                                                        {to + bucket.own_first, plan_.gradient_type}});
   }
 
   typename Device::Stream& stream_;

@@ -5,7 +5,6 @@
 
 #include <accel/detail/base/log.hpp>
 #include <accel/detail/step/engine.hpp>
-#include <accel/detail/step/weight_sync.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -17,11 +16,10 @@ namespace accel::detail {
 template <Backend B>
 class Participation {
  public:
-  Participation(StepEngine<B>& engine, WeightSync<B>& weights)
+  explicit Participation(StepEngine<B>& engine)
       : group_(engine.group()),
         engine_(engine),
         plan_(engine.plan()),
-        weights_(weights),
         missed_(group_.device(), plan_.gradients.size()),
         loaded_missed_(plan_.gradients.size()),
         loaded_frozen_(plan_.gradients.size()),
@@ -90,15 +88,12 @@ class Participation {
   }
 
   void apply(const std::vector<bool>& flags, const Caller& caller) {
-    if (flags == frozen_flags()) return;
-    engine_.set_frozen(flags, caller);
-    weights_.follow_plan();
+    if (flags != frozen_flags()) engine_.set_frozen(flags, caller);
   }
 
   ProcessGroup<B>& group_;
   StepEngine<B>& engine_;
   const BucketPlan& plan_;
-  WeightSync<B>& weights_;
   Buffer<std::uint64_t, typename B::Device> missed_;
   std::vector<std::uint64_t> loaded_missed_;
   std::vector<bool> loaded_frozen_;

@@ -4,6 +4,7 @@
 
 #include <accel/detail/step/engine.hpp>
 #include <accel/detail/step/loss_accumulator.hpp>
+#include <accel/detail/step/unit_schedule.hpp>
 #include <accel/train/pass.hpp>
 
 #include <cstddef>
@@ -15,6 +16,12 @@ template <Backend B>
 const float* BackwardPass<B>::loss_scale() const {
   require_open();
   return losses_->loss_scale();
+}
+
+template <Backend B>
+UnitScope BackwardPass<B>::use(std::size_t unit, detail::Where where) const {
+  require_open();
+  return units_->open(unit, detail::Direction::backward, where);
 }
 
 template <Backend B>

@@ -15,43 +15,59 @@
 
 namespace accel::detail {
 
-/// Sets each segment's offsets on the wire and in the optimizer's state, and returns shard `mine` of `parts`.
-inline Shard cut_shards(BucketPlan& plan, std::size_t mine, std::size_t parts) {
+/// Gives each segment of a bucket its owner, and its places in that owner's part of the wire and of the state. `total`
+/// is the size of the buckets up to this one. Returns the first segment of each part, and the bucket's end.
+inline std::vector<std::size_t> cut_bucket(BucketPlan& plan, BucketPlan::Bucket& bucket, std::size_t total,
+                                           std::vector<std::size_t>& assigned) {
   const auto room = [](std::size_t size) { return round_up(size, BucketPlan::alignment); };
   const std::size_t flags = plan.fixed_point() ? 2 : 0;
+  const std::size_t parts = assigned.size();
+  std::vector<std::size_t> edges{bucket.first};
+  std::size_t assigned_so_far = 0;  // To the ranks up to this one, over all buckets.
+  for (std::size_t part = 0, s = bucket.first; part < parts; ++part) {
+    const std::size_t due = part_begin(total, parts, part + 1);
+    const auto takes = [&](const Segment& segment) {
+      if (bucket.root) return part == *bucket.root;
+      return part + 1 == parts || assigned_so_far + assigned[part] + room(segment.size) / 2 <= due;
+    };
+    std::size_t on_wire = 0;
+    for (; s < bucket.last && takes(plan.segments[s]); ++s) {
+      Segment& segment = plan.segments[s];
+      segment.state = assigned[part];
+      segment.wire = on_wire;
+      assigned[part] += room(segment.size);
+      on_wire += room(segment.size + flags);
+    }
+    assigned_so_far += assigned[part];
+    bucket.part_size = std::max(bucket.part_size, on_wire);
+    edges.push_back(s);
+  }
+  return edges;
+}
+
+/// Sets each segment's offsets on the wire and in the optimizer's state, and returns shard `mine` of `parts`.
+inline Shard cut_shards(BucketPlan& plan, std::size_t mine, std::size_t parts) {
   Shard shard;
   std::vector<std::size_t> assigned(parts);
   std::size_t total = 0;
   for (BucketPlan::Bucket& bucket : plan.buckets) {
-    total += bucket.flat_size;
-    std::vector<std::size_t> edges{bucket.first};
-    std::size_t part_size = 0;
-    std::size_t assigned_so_far = 0;  // To the ranks up to this one, over all buckets.
-    for (std::size_t part = 0, s = bucket.first; part < parts; ++part) {
-      const std::size_t due = part_begin(total, parts, part + 1);
-      std::size_t on_wire = 0;
-      for (; s < bucket.last; ++s) {
-        Segment& segment = plan.segments[s];
-        if (part + 1 < parts && assigned_so_far + assigned[part] + room(segment.size) / 2 > due) break;
-        segment.state = assigned[part];
-        segment.wire = on_wire;
-        assigned[part] += room(segment.size);
-        on_wire += room(segment.size + flags);
-      }
-      assigned_so_far += assigned[part];
-      part_size = std::max(part_size, on_wire);
-      edges.push_back(s);
-    }
+    const std::vector<std::size_t> edges = cut_bucket(plan, bucket, total += bucket.flat_size, assigned);
+    const std::size_t stride = bucket.root ? 0 : bucket.part_size;
     for (std::size_t part = 0; part < parts; ++part) {
-      for (std::size_t s = edges[part]; s < edges[part + 1]; ++s) plan.segments[s].wire += part * part_size;
+      for (std::size_t s = edges[part]; s < edges[part + 1]; ++s) plan.segments[s].wire += part * stride;
     }
     bucket.own_first = edges[mine];
     bucket.own_last = edges[mine + 1];
-    bucket.wire_size = parts * part_size;
+    bucket.wire_size = (parts - 1) * stride + bucket.part_size;
+    bucket.own_wire = mine * stride;
+    bucket.own_size = bucket.owned() == 0 ? 0 : bucket.part_size;
 
     for (std::size_t s = bucket.own_first; s < bucket.own_last; ++s) {
       const Segment& segment = plan.segments[s];
-      const Slice slice{plan.gradients[segment.tensor].parameter, segment.offset, segment.size, segment.state};
+      BucketPlan::GradientInfo& info = plan.gradients[segment.tensor];
+      if (info.own_size == 0) info.own_state = segment.state;
+      info.own_size += segment.size;
+      const Slice slice{info.parameter, segment.offset, segment.size, segment.state};
       Slice* last = shard.slices.empty() ? nullptr : &shard.slices.back();
       if (last != nullptr && last->parameter == slice.parameter && last->offset + last->count == slice.offset) {
         last->count += slice.count;

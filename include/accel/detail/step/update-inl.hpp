@@ -6,6 +6,7 @@
 #include <accel/detail/step/engine.hpp>
 #include <accel/detail/step/participation.hpp>
 #include <accel/detail/step/status_feed.hpp>
+#include <accel/detail/step/unit_schedule.hpp>
 #include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/data_parallel.hpp>
 
@@ -37,6 +38,7 @@ template <Backend B>
 void DataParallel<B>::fused_apply(Optimizers optimizers) {
   engine_->require_turn(engine_->phase() == detail::StepPhase::reduced, "apply");
   require_fit(optimizers);
+  settle_units("apply");
   prepare(optimizers);
   update_weights(optimizers);
   end_update();
@@ -49,6 +51,7 @@ bool DataParallel<B>::begin_own_update(Optimizers optimizers) {
   detail::require(engine_->plan().gradient_type != DataType::f16, group_.who(),
                   ": unscaled gradients would underflow in f16. ",
                   "Store them as f32 or bf16, or use one of accel's optimizers.");
+  settle_units("apply");
   if (status().verdict != Verdict::update) return false;
   engine_->unscale(&state_.data()->factor);
   if constexpr (Device::host_memory) group_.synchronize(group_.stream());
@@ -57,13 +60,22 @@ bool DataParallel<B>::begin_own_update(Optimizers optimizers) {
 
 template <Backend B>
 void DataParallel<B>::end_own_update(Optimizers optimizers, bool updated) {
+  settle_units("apply");
   prepare(optimizers);
   if (updated) {
-    update_weights(optimizers);
     weights_->refresh_copies();
+    update_weights(optimizers);
   }
   engine_->reducer().clear();
   end_update();
+}
+
+/// Units may have been used since `finish`, and their gathers read what the update writes.
+template <Backend B>
+void DataParallel<B>::settle_units(const char* call) {
+  engine_->units().require_closed(call);
+  engine_->serve_sweeps(false);
+  if (engine_->plan().sharding == Sharding::weights) weights_->await_all();
 }
 
 template <Backend B>
@@ -86,13 +98,33 @@ void DataParallel<B>::update_weights(Optimizers optimizers) {
     }
   };
   if (!plan.sharded) return update(0, plan.segments.size());
-  // A bucket at a time, so that its weights are sent while they are in the cache.
-  for (const std::size_t b : plan.live_buckets) {
-    update(plan.buckets[b].own_first, plan.buckets[b].own_last);
-    engine_->trace().begin(detail::Span::weights, b);
-    weights_->gather(plan.buckets[b], engine_->reducer().segments().table);
-    engine_->trace().end(detail::Span::weights, b);
-  }
+  // A bucket's weights leave while the next are updated, in the order in which the forward pass needs them. With whole
+  // tensors a bucket has one owner, so all ranks update first, lest they take turns.
+  const auto each_bucket = [&](const auto& visit) {
+    for (std::size_t b = plan.buckets.size(); b-- > 0;) {
+      if (plan.buckets[b].live && plan.buckets[b].unit == detail::no_unit) visit(b);
+    }
+    for (const auto& unit : plan.units) {
+      for (const std::size_t b : unit.buckets) {
+        if (plan.buckets[b].live) visit(b);
+      }
+    }
+  };
+  const auto update_bucket = [&](std::size_t b) { update(plan.buckets[b].own_first, plan.buckets[b].own_last); };
+  detail::Trace<B>& trace = engine_->trace();
+  if (plan.whole_tensors) each_bucket(update_bucket);
+  each_bucket([&](std::size_t b) {
+    if (!plan.whole_tensors) update_bucket(b);
+    if (weights_->is_fetched(b)) return;
+    weights_->order();
+    trace.begin(detail::Span::weights, b);
+    weights_->gather(b);
+    trace.end(detail::Span::weights, b);
+  });
+  weights_->empty_slots();
+  trace.begin(detail::Span::stall, 2 * plan.units.size());
+  weights_->await(detail::no_unit);
+  trace.end(detail::Span::stall, 2 * plan.units.size());
 }
 
 template <Backend B>
@@ -112,6 +144,7 @@ void DataParallel<B>::end_update() {
 template <Backend B>
 void DataParallel<B>::discard(Where where) {
   engine_->require_turn(engine_->is_reduced(), "discard");
+  engine_->units().require_closed("discard");
   const detail::Call veto{
       .operation = detail::Operation::barrier, .purpose = "a veto", .caller = engine_->caller(where)};
   group_.executor().enqueue({veto}, group_.stream());

@@ -1,15 +1,14 @@
 /// @file
 /// Keeps this rank's copy of the model current: it makes weights and buffers equal to rank 0's, fetches the weights
-/// that other ranks have updated, and keeps working copies current.
+/// that other ranks own, and keeps working copies current.
 #pragma once
 
 #include <accel/detail/comm/agreement.hpp>
-#include <accel/detail/kernels/weights.hpp>
-#include <accel/detail/step/bucket_ranges.hpp>
 #include <accel/detail/step/non_finite.hpp>
-#include <accel/detail/step/upload.hpp>
+#include <accel/detail/step/weight_gather.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -24,13 +23,13 @@ class WeightSync {
  public:
   WeightSync(ProcessGroup<B>& group, const BucketPlan& plan, std::vector<Tensor> buffers, const Caller& caller)
       : group_(group),
-        plan_(plan),
-        caller_(caller),
+        plan_(checked(plan)),
         buffers_(std::move(buffers)),
-        targets_(upload(group, targets())),
-        copies_(upload(group, copied_segments())),
-        parts_(weight_parts()),
-        gathered_(group.device(), plan.sharded && parts_.empty() ? plan.largest_wire_size() : 0),
+        store_(group, plan),
+        gather_(group, plan, store_, caller),
+        targets_(upload(group, store_.weight_table())),
+        copies_(upload(group, copy_tiles())),
+        gathers_of_(plan.units.size()),
         guard_(group) {
     std::string text;
     for (const Tensor& buffer : buffers_) {
@@ -39,25 +38,80 @@ class WeightSync {
       text += cat("buffer ", describe_tensor(buffer), ' ', accel::name_of(buffer.data.type), '\n');
     }
     require_same(group, "the model", text, caller);
+    for (std::size_t g = 0; g < store_.gathers().size(); ++g) {
+      if (store_.gathers()[g].unit != no_unit) gathers_of_[store_.gathers()[g].unit].push_back(g);
+    }
+    for (std::size_t unit = 0; unit <= plan.units.size(); ++unit) arrived_.push_back(group.device().make_event());
   }
 
   [[nodiscard]] const std::vector<Tensor>& buffers() const noexcept { return buffers_; }
+  [[nodiscard]] const WeightStore<B>& store() const noexcept { return store_; }
 
-  /// By gradient, followed by those of the frozen parameters.
+  /// By gradient, in device memory.
   [[nodiscard]] const WeightInfo* weight_table() const noexcept { return targets_.data(); }
 
-  /// On idle streams, when the plan's frozen gradients have changed.
-  void follow_plan() { parts_ = weight_parts(); }
-
+  /// Rank 0 has the last word on all weights but those that accel has divided, which their owners have.
   void broadcast_weights(const Caller& caller) {
+    await_all();
     for (std::size_t p = 0; p < plan_.parameters.size(); ++p) {
-      if (plan_.tied_to[p] == p) broadcast(plan_.parameters[p], caller);
+      if (plan_.tied_to[p] != p || store_.place(p).sharded) continue;
+      broadcast(store_.place(p).stored, element_count(plan_.parameters[p]), caller);
     }
-    refresh_copies();
+    refresh();
   }
 
   void broadcast_buffers(const Caller& caller) {
-    for (const Tensor& buffer : buffers_) broadcast(buffer, caller);
+    for (const Tensor& buffer : buffers_) broadcast(buffer.data, element_count(buffer), caller);
+  }
+
+  /// A collective call, when the stored weights have been replaced.
+  void refresh() {
+    refresh_copies();
+    empty_slots();
+    for (std::size_t b = 0; b < plan_.buckets.size() && plan_.sharded; ++b) {
+      const auto is_sharded = [this](const Run& run) { return store_.place(run.parameter).sharded; };
+      const std::vector<Run>& runs = store_.gathers()[b].runs;
+      if (!is_fetched(b) && std::any_of(runs.begin(), runs.end(), is_sharded)) (order(), gather(b));
+    }
+    await_all();
+  }
+
+  void refresh_copies() { group_.stream().for_each_tile(copies_.size(), CopyWeights{copies_.data()}); }
+
+  /// Whether a bucket's weights are gathered when they are used, and not when they are updated.
+  [[nodiscard]] bool is_fetched(std::size_t b) const {
+    return plan_.sharding == Sharding::weights && plan_.buckets[b].unit != no_unit;
+  }
+
+  /// Makes later gathers wait for the work that is now on the compute stream.
+  void order() { group_.executor().streams().order(group_.stream(), communication()); }
+
+  /// A collective call, which swaps a bucket's weights with the other ranks.
+  void gather(std::size_t b) {
+    gather_.run(b);
+    communication().record(arrived(plan_.buckets[b].unit));
+  }
+
+  /// A collective call, which with `keep` brings a unit's weights into their slot.
+  void fetch(std::size_t unit, bool keep) {
+    for (const std::size_t g : gathers_of_[unit]) gather_.run(g, keep);
+    if (!keep) return;
+    communication().record(arrived(unit));
+    in_slot_[unit % 2] = unit;
+  }
+
+  /// Whether a unit's weights are there, or on their way.
+  [[nodiscard]] bool has(std::size_t unit) const {
+    return plan_.sharding < Sharding::weights || in_slot_[unit % 2] == unit;
+  }
+  void empty_slots() noexcept { in_slot_ = {no_unit, no_unit}; }
+
+  /// These make the compute stream wait for the weights of a unit, or for those in none; and for all.
+  void await(std::size_t unit) {
+    if (plan_.sharded) group_.stream().wait(arrived(unit));
+  }
+  void await_all() {
+    if (plan_.sharded) group_.executor().streams().order(communication(), group_.stream());
   }
 
   /// After a step that overflowed, whose passes may have spoilt a running statistic. It makes the host wait.
@@ -77,104 +131,58 @@ class WeightSync {
     }
   }
 
-  void refresh_copies() {
-    group_.stream().for_each_tile(copies_.size(), RefreshCopies{copies_.data(), targets_.data()});
-  }
-
-  /// In a sharded run, swaps a bucket's updated weights with the other ranks. `table` is the device's segments.
-  void gather(const BucketPlan::Bucket& bucket, const Segment* table) {
-    auto& stream = group_.stream();
-    const std::size_t owned = bucket.own_last - bucket.own_first;
-    const Call call{.operation = Operation::all_gather,
-                    .type = DataType::f32,
-                    .count = bucket.wire_size / static_cast<std::size_t>(group_.size()),
-                    .purpose = "updated weights",
-                    .caller = caller_};
-    if (!parts_.empty()) {
-      const Parts& parts = parts_[static_cast<std::size_t>(&bucket - plan_.buckets.data())];
-      return group_.executor().enqueue({.call = call, .parts = &parts}, stream);
-    }
-    float* const wire = gathered_.data();
-    stream.for_each_tile(owned, PackWeights{table + bucket.own_first, targets_.data(), wire});
-    group_.executor().enqueue({call, wire + static_cast<std::size_t>(group_.rank()) * call.count, wire}, stream);
-    stream.for_each_tile(bucket.last - bucket.first - owned, UnpackWeights{table + bucket.first, targets_.data(), wire,
-                                                                           bucket.own_first - bucket.first, owned});
-  }
-
  private:
-  /// None unless the backend can gather the weights in place, and nothing else need be done to them.
-  [[nodiscard]] std::vector<Parts> weight_parts() const {
-    bool in_place = TakesParts<B> && plan_.sharded;
-    for (const auto& info : plan_.gradients) {
-      const Parameter& parameter = plan_.parameters[info.parameter];
-      in_place = in_place && parameter.data.type == DataType::f32 && !parameter.working_copy;
-    }
-    if (!in_place) return {};
-    return bucket_parts(plan_, static_cast<std::size_t>(group_.size()), [this](const Segment& segment) {
-      return plan_.parameters[plan_.gradients[segment.tensor].parameter].data + segment.offset;
-    });
-  }
+  [[nodiscard]] auto& communication() noexcept { return group_.executor().streams().communication(); }
+  [[nodiscard]] auto& arrived(std::size_t unit) { return arrived_[std::min(unit, plan_.units.size())]; }
 
-  template <class T>
-  void broadcast(const T& tensor, const Caller& caller) {
+  void broadcast(AnyPointer data, std::size_t count, const Caller& caller) {
     const Call call{.operation = Operation::broadcast,
-                    .type = tensor.data.type,
-                    .count = element_count(tensor),
+                    .type = data.type,
+                    .count = count,
                     .purpose = "rank 0's model",
                     .caller = caller};
-    group_.executor().enqueue({call, tensor.data.address, tensor.data.address}, group_.stream());
+    group_.executor().enqueue({call, data.address, data.address}, group_.stream());
   }
 
-  [[nodiscard]] std::vector<const Parameter*> distinct() const {
-    std::vector<const Parameter*> list;
-    list.reserve(plan_.parameters.size());
-    for (const auto& info : plan_.gradients) list.push_back(&plan_.parameters[info.parameter]);
-    for (std::size_t p = 0; p < plan_.parameters.size(); ++p) {
-      if (plan_.parameters[p].frozen && plan_.tied_to[p] == p) list.push_back(&plan_.parameters[p]);
-    }
-    return list;
-  }
-
-  [[nodiscard]] std::vector<WeightInfo> targets() const {
-    std::vector<WeightInfo> list;
-    for (const Parameter* p : distinct()) {
-      require(p->data || element_count(*p) == 0, describe_tensor(*p),
-              " has no data. DataParallel needs the weights' address.");
-      require(!p->working_copy || (p->data.type == DataType::f32 && is_16_bit(p->working_copy.type)), quote(p->name),
-              " has ", accel::name_of(p->data.type), " weights and a working copy in ",
-              accel::name_of(p->working_copy.type), ". A working copy is f16 or bf16, of f32 weights.");
-      require(!plan_.sharded || p->frozen || is_trainable(p->data.type), quote(p->name), " has ",
-              accel::name_of(p->data.type), " weights. A sharded run takes f32, f16 or bf16.");
-      const float decay = p->weight_decay.value_or(0);
-      require(is_finite(decay) && decay >= 0, quote(p->name), " has weight_decay ", decay, ". It must be 0 or more.");
-      require(is_finite(p->lr_scale) && p->lr_scale >= 0, quote(p->name), " has lr_scale ", p->lr_scale,
+  static const BucketPlan& checked(const BucketPlan& plan) {
+    for (const Parameter& p : plan.parameters) {
+      require(p.data || p.working_type || element_count(p) == 0, describe_tensor(p),
+              " has no data. DataParallel needs the weights' address, or a working_type to hold them in.");
+      require(!p.working_copy || (p.data.type == DataType::f32 && is_16_bit(p.working_copy.type)), quote(p.name),
+              " has ", accel::name_of(p.data.type), " weights and a working copy in ",
+              accel::name_of(p.working_copy.type), ". A working copy is f16 or bf16, of f32 weights.");
+      require(!plan.sharded || p.frozen || is_trainable(p.data.type), quote(p.name), " has ",
+              accel::name_of(p.data.type), " weights. A sharded run takes f32, f16 or bf16.");
+      const float decay = p.weight_decay.value_or(0);
+      require(is_finite(decay) && decay >= 0, quote(p.name), " has weight_decay ", decay, ". It must be 0 or more.");
+      require(is_finite(p.lr_scale) && p.lr_scale >= 0, quote(p.name), " has lr_scale ", p.lr_scale,
               ". It must be finite, and 0 or more.");
-      list.push_back({p->data, p->working_copy, p->weight_decay.value_or(-1), p->lr_scale});
     }
-    return list;
+    return plan;
   }
 
-  [[nodiscard]] std::vector<Segment> copied_segments() const {
-    std::vector<Segment> segments;
-    std::uint32_t target = 0;
-    for (const Parameter* parameter : distinct()) {
-      const std::size_t size = parameter->working_copy ? element_count(*parameter) : 0;
+  [[nodiscard]] std::vector<CopyTile> copy_tiles() const {
+    std::vector<CopyTile> tiles;
+    for (std::size_t p = 0; p < plan_.parameters.size(); ++p) {
+      const AnyPointer copy = store_.working_copy(p);
+      const std::size_t size = copy && plan_.tied_to[p] == p ? element_count(plan_.parameters[p]) : 0;
       for (std::size_t at = 0; at < size; at += segment_size) {
-        segments.push_back({nullptr, at, 0, 0, target, static_cast<std::uint32_t>(std::min(segment_size, size - at))});
+        tiles.push_back({std::min(segment_size, size - at), store_.place(p).stored + at, copy + at});
       }
-      ++target;
     }
-    return segments;
+    return tiles;
   }
 
   ProcessGroup<B>& group_;
   const BucketPlan& plan_;
-  Caller caller_;
   std::vector<Tensor> buffers_;
+  WeightStore<B> store_;
+  WeightGather<B> gather_;
   Buffer<WeightInfo, Device> targets_;
-  Buffer<Segment, Device> copies_;
-  std::vector<Parts> parts_;  // By bucket.
-  Buffer<float, Device> gathered_;
+  Buffer<CopyTile, Device> copies_;
+  std::vector<std::vector<std::size_t>> gathers_of_;  // By unit.
+  std::vector<typename Device::Event> arrived_;       // By unit, and then for the weights in none.
+  std::array<std::size_t, 2> in_slot_{no_unit, no_unit};
   bool warned_ = false;
   StreamGuard<B> guard_;
 };

@@ -20,19 +20,23 @@
 
 namespace accel::detail {
 
-/// `wait` is `finish` as the compute stream sees it, and `weights` a sharded update's all-gather.
-enum class Span : std::uint8_t { update, wait, pass, backward, bucket, weights };
+/// `wait` is `finish` as the compute stream sees it, and `stall` its wait for a unit or for the updated weights.
+/// `weights` is a sharded update's all-gather, and `fetch` that of a unit. Units have a span for each direction.
+enum class Span : std::uint8_t { update, wait, pass, backward, stall, fetch, bucket, weights };
 
-inline constexpr std::array<const char*, 6> span_names{"update", "wait", "pass", "backward", "bucket", "weights"};
+inline constexpr std::array span_names{"update", "wait", "pass", "backward", "stall", "fetch", "bucket", "weights"};
+
+constexpr bool is_communication(Span span) noexcept { return span >= Span::fetch; }
 
 /// Where a rank's timestamps are in its record: two for a span, in nanoseconds, or zeros if there was none.
 /// A record ends with a step's `wait`, so its `update` and `weights` are those of the step before.
 struct TimestampTable {
   static constexpr std::size_t passes = 32;
   std::size_t buckets = 0;
+  std::size_t units = 0;
 
   [[nodiscard]] std::size_t count(Span span) const noexcept {
-    return span >= Span::bucket ? buckets : span >= Span::pass ? passes : 1;
+    return span >= Span::bucket ? buckets : span >= Span::stall ? 2 * units + 1 : span >= Span::pass ? passes : 1;
   }
 
   [[nodiscard]] std::size_t at(Span span, std::size_t index = 0) const noexcept {
@@ -56,10 +60,13 @@ class Timeline {
     std::vector<Bucket> buckets;
     bool overlaps = true;  ///< False where sending a bucket holds up the backward pass.
     std::size_t most_bytes = std::size_t{256} << 20U;
+    std::vector<std::string> units = {};
   };
 
   explicit Timeline(Setting setting)
-      : setting_(std::move(setting)), table_{setting_.buckets.size()}, totals_(setting_.hosts.size()) {
+      : setting_(std::move(setting)),
+        table_{setting_.buckets.size(), setting_.units.size()},
+        totals_(setting_.hosts.size()) {
     open_file();
     std::string text = "[";
     for (std::size_t rank = 0; rank < totals_.size(); ++rank) {
@@ -131,6 +138,8 @@ class Timeline {
   /// Viewers give process 0 and thread 0 meanings of their own, and expect no two threads to share a number.
   static std::size_t track_id(std::size_t rank, int track) { return 2 * rank + 1 + static_cast<std::size_t>(track); }
 
+  static std::string as_json(const std::string& name) { return json_string(is_utf8(name) ? name : "?"); }
+
   /// With three decimals, and a point whatever the locale.
   static std::string decimal(double value) {
     const auto thousandths = static_cast<std::int64_t>(std::max(value, 0.0) * 1000 + 0.5);  // NOLINT(*-roundings)
@@ -175,32 +184,39 @@ class Timeline {
     totals.step += wait[1] - last_end;
     totals.communication += wait[1] - wait[0];
     totals.exposed += wait[1] - wait[0];
-    for (std::size_t b = 0; b < table_.buckets; ++b) {
-      const std::int64_t* const bucket = record + table_.at(Span::bucket, b);
-      const std::int64_t* const weights = record + table_.at(Span::weights, b);
-      const std::int64_t before_wait = std::min(bucket[1], wait[0]) - std::min(bucket[0], wait[0]);
-      totals.communication += before_wait + weights[1] - weights[0];
-      totals.exposed += (setting_.overlaps ? 0 : before_wait) + weights[1] - weights[0];
-    }
+    const auto before_wait = [&](Span span) {
+      std::int64_t sum = 0;
+      for (std::size_t index = 0; index < table_.count(span); ++index) {
+        const std::int64_t* const stamps = record + table_.at(span, index);
+        sum += std::min(stamps[1], wait[0]) - std::min(stamps[0], wait[0]);
+      }
+      return sum;
+    };
+    const std::int64_t sending = before_wait(Span::bucket) + before_wait(Span::weights) + before_wait(Span::fetch);
+    totals.communication += sending;
+    totals.exposed += setting_.overlaps ? std::min(sending, before_wait(Span::stall)) : sending;
   }
 
   void describe(std::string& text, std::size_t rank, const std::int64_t* record) const {
     const auto us = [](std::int64_t nanoseconds) { return decimal(static_cast<double>(nanoseconds) / 1000); };
     // Outer spans go first, which is how viewers nest those that begin together.
-    for (const Span span : {Span::update, Span::weights, Span::pass, Span::backward, Span::wait, Span::bucket}) {
-      const std::size_t step = steps_ - (span == Span::update || span == Span::weights ? 1 : 0);
+    for (const Span span : {Span::update, Span::weights, Span::pass, Span::backward, Span::stall, Span::fetch,
+                            Span::wait, Span::bucket}) {
       for (std::size_t index = 0; index < table_.count(span); ++index) {
+        const bool of_unit = (span == Span::stall || span == Span::fetch) && index < 2 * table_.units;
+        const bool of_update = span == Span::update || span == Span::weights || (span == Span::stall && !of_unit);
+        const std::size_t step = steps_ - (of_update ? 1 : 0);
         const std::int64_t* const stamps = record + table_.at(span, index);
         if (stamps[0] == 0 || stamps[1] == 0) continue;
         text += cat(",\n", R"({"ph":"X","name":")", span_names[static_cast<std::size_t>(span)],
                     span >= Span::bucket ? cat(' ', index) : "", R"(","pid":)", rank + 1, R"(,"tid":)",
-                    track_id(rank, span == Span::bucket ? 1 : 0), R"(,"ts":)", us(stamps[0] - origin_), R"(,"dur":)",
+                    track_id(rank, is_communication(span) ? 1 : 0), R"(,"ts":)", us(stamps[0] - origin_), R"(,"dur":)",
                     us(stamps[1] - stamps[0]), R"(,"args":{"step":)", step);
         if (span == Span::bucket) {
           const Bucket& bucket = setting_.buckets[index];
-          text += cat(R"(,"bytes":)", bucket.bytes, R"(,"last tensor":)",
-                      json_string(is_utf8(bucket.last_tensor) ? bucket.last_tensor : "?"));
+          text += cat(R"(,"bytes":)", bucket.bytes, R"(,"last tensor":)", as_json(bucket.last_tensor));
         }
+        if (of_unit) text += cat(R"(,"unit":)", as_json(setting_.units[index / 2]));
         text += "}}";
       }
     }

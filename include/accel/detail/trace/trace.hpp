@@ -32,7 +32,7 @@ class Trace {
   Trace(ProcessGroup<B>& group, const BucketPlan& plan, const Caller& caller)
       : group_(group),
         caller_(caller),
-        table_{plan.buckets.size()},
+        table_{plan.buckets.size(), plan.units.size()},
         timeline_(open_timeline(plan)),
         on_(group.any(timeline_ != nullptr, caller)),
         mine_(group.device(), on_ ? depth * table_.size() : 0),
@@ -127,6 +127,7 @@ class Trace {
       setting.buckets.push_back(
           {bucket.flat_size * size_of(plan.wire_type), plan.name_of(plan.segments[bucket.last - 1].tensor)});
     }
+    for (const BucketPlan::UnitInfo& unit : plan.units) setting.units.push_back(unit.name);
     if constexpr (Device::host_memory) setting.overlaps = !group_.executor().streams().communication().is_inline();
     return std::make_unique<Timeline>(std::move(setting));
   }
@@ -151,7 +152,7 @@ class Trace {
   [[nodiscard]] std::optional<std::uint64_t>& range(Span span) { return ranges_[static_cast<std::size_t>(span)]; }
 
   void stamp(Span span, std::size_t index, std::size_t edge) {
-    Stream& stream = span == Span::bucket ? group_.executor().streams().communication() : group_.stream();
+    Stream& stream = is_communication(span) ? group_.executor().streams().communication() : group_.stream();
     stream.for_each(1, WriteTimestamp{record() + table_.at(span, index) + edge, offset_});
   }
 

@@ -1,11 +1,12 @@
 /// @file
 /// The collective part of `load_weights`. One rank reads: rank 0, or the one that has the newest good checkpoint of a
 /// folder. Parameters go to rank 0's device a chunk at a time, and from there to the others at the backend's speed.
+/// Sharded ones go to all ranks a chunk at a time, and each keeps its part.
 #pragma once
 
 #include <accel/detail/checkpoint/archive.hpp>
 #include <accel/detail/checkpoint/file_work.hpp>
-#include <accel/detail/checkpoint/inspection.hpp>
+#include <accel/detail/checkpoint/pieces.hpp>
 #include <accel/detail/weights/match.hpp>
 #include <accel/train/weights_options.hpp>
 
@@ -31,10 +32,15 @@ class WeightLoader : FileWork<B> {
 
   LoadReport load(const std::string& path, bool partial) {
     std::optional<WeightSource> source = open(path);
+    group_.synchronize();
+    const std::vector<std::int64_t> sums = sharded_checksums(source);
+    const auto checksum = [&](std::size_t t) {
+      return tensors_[t].memory.sharded ? sums[t] : checksum_of(group_, tensors_[t].memory, caller_);
+    };
     std::string fates;  // By tensor.
     std::string left_over = "[";
     attempt(source.has_value(), [&] {
-      match_.emplace(std::move(*source), tensors_, partial, [this](const ModelTensor& one) { return checksum(one); });
+      match_.emplace(std::move(*source), tensors_, partial, checksum);
       for (std::size_t t = 0; t < tensors_.size(); ++t)
         fates += match_->has(t) ? loaded : match_->is_missing(t) ? missing : kept;
       for (const std::string& name : match_->left_over())
@@ -82,30 +88,43 @@ class WeightLoader : FileWork<B> {
     return source;
   }
 
-  std::int64_t checksum(const ModelTensor& tensor) {
-    group_.synchronize();
-    Crc32 crc;
-    read_pieces(group_, whole_tensor("", {tensor.size()}, tensor.data, false),
-                [&](std::string_view bytes) { crc.add(bytes); });
-    return crc.value();
+  /// By tensor, for the sharded ones that a checkpoint leaves out: the reader cannot find those alone.
+  std::vector<std::int64_t> sharded_checksums(const std::optional<WeightSource>& source) {
+    std::string wanted;
+    attempt(source.has_value(), [&] {
+      for (const ModelTensor& tensor : tensors_) {
+        const auto is_left_out = [&](const ModelTensor::Alias& one) {
+          return source->checksum_of(one.name).has_value();
+        };
+        wanted +=
+            tensor.memory.sharded && std::any_of(tensor.aliases.begin(), tensor.aliases.end(), is_left_out) ? 'y' : 'n';
+      }
+    });
+    agree();
+    wanted = share(wanted, reader_);
+    std::vector<std::int64_t> sums(wanted.size());
+    for (std::size_t t = 0; t < sums.size(); ++t) {
+      if (wanted[t] == 'y') sums[t] = checksum_of(group_, tensors_[t].memory, caller_);
+    }
+    return sums;
   }
 
   void copy(std::size_t t) {
     const ModelTensor& tensor = tensors_[t];
+    const std::size_t width = size_of(tensor.type());
     // Buffers may differ by rank, so those that are not loaded must not be sent along.
-    const bool is_sent = tensor.is_buffer || reader_ != 0;
+    const bool is_sent = tensor.is_buffer || tensor.memory.sharded || reader_ != 0;
     if (!is_sent && !group_.is_main()) return;
     for (std::size_t at = 0; at < tensor.size(); at += weights_chunk) {
       std::string* bytes = nullptr;
       attempt(match_.has_value(), [&] { bytes = &match_->read(t, at); });
-      const std::size_t size = std::min(weights_chunk, tensor.size() - at) * size_of(tensor.data.type);
       if (bytes == nullptr) {
         if (!is_sent) return;
-        received_.resize(size);
+        received_.resize(std::min(weights_chunk, tensor.size() - at) * width);
         bytes = &received_;
       }
       if (is_sent) run(Operation::broadcast, reader_, *bytes);
-      group_.executor().streams().transfer((tensor.data + at).address, bytes->data(), size, false);
+      copy_pieces(group_, tensor.memory, at * width, *bytes, false);
     }
   }
 

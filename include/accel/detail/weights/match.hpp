@@ -29,7 +29,7 @@ inline std::string first_few(const std::vector<std::string>& lines) {
 template <class T = void>
 class WeightMatch {
  public:
-  /// Throws unless all that `source` has of `tensors` can be loaded. `checksum(tensor)` is of its present values.
+  /// Throws unless all that `source` has of `tensors` can be loaded. `checksum(t)` is of a tensor's present values.
   template <class Checksum>
   WeightMatch(WeightSource source, const std::vector<ModelTensor>& tensors, bool partial, const Checksum& checksum)
       : source_(std::move(source)), tensors_(tensors), found_(tensors.size()), left_out_(tensors.size()) {
@@ -41,7 +41,7 @@ class WeightMatch {
     for (std::size_t t = 0; t < tensors.size(); ++t) {
       for (const ModelTensor::Alias& alias : tensors[t].aliases) {
         const auto saved = has(t) ? std::nullopt : source_.checksum_of(alias.name);
-        if (saved) left_out_[t] = *saved == checksum(tensors[t]) ? LeftOut::and_held : LeftOut::and_differs;
+        if (saved) left_out_[t] = *saved == checksum(t) ? LeftOut::and_held : LeftOut::and_differs;
       }
     }
     bool finds_any = false;
@@ -64,7 +64,7 @@ class WeightMatch {
     const std::size_t width = stored.type->bits / 8;
     chunk_.resize(std::min(weights_chunk * width, stored.end - stored.begin - at * width));
     files().read(stored, at * width, chunk_);
-    return converter_.convert(chunk_, *stored.type, tensors_[tensor].data.type);
+    return converter_.convert(chunk_, *stored.type, tensors_[tensor].type());
   }
 
  private:
@@ -85,9 +85,9 @@ class WeightMatch {
       if (stored == nullptr) continue;
       used[static_cast<std::size_t>(stored - files().tensors().data())] = true;
       if (std::find(found_[t].begin(), found_[t].end(), stored) == found_[t].end()) found_[t].push_back(stored);
-      if (stored->shape == alias.shape && can_convert(*stored, tensor.data.type)) continue;
+      if (stored->shape == alias.shape && can_convert(*stored, tensor.type())) continue;
       faults_.push_back(cat("it has ", describe_tensor(*stored), ' ', stored->type->name, " where the model has ",
-                            TensorHeader{alias.own_name, alias.shape, tensor.data.type}.describe()));
+                            TensorHeader{alias.own_name, alias.shape, tensor.type()}.describe()));
     }
   }
 
@@ -110,7 +110,7 @@ class WeightMatch {
 
   /// A buffer may hold anything that its type can.
   void check_range(std::size_t t) {
-    const DataType type = tensors_[t].data.type;
+    const DataType type = tensors_[t].type();
     const DataType stored = found_[t][0]->own_type().value_or(type);
     for (std::size_t at = 0; at < tensors_[t].size() && stored != type; at += weights_chunk) {
       const std::string& bytes = read(t, at);
@@ -120,7 +120,7 @@ class WeightMatch {
   }
 
   void check_values(std::size_t t) {
-    const DataType type = tensors_[t].data.type;
+    const DataType type = tensors_[t].type();
     const StoredTensor& stored = *found_[t][0];
     std::string first;
     for (std::size_t at = 0; at < tensors_[t].size(); at += weights_chunk) {

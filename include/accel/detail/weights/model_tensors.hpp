@@ -2,6 +2,7 @@
 /// A model's parameters and buffers as a file sees them: tied ones once, under the names that `rename` gives.
 #pragma once
 
+#include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/data_parallel.hpp>
 
 #include <cstddef>
@@ -19,14 +20,16 @@ struct ModelTensor {
     std::string own_name;
   };
 
-  AnyPointer data;
+  StateTensor memory;
   bool is_buffer = false;
   std::vector<Alias> aliases = {};  ///< One, or more for tied parameters.
 
+  [[nodiscard]] DataType type() const noexcept { return memory.header.type; }
   [[nodiscard]] std::size_t size() const { return element_count(aliases[0]); }
 };
 
-/// Leaves out those to which `rename` gives no name.
+/// Each parameter's, by position, and then the buffers'. One that is tied to an earlier one has no aliases, and nor has
+/// one to which `rename` gives no name.
 template <Backend B>
 std::vector<ModelTensor> list_tensors(DataParallel<B>& ddp,
                                       const std::function<std::string(const std::string&)>& rename) {
@@ -36,16 +39,15 @@ std::vector<ModelTensor> list_tensors(DataParallel<B>& ddp,
     if (!name.empty() || !rename) tensor.aliases.push_back({name, shape, own});
   };
   for (const Parameter& parameter : ddp.parameters()) {
-    all.push_back({parameter.data});
+    all.push_back({ddp.weight_sync().store().tensor(ddp.engine().plan().tied_to[all.size()], {})});
     add_alias(all[ddp.engine().plan().tied_to[all.size() - 1]], parameter.name, parameter.shape);
   }
   constexpr std::string_view prefix = "buffer/";
   for (const StateTensor& entry : ddp.state()) {
     if (!entry.header.name.starts_with(prefix)) continue;
-    all.push_back({{entry.pieces[0].address, entry.header.type}, true});
+    all.push_back({entry, true});
     add_alias(all.back(), entry.header.name.substr(prefix.size()), entry.header.shape);
   }
-  std::erase_if(all, [](const ModelTensor& tensor) { return tensor.aliases.empty(); });
   return all;
 }
 

@@ -1,9 +1,11 @@
 /// @file
-/// The work of `save_weights`. Every rank has all weights, so rank 0 writes its own, a chunk at a time. Shards are
-/// filled in the model's order. Within one, tensors go by the size of their elements, largest first, and then by name.
+/// The work of `save_weights`. Rank 0 writes, a chunk at a time, and asks the others for each chunk that is sharded.
+/// Files are filled in the model's order. Within one, tensors go by the size of their elements, largest first, and then
+/// by name.
 #pragma once
 
 #include <accel/detail/checkpoint/file_work.hpp>
+#include <accel/detail/checkpoint/pieces.hpp>
 #include <accel/detail/step/non_finite.hpp>
 #include <accel/detail/weights/convert.hpp>
 #include <accel/detail/weights/model_tensors.hpp>
@@ -12,7 +14,9 @@
 #include <accel/train/weights_options.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -22,7 +26,7 @@ namespace accel::detail {
 
 template <Backend B>
 class WeightSaver : FileWork<B> {
-  using FileWork<B>::agree, FileWork<B>::attempt, FileWork<B>::group_;
+  using FileWork<B>::agree, FileWork<B>::attempt, FileWork<B>::run, FileWork<B>::group_;
   using Positions = std::vector<std::size_t>;
 
  public:
@@ -33,10 +37,31 @@ class WeightSaver : FileWork<B> {
   void save(const std::string& path) {
     group_.synchronize();
     attempt(group_.is_main(), [&] { write_files(path); });
+    const auto is_sharded = [](const ModelTensor& one) { return one.memory.sharded; };
+    for (bool more = std::any_of(tensors_.begin(), tensors_.end(), is_sharded); more;)
+      more = collect(tensors_.size(), 0);
     agree();
   }
 
  private:
+  /// A collective call. Gives rank 0 the chunk that it names, or returns false if it names no tensor.
+  bool collect(std::size_t tensor, std::size_t at) {
+    std::array request{tensor, at};
+    std::string bytes(reinterpret_cast<const char*>(request.data()), sizeof request);
+    run(Operation::broadcast, 0, bytes);
+    std::memcpy(request.data(), bytes.data(), sizeof request);
+    if (request[0] == tensors_.size()) return false;
+    read_own(tensors_[request[0]].memory, request[1]);
+    run(Operation::reduce, 0, chunk_);  // Other ranks hold zeros, so the sum gathers.
+    return true;
+  }
+
+  void read_own(const StateTensor& memory, std::size_t at) {
+    const std::size_t width = size_of(memory.header.type);
+    chunk_.assign(std::min(weights_chunk, element_count(memory.header) - at) * width, '\0');
+    copy_pieces(group_, memory, at * width, chunk_, true);
+  }
+
   void write_files(const std::string& path) {
     require_path(path);
     const Metadata about = metadata();
@@ -79,7 +104,9 @@ class WeightSaver : FileWork<B> {
     require(!options_.type || !is_integer(*options_.type), "save_weights was given an integer type. ",
             "Floats can be saved as f64, f32, f16 or bf16.");
     for (const ModelTensor& tensor : tensors_) {
-      const DataType own = tensor.data.type;
+      if (tensor.aliases.empty()) continue;
+      saved_.push_back(static_cast<std::size_t>(&tensor - tensors_.data()));
+      const DataType own = tensor.type();
       const ModelTensor::Alias& alias = tensor.aliases[0];
       require(is_utf8(alias.name) && alias.name != "__metadata__", "safetensors cannot call a tensor ",
               quote(alias.name), ". Let `rename` give it another name, in UTF-8.");
@@ -87,9 +114,9 @@ class WeightSaver : FileWork<B> {
     }
     const Positions order = order_by(headers_.size(), [this](std::size_t t) { return name_of(t); });
     for (std::size_t i = 1; i < order.size(); ++i) {
-      require(name_of(order[i]) != name_of(order[i - 1]), quote(tensors_[order[i - 1]].aliases[0].own_name), " and ",
-              quote(tensors_[order[i]].aliases[0].own_name), " would both be saved as ", quote(name_of(order[i])),
-              ". Let `rename` give each its own name.");
+      require(name_of(order[i]) != name_of(order[i - 1]), quote(tensors_[saved_[order[i - 1]]].aliases[0].own_name),
+              " and ", quote(tensors_[saved_[order[i]]].aliases[0].own_name), " would both be saved as ",
+              quote(name_of(order[i])), ". Let `rename` give each its own name.");
     }
   }
 
@@ -110,12 +137,11 @@ class WeightSaver : FileWork<B> {
   }
 
   void write_tensor(std::size_t t, PendingFile& file) {
-    const ModelTensor& tensor = tensors_[t];
-    const DataType from = tensor.data.type;
+    const ModelTensor& tensor = tensors_[saved_[t]];
+    const DataType from = tensor.type();
     const DataType to = headers_[t].type;
     for (std::size_t at = 0; at < tensor.size(); at += weights_chunk) {
-      chunk_.resize(std::min(weights_chunk, tensor.size() - at) * size_of(from));
-      group_.executor().streams().transfer(chunk_.data(), (tensor.data + at).address, chunk_.size(), true);
+      tensor.memory.sharded ? (void)collect(saved_[t], at) : read_own(tensor.memory, at);
       const std::string& bytes = converter_.convert(chunk_, stored_types[static_cast<std::size_t>(from)], to);
       if (tensor.is_buffer ? overflowed(chunk_, from, bytes, to) : non_finite_in(bytes, to) != 0) {
         throw UsageError(cat(quote(tensor.aliases[0].own_name),
@@ -130,7 +156,8 @@ class WeightSaver : FileWork<B> {
 
   std::vector<ModelTensor> tensors_;
   const SaveOptions& options_;
-  std::vector<TensorHeader> headers_;  // By tensor.
+  Positions saved_;                    // The tensors that have a name.
+  std::vector<TensorHeader> headers_;  // Of those.
   std::string chunk_;
   Converter<> converter_;
 };

@@ -18,8 +18,10 @@ LoadReport load_weights(DataParallel<B>& ddp, const std::string& path, const Loa
                         detail::Where where) {
   detail::StepEngine<B>& engine = ddp.engine();
   engine.require_turn(engine.phase() == detail::StepPhase::idle, "load_weights");
+  engine.units().require_closed("load_weights");
   const detail::Caller caller = engine.caller(where);
   auto tensors = detail::list_tensors(ddp, options.rename);
+  std::erase_if(tensors, [](const detail::ModelTensor& tensor) { return tensor.aliases.empty(); });
   detail::require_same(ddp.group(), "the weights to load",
                        detail::cat(detail::describe_names(tensors), "partial = ", options.partial), caller);
   return detail::WeightLoader<B>(ddp, std::move(tensors), caller).load(path, options.partial);
