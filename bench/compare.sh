@@ -14,6 +14,7 @@ Runs accel and its peers in turns, 5 times, and writes the medians to out/bench.
   crowded       4 and 8 ranks, against Open MPI
   step          what a gradient step adds, against PyTorch DDP
   overlap       how much communication the backward pass hides, on a link of 1 Gbit/s
+  sharding      memory, time and prefetching at each level of sharding, against FSDP2
   scaling       ten times the parameters, tensors and evaluation samples
   seq2seq       training the example, against PyTorch DDP
   reproducible  the example's reproducible mode, against its default
@@ -33,7 +34,7 @@ while (($#)); do
   esac
   shift
 done
-((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap scaling seq2seq reproducible t5)
+((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap sharding scaling seq2seq reproducible t5)
 
 packages=() targets=()
 for part in "${parts[@]}"; do
@@ -42,7 +43,7 @@ for part in "${parts[@]}"; do
     bf16) targets+=(all_reduce_perf) ;;
     crowded) packages+=(libopenmpi-dev) targets+=(all_reduce_perf ompi_perf) ;;
     step) targets+=(step) ;;
-    overlap) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
+    overlap | sharding) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
     scaling) packages+=(libbenchmark-dev) targets+=(step micro) ;;
     seq2seq | reproducible) packages+=(pocketsphinx-en-us) targets+=(seq2seq) ;;
     t5) packages+=(trans-de-en) targets+=(t5) ;;
@@ -54,7 +55,7 @@ need_build_tools
 need_packages "${packages[@]}"
 need_program python3 python3
 python=$(need_venv bench 'matplotlib>=3.6')/bin/python
-if [[ " ${parts[*]} " =~ \ (step|seq2seq|t5)\  ]]; then
+if [[ " ${parts[*]} " =~ \ (step|sharding|seq2seq|t5)\  ]]; then
   ACCEL_TORCH=$(need_torch)
   export ACCEL_TORCH
 fi

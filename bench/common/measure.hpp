@@ -8,6 +8,8 @@
 
 #include <sys/resource.h>
 #include <algorithm>
+#include <fstream>
+#include <string>
 #include <vector>
 
 namespace bench {
@@ -32,6 +34,16 @@ inline double peak_megabytes() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
   return static_cast<double>(usage.ru_maxrss) * 1024e-6;
+}
+
+/// Of this process now. "Rss:" counts all of its pages, and "Pss:" divides each among the processes that share it.
+inline double resident_megabytes(const std::string& field) {
+  std::ifstream file("/proc/self/smaps_rollup");
+  double kibibytes = 0;
+  for (std::string word; file >> word;) {
+    if (word == field) file >> kibibytes;
+  }
+  return kibibytes * 1024e-6;
 }
 
 }  // namespace bench

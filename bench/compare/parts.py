@@ -95,6 +95,37 @@ def overlap() -> list[Table]:
     return [Table("A step of 6M parameters across a link of 1 Gbit/s (ms)", rows, contenders, judge)]
 
 
+def sharding() -> list[Table]:
+    def judge_memory(peak: Columns) -> list[Finding]:
+        return [
+            Finding("`gradients` on 2 ranks", peak["gradients"][0], at_most=10.8),
+            Finding("`weights` on 2 ranks", peak["weights"][0], at_most=8.7),
+            Finding("`weights` on 4 ranks", peak["weights"][1], at_most=4.8),
+        ]
+
+    def judge_time(ms: Columns) -> list[Finding]:
+        return [Finding("FSDP2's step over that of `weights`", ms["FSDP2"][0] / ms["weights"][0], at_least=6)]
+
+    def judge_prefetch(figures: Columns) -> list[Finding]:
+        return [Finding("Share of the time that could be hidden", figures["accel"][-1] / 100, at_least=0.7)]
+
+    def peaks(level: str) -> Callable[[], list[float]]:
+        runs = [labelled(f"{STEP} -g {ranks} --shard {level} --steps 1", "peak") for ranks in (2, 4)]
+        return lambda: [run()[0] for run in runs]
+
+    levels = ["none", "optimizer", "gradients", "weights"]
+    times = {level: labelled(f"{STEP} -g 2 --shard {level}", "whole") for level in levels}
+    times["FSDP2"] = lambda: labelled(torchrun("bench/peers/step_lean.py fsdp2"), "whole")()
+    link = f"bench/link.sh 1gbit {STEP} --layers 24 --width 500 --rows 1024 --steps 3 --shard weights --overlap"
+    rows = ["forward pass, fetching", "forward alone", "gathers alone", "hidden (%)"]
+    prefetch = {"accel": labelled(link, "fetching", "forward", "gathers", "hidden")}
+    return [
+        Table("Peak bytes a weight on a rank", ["2 ranks", "4 ranks"], {one: peaks(one) for one in levels}, judge_memory),
+        Table("A step of 25M parameters on 2 ranks, by level (ms)", ["whole"], times, judge_time),
+        Table("Sharded weights across a link of 1 Gbit/s (ms)", rows, prefetch, judge_prefetch),
+    ]
+
+
 def scaling() -> list[Table]:
     def table(what: str, rows: list[str], contenders: dict[str, Callable[[], list[float]]]) -> Table:
         def judge(figures: Columns) -> list[Finding]:
@@ -115,4 +146,7 @@ def scaling() -> list[Table]:
     ]
 
 
-PARTS = {part.__name__: part for part in (allreduce, bf16, crowded, step, overlap, scaling, seq2seq, reproducible, t5)}
+PARTS = {
+    part.__name__: part
+    for part in (allreduce, bf16, crowded, step, overlap, sharding, scaling, seq2seq, reproducible, t5)
+}

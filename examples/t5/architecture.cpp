@@ -12,7 +12,8 @@ namespace {
 /// First values matter only for a model that is not loaded. They keep its activations near 1.
 Initial by_fan_in(int inputs) { return {.spread = std::sqrt(3 / static_cast<float>(inputs))}; }
 
-/// Weights are added in forward order, so this relies on braces being evaluated in order.
+/// Each attention and each feed-forward block is a unit. Weights are added in forward order, so this relies on braces
+/// being evaluated in order.
 struct Builder {
   const Parts& parts;
   Config config;
@@ -28,6 +29,7 @@ struct Builder {
   [[nodiscard]] std::unique_ptr<Block> attention(const std::string& layer, const AttentionOptions& options) const {
     const std::string name = layer + (options.sees == Sees::other_side ? "EncDecAttention." : "SelfAttention.");
     const int inner = config.heads * config.head_size, width = config.width;
+    parts.weights.begin_unit(name.substr(0, name.size() - 1));
     BlockLayers layers{norm(layer + "layer_norm"),
                        {parts,
                         {matrix(name + "q", inner, width, config.head_size), matrix(name + "k", inner, width),
@@ -40,6 +42,7 @@ struct Builder {
     const auto widening = [&](const char* name) {
       return matrix(layer + "DenseReluDense." + name, config.hidden, config.width);
     };
+    parts.weights.begin_unit(layer + "DenseReluDense");
     BlockLayers layers{
         norm(layer + "layer_norm"),
         {parts, config.gated ? std::vector{widening("wi_0"), widening("wi_1")} : std::vector{widening("wi")}},

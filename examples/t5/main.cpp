@@ -82,8 +82,10 @@ void run(auto& group, const Options& options) {
   accel::DataParallel ddp(group, model.parameters(),
                           {.scaler = fp16 ? accel::LossScaler::dynamic({.start = 64}) : accel::LossScaler::off(),
                            .clip_norm = 1.0,
-                           .sharded = options.sharded,
-                           .reproducible = options.reproducible});
+                           .reproducible = options.reproducible,
+                           .sharding = options.sharding,
+                           .units = model.units()});
+  model.attach(ddp);
   task.pretrained.check(accel::load_weights(ddp, options.model, task.pretrained.load_options()));
 
   Report report(options.out, task.experiment, group.world(), accel::output_is_terminal());

@@ -9,8 +9,22 @@
 namespace seq2seq::t5 {
 namespace {
 
-void declare(Flags& flags, Options& options, std::optional<std::string>& model, std::optional<std::string>& shard) {
-  flags.path("--model", model, "FOLDER", "A T5 or Flan-T5, as the Hugging Face hub has it");
+/// Flags that become options only after they have been read.
+struct Given {
+  std::optional<std::string> model, shard;
+  bool sharded = false;
+};
+
+accel::Sharding sharding_of(const Given& given) {
+  const std::string level = given.shard.value_or("optimizer");
+  if (given.sharded && level != "optimizer")
+    throw std::runtime_error("--sharded and --shard " + level + " disagree. Give one.");
+  using enum accel::Sharding;
+  return level == "none" ? none : level == "gradients" ? gradients : level == "weights" ? weights : optimizer;
+}
+
+void declare(Flags& flags, Options& options, Given& given) {
+  flags.path("--model", given.model, "FOLDER", "A T5 or Flan-T5, as the Hugging Face hub has it");
   flags.path("--data", options.data, "FILE", "Lines of source<TAB>target to train on");
   flags.path("--test", options.test, "FILE", "Such lines to score, before and after");
   flags.text("--prefix", options.prefix, "Goes before each source, such as 'translate English to German: '");
@@ -30,8 +44,9 @@ void declare(Flags& flags, Options& options, std::optional<std::string>& model, 
   flags.number("--max-new-tokens", options.max_new_tokens, 1, 16384, "Most tokens in a prediction [128]");
   flags.number("--eval-batch", options.eval_batch, 1, 1e6, "Sources generated at once [64]");
   flags.precision(options.precision);
-  flags.choice("--shard", shard, {"none", "optimizer"}, "What is divided among the ranks [optimizer]");
-  flags.toggle("--sharded", options.sharded, "The same as --shard optimizer");
+  flags.choice("--shard", given.shard, {"none", "optimizer", "gradients", "weights"},
+               "What is divided among the ranks, along with those before it [optimizer]");
+  flags.toggle("--sharded", given.sharded, "The same as --shard optimizer");
   flags.number("--seed", options.seed, 0, UINT64_MAX, "For order and dropout [0]");
   flags.number("--checkpoint-every", options.checkpoint_every, 0, 1e18,
                "Steps between saves; 0 for only the last [500]");
@@ -65,13 +80,12 @@ std::size_t Options::steps(std::size_t in_an_epoch) const {
 
 std::variant<Options, int> parse_options(int argc, const char* const* argv) {
   Options options;
-  std::optional<std::string> model, shard;
+  Given given;
   Flags flags("t5", "Fine-tunes a pretrained T5 on every GPU or core, then generates and scores its test set.");
-  declare(flags, options, model, shard);
+  declare(flags, options, given);
   const auto status = flags.parse(argc, argv, [&] {
-    options.model = model.value_or("");
-    if (options.sharded && shard == "none") throw std::runtime_error("--sharded and --shard none disagree. Give one.");
-    options.sharded = shard != "none";
+    options.model = given.model.value_or("");
+    options.sharding = sharding_of(given);
     options.model_on_stop = flags.job().has_value();             // A job's checkpoints may be kept nowhere.
     if (!options.data) options.out.model = options.out.results;  // No model is written, so it needs no folder.
     check(options);

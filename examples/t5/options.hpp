@@ -3,6 +3,7 @@
 #pragma once
 
 #include <accel/core/element.hpp>
+#include <accel/train/shard.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -30,7 +31,8 @@ struct Options {
   accel::DataType precision = accel::DataType::f32;
   std::uint64_t seed = 0;
   std::size_t checkpoint_every = 500;
-  bool sharded = false, reproducible = false;
+  accel::Sharding sharding = accel::Sharding::optimizer;
+  bool reproducible = false;
   bool model_on_stop = false;  ///< A stop writes the model too.
 
   /// Of the whole run.

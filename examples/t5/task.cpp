@@ -118,6 +118,7 @@ Task::Task(const Options& options, int ranks, bool on_cpu)
            .dropout = options.dropout.value_or(pretrained.config.dropout),
            .seed = options.seed,
            .pretrained = true,
+           .in_units = true,
            .max_rows = std::max(static_cast<int>(rows), longest),
            .max_generated = static_cast<int>(std::min(eval_batch, held_out.pairs.size())),
            .search = {options.beams, options.max_new_tokens}};

@@ -13,7 +13,7 @@ using accel::detail::Timeline;
 Timeline::Setting two_ranks(const std::string& path) { return {path, {"red", "green"}, {{64, "w"}}}; }
 
 /// Steps of 10 ms, after a slow first one. Rank 0 computes for 4 ms and rank 1 for 8; both send from 3 ms until 9.
-/// After that both gather weights for half a millisecond.
+/// After that both gather weights for half a millisecond, and wait for half of that.
 void add_steps(Timeline& timeline, int steps) {
   const accel::detail::TimestampTable table{1};
   for (int step = 0; step < steps; ++step) {
@@ -27,7 +27,9 @@ void add_steps(Timeline& timeline, int steps) {
       put(Span::pass, step == 0 ? -500 : 0, rank == 0 ? 4 : 8);
       put(Span::bucket, 3, 9);
       put(Span::wait, rank == 0 ? 4 : 8, 9);
-      if (step > 0) put(Span::weights, -0.5, 0);
+      if (step == 0) continue;
+      put(Span::weights, -0.5, 0);
+      put(Span::stall, -0.25, 0);
     }
     timeline.add(records.data());
   }
@@ -38,8 +40,8 @@ TEST_CASE("the summary gives exposed communication and the slowest rank") {
   add_steps(hidden, 3);
   CHECK(hidden.summary() ==
         "the trace of 3 steps is in '/dev/null'.\n"
-        "  A step takes 10.000 ms. Communication takes 6.500 ms, of which 3.500 ms is exposed: 35% of the step.\n"
-        "  The slowest is rank 1 on green, with 1.500 ms exposed. The others wait 4.000 ms longer.");
+        "  A step takes 10.000 ms. Communication takes 6.500 ms, of which 3.250 ms is exposed: 33% of the step.\n"
+        "  The slowest is rank 1 on green, with 1.250 ms exposed. The others wait 4.000 ms longer.");
 
   Timeline::Setting setting = two_ranks("/dev/null");
   setting.overlaps = false;

@@ -22,7 +22,8 @@ Matrix keys_and_values(const Heads& heads) { return heads.keys.some_columns(0, 2
 }  // namespace
 
 FeedForward::FeedForward(const Parts& parts, BlockLayers layers)
-    : operations_(parts.operations),
+    : Block(parts),
+      operations_(parts.operations),
       norm_(layers.norm),
       widen_(std::move(layers.in)),
       residual_(parts, std::move(layers.out)),
@@ -51,7 +52,8 @@ void FeedForward::backward(const Scratch& d, const Gradients& gradients) {
 }
 
 AttentionBlock::AttentionBlock(const Parts& parts, BlockLayers layers, const AttentionOptions& options)
-    : parts_(parts),
+    : Block(parts),
+      parts_(parts),
       norm_(layers.norm),
       projection_(std::move(layers.in)),
       residual_(parts, std::move(layers.out)),

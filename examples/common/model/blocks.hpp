@@ -10,13 +10,20 @@ namespace seq2seq {
 
 class Block {
  public:
+  explicit Block(const Parts& parts) : unit_(parts.weights.end_unit()) {}
   virtual ~Block() = default;
+
+  /// Of its weights, if the architecture began one before it added them.
+  [[nodiscard]] std::optional<std::size_t> unit() const { return unit_; }
 
   /// Called before the first position is generated. What it takes from the arena stays until the last.
   virtual void begin_generating(const Flow& /*flow*/) {}
   virtual Matrix forward(Matrix stream, const Flow& flow) = 0;
   /// Updates the stream's gradient, `d.stream`, in place.
   virtual void backward(const Scratch& d, const Gradients& gradients) = 0;
+
+ private:
+  std::optional<std::size_t> unit_;
 };
 
 /// A block's layers: the norm, the projection to the block's inside, and the one back to the stream.

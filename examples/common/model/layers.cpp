@@ -21,18 +21,18 @@ Matrix scratch_matrix(const Parts& parts, int columns, accel::DataType type) {
 
 Linear::Linear(const Parts& parts, std::vector<Weight> weights, std::optional<Weight> bias)
     : operations_(&parts.operations), weights_(std::move(weights)), bias_(bias) {
-  for (const Weight& weight : weights_) outputs_ += weight.working.rows;
+  for (const Weight& weight : weights_) outputs_ += weight.rows;
 }
 
 void Linear::forward(Matrix out, Matrix in, const Finish& finish, int first) const {
   int start = 0;
   for (const Weight& weight : weights_) {
-    if (const Range some = overlap({start, weight.working.rows}, {first, out.columns}); some.count > 0) {
+    if (const Range some = overlap({start, weight.rows}, {first, out.columns}); some.count > 0) {
       operations_->linear(out.some_columns(some.first - first, some.count), in,
-                          weight.working.some_rows(some.first - start, some.count),
-                          bias_ ? bias_->master + some.first : nullptr, finish);
+                          weight.working().some_rows(some.first - start, some.count),
+                          bias_ ? bias_->floats() + some.first : nullptr, finish);
     }
-    start += weight.working.rows;
+    start += weight.rows;
   }
 }
 
@@ -40,11 +40,11 @@ void Linear::backward(InputGradient d_in, Matrix d_out, Matrix in, const Gradien
   d_in.matrix.rows = d_out.rows = in.rows;
   int start = outputs_;
   for (auto weight = weights_.rbegin(); weight != weights_.rend(); ++weight) {
-    start -= weight->working.rows;
-    const Range some = overlap({start, weight->working.rows}, {first, d_out.columns});
+    start -= weight->rows;
+    const Range some = overlap({start, weight->rows}, {first, d_out.columns});
     if (some.count <= 0) continue;
     operations_->linear_backward(d_in, d_out.some_columns(some.first - first, some.count), in,
-                                 weight->working.some_rows(some.first - start, some.count),
+                                 weight->working().some_rows(some.first - start, some.count),
                                  {gradients.of(*weight) + (some.first - start) * in.columns,
                                   bias_ ? gradients.of(bias_) + some.first : nullptr});
     d_in.write = Write::add;
@@ -57,18 +57,19 @@ Norm::Norm(const Parts& parts, Weight gain, std::optional<Weight> bias, float ep
     : operations_(&parts.operations),
       gain_(gain),
       bias_(bias),
-      normalization_{gain.master, bias ? bias->master : nullptr, epsilon, factor},
+      epsilon_(epsilon),
+      factor_(factor),
       out_(parts.activation(parts.shape.width)),
       moments_(parts.storage.allocate_array<Moments>(parts.max_rows)) {}
 
 Matrix Norm::forward(Matrix in) {
   in_ = in;
-  operations_->normalize(out_.take(in.rows), in, normalization_, moments_);
+  operations_->normalize(out_.take(in.rows), in, normalization(), moments_);
   return output();
 }
 
 void Norm::backward(Matrix d_in, Write write, Matrix d_out, const Gradients& gradients) const {
-  operations_->normalize_backward(d_in.top(in_.rows), write, d_out.top(in_.rows), in_, normalization_, moments_,
+  operations_->normalize_backward(d_in.top(in_.rows), write, d_out.top(in_.rows), in_, normalization(), moments_,
                                   {gradients.of(gain_), gradients.of(bias_)});
   gradients.ready(bias_);
   gradients.ready(gain_);

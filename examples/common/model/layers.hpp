@@ -64,7 +64,7 @@ class Linear {
   /// The rows of `weights`, one matrix after the other, are the outputs.
   Linear(const Parts& parts, std::vector<Weight> weights, std::optional<Weight> bias = {});
 
-  [[nodiscard]] int inputs() const { return weights_[0].working.columns; }
+  [[nodiscard]] int inputs() const { return weights_[0].columns; }
   [[nodiscard]] int outputs() const { return outputs_; }
   [[nodiscard]] std::size_t index() const { return weights_[0].index; }
 
@@ -92,10 +92,14 @@ class Norm {
   void backward(Matrix d_in, Write write, Matrix d_out, const Gradients& gradients) const;
 
  private:
+  [[nodiscard]] Normalization normalization() const {
+    return {gain_.floats(), bias_ ? bias_->floats() : nullptr, epsilon_, factor_};
+  }
+
   Operations* operations_;
   Weight gain_;
   std::optional<Weight> bias_;
-  Normalization normalization_;
+  float epsilon_, factor_;
   Matrix in_;
   Activation out_;
   Moments* moments_;

@@ -53,7 +53,7 @@ Model::Model(Operations& operations, Storage& storage, const Architecture& archi
     : options_(options),
       tokens_(architecture.tokens),
       inner_dropout_(architecture.inner_dropout),
-      weights_(storage, options.pretrained ? std::nullopt : std::optional(options.seed)),
+      weights_(storage, options.pretrained ? std::nullopt : std::optional(options.seed), options.in_units),
       parts_{operations,
              storage,
              weights_,

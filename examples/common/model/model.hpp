@@ -39,6 +39,7 @@ struct ModelOptions {
   float dropout = 0;
   std::uint64_t seed = 0;
   bool pretrained = false;  ///< The weights will be loaded, so none are drawn.
+  bool in_units = false;    ///< accel holds the weights of the architecture's units. See `attach`.
   int max_rows = 0;         ///< Tokens on either side of a batch; see `rows_needed`.
   int max_generated = 0;    ///< Sequences generated at once.
   SearchOptions search{};
@@ -57,6 +58,18 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   [[nodiscard]] const std::vector<accel::Parameter>& parameters() const { return weights_.parameters(); }
+  [[nodiscard]] const std::vector<accel::Unit>& units() const { return weights_.units(); }
+
+  /// A model in units asks `ddp`, the DataParallel that was made from it, for their weights.
+  template <class Ddp>
+  void attach(Ddp& ddp) {
+    weights_.use = {[&ddp](std::size_t unit) { return ddp.use(unit); }};
+    weights_.held = [&ddp](std::size_t index, accel::DataType type) -> const void* {
+      if (type == accel::DataType::f16) return ddp.template weights<accel::half>(index);
+      if (type == accel::DataType::bf16) return ddp.template weights<accel::bfloat16>(index);
+      return ddp.weights(index);
+    };
+  }
 
   /// `epoch` picks the dropout masks.
   template <class Indices>
@@ -70,7 +83,8 @@ class Model {
   template <class Pass>
   void backward(Pass& pass) {
     backward(pass.loss_scale(), {.address = [&](std::size_t index) -> float* { return pass.grad(index); },
-                                 .mark = [&](std::size_t index) { pass.ready(index); }});
+                                 .mark = [&](std::size_t index) { pass.ready(index); },
+                                 .use = {[&](std::size_t unit) { return pass.use(unit); }}});
     pass.loss(static_cast<const float*>(loss_.sum));
     pass.count(target_.host.size());
   }

@@ -37,12 +37,13 @@ class Stack {
   /// It may overwrite `d_out`.
   void backward(Matrix d_out, const Scratch& d, const Gradients& gradients);
   [[nodiscard]] Matrix output() const { return layers_.norm.output(); }
-  [[nodiscard]] int vocabulary() const { return layers_.tokens.working.rows; }
+  [[nodiscard]] int vocabulary() const { return layers_.tokens.rows; }
 
  private:
   void drop(Matrix values, const Dropout& dropout) const;
 
   Operations* operations_;
+  const Weights* weights_;
   StackLayers layers_;
   Activation embedded_;
   const Row* rows_ = nullptr;

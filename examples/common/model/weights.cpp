@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <numbers>
+#include <span>
+#include <utility>
 
 namespace seq2seq {
 namespace {
@@ -16,6 +18,28 @@ float draw(const accel::KeyedRandom& random, std::size_t index, bool normal) {
 
 }  // namespace
 
+float* Weight::floats() const {
+  const accel::Parameter& parameter = all->parameters()[index];
+  if (parameter.data) return static_cast<float*>(parameter.data.address);
+  return static_cast<float*>(const_cast<void*>(all->held(index, accel::DataType::f32)));
+}
+
+Matrix Weight::working() const {
+  const accel::Parameter& parameter = all->parameters()[index];
+  accel::AnyPointer data = parameter.working_copy ? parameter.working_copy : parameter.data;
+  if (const auto type = parameter.working_type) data = {const_cast<void*>(all->held(index, *type)), *type};
+  return {data, rows, columns, columns};
+}
+
+void Weights::begin_unit(std::string name) {
+  in_unit_ = in_units_;
+  if (in_unit_) units_.push_back({std::move(name), {}});
+}
+
+std::optional<std::size_t> Weights::end_unit() {
+  return std::exchange(in_unit_, false) ? std::optional(units_.size() - 1) : std::nullopt;
+}
+
 Weight Weights::add_vector(std::string name, int size, Initial initial) {
   const Weight weight = add_matrix(std::move(name), 1, size, initial, accel::DataType::f32);
   parameters_.back().shape = {static_cast<std::size_t>(size)};
@@ -23,24 +47,27 @@ Weight Weights::add_vector(std::string name, int size, Initial initial) {
 }
 
 Weight Weights::add_matrix(std::string name, int rows, int columns, Initial initial, accel::DataType working_type) {
-  auto* master = storage_.allocate_array<float>(rows * columns);
-  accel::AnyPointer copy;
+  const Weight weight{this, parameters_.size(), rows, columns};
+  accel::Parameter& parameter = parameters_.emplace_back(
+      accel::Parameter{std::move(name), {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)}});
+  const accel::KeyedRandom random({.seed = seed_.value_or(0), .epoch = before_training, .site = weight.index});
+  const auto draw_from = [=](std::size_t offset, std::span<float> values) {
+    for (float& value : values) value = initial.centre + initial.spread * draw(random, offset++, initial.normal);
+  };
+  if (in_unit_) {
+    units_.back().parameters.push_back(weight.index);
+    parameter.working_type = working_type;
+    if (seed_) parameter.initial = draw_from;
+    return weight;
+  }
+  parameter.data = storage_.allocate_array<float>(rows * columns);
   if (working_type != accel::DataType::f32) {
-    copy = {storage_.allocate_array<std::uint16_t>(rows * columns), working_type};
+    parameter.working_copy = {storage_.allocate_array<std::uint16_t>(rows * columns), working_type};
   }
-  const Weight weight{parameters_.size(), master, {copy ? copy : master, rows, columns, columns}};
-  parameters_.push_back({.name = std::move(name),
-                         .shape = {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)},
-                         .data = master,
-                         .working_copy = copy});
   if (!seed_) return weight;
-
-  const accel::KeyedRandom random({.seed = *seed_, .epoch = before_training, .site = weight.index});
   std::vector<float> values(static_cast<std::size_t>(rows * columns));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = initial.centre + initial.spread * draw(random, i, initial.normal);
-  }
-  storage_.upload(master, values.data(), values.size() * sizeof(float));
+  draw_from(0, values);
+  storage_.upload(parameter.data.address, values.data(), values.size() * sizeof(float));
   return weight;
 }
 

@@ -5,6 +5,7 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
+#include <stdexcept>
 #include <vector>
 
 #include "small_task.hpp"
@@ -38,6 +39,7 @@ class RecordingPass {
 
   [[nodiscard]] const float* loss_scale() const { return scale_; }
   [[nodiscard]] float* grad(std::size_t index) const { return gradients_.at(index); }
+  [[noreturn]] static accel::UnitScope use(std::size_t /*unit*/) { throw std::logic_error("it has no units."); }
   void loss(const float* sum) { storage_.download(&outcome_.loss, sum, sizeof(float)); }
   void count(std::size_t tokens) { outcome_.count = tokens; }
   void ready(std::size_t index) {

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,6 +42,7 @@ class Learner {
       parameters_[p].data = model.data(tensor.tied_to);
       if (tensor.own_gradient && tensor.size > 0) parameters_[p].grad = own_gradients_.data() + at;
       parameters_[p].grad = parameters_[tensor.tied_to].grad;
+      if (tensor.held) hand_over(p);
     }
     spec_.update == Update::buckets ? set_up_buckets() : set_up_ddp();
   }
@@ -83,14 +85,29 @@ class Learner {
     CHECK(heard_ == made_);
   }
 
+  /// Puts the weights that accel holds where the next phase and the comparison find them.
+  void take_back_weights() {
+    if (!ddp_) return;
+    for (const Action& action : forward(0)) action();
+    for (const auto& [p, weights] : seen_) write(group_, model_.data(p), weights);
+  }
+
+  /// Whether no scope is open on any rank.
+  [[nodiscard]] bool is_between_scopes() const {
+    return spec_.options.units.empty() || program_.timing != Timing::anywhere;
+  }
+
   /// This rank's passes, cut wherever a program could do something else.
   std::vector<Action> passes(std::size_t step, const std::vector<Batch>& batches, Dice dice) {
     std::vector<Action> actions;
+    for (const std::size_t units = spec_.options.units.size(); units > 0 && dice.one_in(3);) {
+      std::ranges::copy(forward(dice.below(units)), std::back_inserter(actions));  // It generates.
+    }
     for (const Batch& batch : batches) add_pass(actions, step, batch, dice);
     if (misuses(Misuse::pass_after_last)) actions.insert(actions.end(), 2, [this] { (void)ddp_->backward_pass(); });
     if (program_.event(step, m_) == Event::skip && step % size_of(group_) == rank_of(group_)) {
       actions.resize(dice.below(actions.size() + 1));
-      actions.emplace_back([this] { ddp_->request_skip(); });
+      actions.emplace_back([this] { scope_.reset(), ddp_->request_skip(); });
     }
     return actions;
   }
@@ -111,6 +128,7 @@ class Learner {
     } else {
       second_ ? end(own, *second_) : end(own);
     }
+    seen_.clear();
     made_.push_back(ddp_->status().step);
     return !vetoed && ddp_->status().verdict == accel::Verdict::update;
   }
@@ -122,6 +140,49 @@ class Learner {
     std::size_t size = 0;
     for (const TensorSpec& tensor : spec_.tensors) size += tensor.size;
     return size;
+  }
+
+  void hand_over(std::size_t p) {
+    accel::Parameter& parameter = parameters_[p];
+    parameter.data = {};
+    parameter.working_type = accel::DataType::f32;
+    if (spec_.tensors[p].tied_to != p) return (void)(parameter.tied_to = spec_.tensors[p].tied_to);
+    parameter.initial = [weights = model_.weights(p)](std::size_t offset, std::span<float> values) {
+      std::copy_n(weights.data() + offset, values.size(), values.begin());
+    };
+  }
+
+  /// The last unit that lists a parameter, or their number for none.
+  [[nodiscard]] std::size_t unit_of(std::size_t p) const {
+    const auto& units = spec_.options.units;
+    for (std::size_t unit = units.size(); unit-- > 0;) {
+      if (std::ranges::count(units[unit].parameters, p) > 0) return unit;
+    }
+    return units.size();
+  }
+
+  /// Whenever they are read in one step, they must be the same.
+  Floats weights(std::size_t p) {
+    const TensorSpec& tensor = spec_.tensors[p];
+    if (spec_.options.units.empty()) return model_.weights(tensor.tied_to);
+    const Floats found = read(group_, ddp_->weights(p), tensor.size);
+    CHECK(found == seen_.emplace(tensor.tied_to, found).first->second);
+    return found;
+  }
+
+  /// Reads the weights of the units from `first` on, and those in none.
+  std::vector<Action> forward(std::size_t first) {
+    std::vector<Action> actions;
+    for (std::size_t unit = first, units = spec_.options.units.size(); units > 0 && unit <= units; ++unit) {
+      if (unit < units) actions.emplace_back([=, this] { scope_.emplace(ddp_->use(unit)); });
+      actions.emplace_back([=, this] {
+        for (std::size_t p = 0; p < parameters_.size(); ++p) {
+          if (unit_of(p) == unit) (void)weights(p);
+        }
+        scope_.reset();
+      });
+    }
+    return actions;
   }
 
   void set_up_ddp() {
@@ -184,17 +245,25 @@ class Learner {
     // It is the order in which tied gradients are added, so for the same bits it must not depend on the rank.
     Dice of_batch{program_.seed, 16, step, m_, batch.samples[0]};
     if (of_batch.one_in(4)) std::swap(order[0], order[of_batch.below(order.size())]);
+    std::ranges::stable_sort(order, std::greater{}, [this](std::size_t p) { return unit_of(p); });
+    std::ranges::copy(forward(0), std::back_inserter(actions));
     const bool is_poisoned = program_.event(step, m_) == Event::infinity;
+    std::size_t open = spec_.options.units.size();
     for (const std::size_t p : order) {
       const auto uses = [&](std::size_t sample) { return program_.uses(m_, p, sample); };
       const bool paused = program_.is_paused(m_, p, step);
       const bool writes =
           !parameters_[p].frozen && (paused ? spec_.writes_frozen : std::ranges::any_of(batch.samples, uses));
+      if (writes &&
+          std::exchange(open, unit_of(p)) != unit_of(p)) {  // So it leaves out the units that it does not use.
+        actions.emplace_back([=, this] { scope_.reset(), scope_.emplace(pass_->use(open)); });
+      }
       if (writes) actions.emplace_back([=, this] { write_gradient(p, batch.samples, p == 0 ? is_poisoned : paused); });
       const bool marks = writes || (!spec_.options.skip_unused && dice.one_in(2));
       const Action mark = [this, p] { ddp_ ? pass_->ready(p) : buckets_->ready(p); };
       actions.insert(actions.end(), misuses(Misuse::marked_twice) ? 2 : marks ? 1 : 0, mark);
     }
+    if (!spec_.options.units.empty()) actions.emplace_back([this] { scope_.reset(); });
   }
 
   void weigh_pass(double count) {
@@ -207,7 +276,7 @@ class Learner {
   }
 
   void write_gradient(std::size_t p, const Indices& samples, bool poisons) {
-    Floats values = times(program_.gradient(m_, p, samples, model_.weights(spec_.tensors[p].tied_to)), factor_);
+    Floats values = times(program_.gradient(m_, p, samples, weights(p)), factor_);
     if (values.empty()) return;
     if (poisons) values[0] = infinity;
     model_.add(grad(p), values);
@@ -226,14 +295,17 @@ class Learner {
   }
 
   void update(const std::vector<accel::Slice>& slices, float factor) {
-    for (const auto& [p, offset, count, state] : slices) {
+    for (const accel::Slice& slice : slices) {
+      const auto& [p, offset, count, state] = slice;
       if (count == 0) continue;
-      Floats weights = read(group_, model_.data(p) + offset, count);
+      const bool by_slice = !spec_.options.units.empty();
+      float* const stored = by_slice ? ddp_->shard_weights(slice) : model_.data(p) + offset;
+      const float* const gradient = by_slice ? ddp_->shard_grad(slice) : grad(p) + offset;
+      Floats weights = read(group_, stored, count);
       Floats velocity = times(read(group_, velocity_.data() + state, count), Program::momentum);
-      velocity =
-          plus(plus(velocity, times(read(group_, grad(p) + offset, count), factor)), times(weights, Program::decay));
+      velocity = plus(plus(velocity, times(read(group_, gradient, count), factor)), times(weights, Program::decay));
       write(group_, velocity_.data() + state, velocity);
-      write(group_, model_.data(p) + offset, plus(weights, times(velocity, -Program::rate * parameters_[p].lr_scale)));
+      write(group_, stored, plus(weights, times(velocity, -Program::rate * parameters_[p].lr_scale)));
     }
   }
 
@@ -252,6 +324,8 @@ class Learner {
   Indices made_;  // Steps.
   Indices heard_;
   std::optional<Pass> pass_;
+  std::optional<accel::UnitScope> scope_;
+  std::map<std::size_t, Floats> seen_;  // By parameter, in this step.
   float factor_ = 1;
   double count_ = 0;
 };

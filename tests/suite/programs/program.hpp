@@ -51,6 +51,7 @@ struct Program {
     save_every = interruptions.empty() ? 0 : dice.below(4);
     if (misuse == Misuse::none) {
       add_fine_tuning(Dice{seed, 6});
+      add_units(Dice{seed, 9});
       return;
     }
     models[0].update = Update::sgd;
@@ -152,6 +153,29 @@ struct Program {
         tensor.in_second = &root != &tensor ? root.in_second : p > 0 && dice.one_in(4);
         if (tensor.in_second) model.second = dice.up_to(model.update == Update::own ? Update::adamw : Update::own);
         if (p > 0 && model.options.skip_unused && dice.one_in(2)) tensor.used_by = dice.between(2, 12);
+      }
+    }
+  }
+
+  /// Some units are empty, and some tensors are in none or in two.
+  void add_units(Dice dice) {
+    for (ModelSpec& model : models) {
+      if (model.update == Update::buckets || dice.one_in(3)) continue;
+      accel::DataParallelOptions& options = model.options;
+      options.sharding = std::max(dice.up_to(accel::Sharding::weights), dice.up_to(accel::Sharding::weights));
+      options.whole_tensors = dice.one_in(4);
+      options.units.resize(dice.between(1, 5), {"a unit", {}});
+      const std::size_t count = options.units.size();
+      const std::size_t of_first = dice.below(count);  // It stays in one, as the levels need that of some tensor.
+      for (std::size_t p = 0; p < model.tensors.size(); ++p) {
+        TensorSpec& tensor = model.tensors[p];
+        const bool is_first = tensor.tied_to == 0;
+        for (std::size_t places = is_first || !dice.one_in(4) ? 1 : dice.below(3); places > 0; --places) {
+          options.units[is_first ? of_first : dice.below(count)].parameters.push_back(p);
+        }
+        tensor.held = tensor.tied_to != p ? model.tensors[tensor.tied_to].held
+                                          : options.sharding == accel::Sharding::weights || dice.one_in(2);
+        if (options.sharding >= accel::Sharding::gradients) tensor.own_gradient = false;
       }
     }
   }

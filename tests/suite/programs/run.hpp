@@ -49,6 +49,7 @@ class Run {
     for (std::size_t m = 0; m < models.size(); ++m) learners.emplace_back(group_, program_, m, phase, models[m]);
     const bool finished = make_steps(phase, learners, interruption);
     for (Learner& learner : learners) learner.check_statuses();
+    for (Learner& learner : learners) learner.take_back_weights();
     return finished;
   }
 
@@ -113,8 +114,7 @@ class Run {
     Dice shared{program_.seed, 12, habit};
     std::multimap<double, Action> actions;
     const auto add_call = [&](Dice& dice) {
-      actions.emplace(dice.below(times + 2),
-                      [this, kind = dice.below(10), &learners] { call(kind, learners[0].ddp()); });
+      actions.emplace(dice.below(times + 2), [this, kind = dice.below(10), &learners] { call(kind, learners[0]); });
     };
     for (std::size_t calls = shared.one_in(20) ? 24 : shared.below(4); calls > 0; --calls) add_call(shared);
     if (Dice once{program_.seed, 13, step}; once.one_in(5)) add_call(once);
@@ -148,7 +148,8 @@ class Run {
     return actions;
   }
 
-  void call(std::size_t kind, Ddp* ddp) {
+  void call(std::size_t kind, Learner& learner) {
+    Ddp* const ddp = learner.ddp();
     const int ranks = group_.size();
     const std::vector<int> mine(size_of(group_), group_.rank());
     std::vector<int> got = mine;
@@ -171,12 +172,14 @@ class Run {
         CHECK(group_.to_host(payload_) == Floats(payload_.size(), 1000.0F * static_cast<float>(ranks)));
         break;
       case 7: ddp != nullptr ? ddp->check_replicas() : group_.barrier(); break;
-      case 8: ddp != nullptr ? ddp->sync_weights() : group_.barrier(); break;
+      case 8: ddp != nullptr&& learner.is_between_scopes() ? ddp->sync_weights() : group_.barrier(); break;
       default: group_.main_first([] {});
     }
   }
 
   void call_outside() {
+    const auto is_swept = [](const ModelSpec& model) { return model.options.sharding >= accel::Sharding::gradients; };
+    if (program_.outside != OutsideCall::none && std::ranges::any_of(program_.models, is_swept)) group_.barrier();
     if (pair_) CHECK(pair_->all_reduce(1) == pair_->size());
     if (program_.outside != OutsideCall::messages) return;
     const std::array mine{group_.rank()};

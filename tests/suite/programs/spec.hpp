@@ -42,6 +42,7 @@ struct TensorSpec {
   bool own_gradient = false;
   float lr_scale = 1;
   bool in_second = false;  ///< Of the model's second optimizer.
+  bool held = false;       ///< By accel.
 };
 
 /// The last two update the weights themselves, with momentum. `buckets` does without DataParallel.

@@ -31,7 +31,8 @@ void write_gradients(accel::ProcessGroup<accel::Shm>& group, const Task& task, c
   GroupStorage storage(group);
   const auto operations = make_operations(group.device(), group.stream(), options.precision);
   Model model(*operations, storage, task.architecture, task.model);
-  accel::DataParallel ddp(group, model.parameters());
+  accel::DataParallel ddp(group, model.parameters(), {.units = model.units()});
+  model.attach(ddp);
   task.pretrained.check(accel::load_weights(ddp, options.model, task.pretrained.load_options()));
 
   const accel::DistributedSampler sampler(group, {.global_batch = task.train.size()},
@@ -43,8 +44,7 @@ void write_gradients(accel::ProcessGroup<accel::Shm>& group, const Task& task, c
   }
   ddp.step([&] {
     for (const accel::Slice& slice : ddp.shard().slices) {
-      auto* weights = static_cast<float*>(ddp.parameters()[slice.parameter].data.address);
-      std::copy_n(ddp.grad(slice.parameter) + slice.offset, slice.count, weights + slice.offset);
+      std::copy_n(ddp.shard_grad(slice), slice.count, ddp.shard_weights(slice));
     }
   });
   accel::save_weights(ddp, options.out.results + "/gradients.safetensors",

@@ -1,0 +1,260 @@
+// Units, and the levels of sharding that need them.
+#include "layered_run.hpp"
+#include "saved_runs.hpp"
+
+#include <support/variable.hpp>
+
+namespace test::units {
+
+using Run = LayeredRun<>;
+
+template <class Gradient = float>
+Floats train(int ranks, const accel::DataParallelOptions& options) {
+  Floats result;
+  run_ranks(ranks, [&](Group& group) {
+    const Floats mine = LayeredRun<Gradient>(group, options).train(0, 2);
+    check_same_on_all_ranks(group, mine);
+    if (group.is_main()) result = mine;
+  });
+  return result;
+}
+
+TEST_CASE("reproducible mode gives the same bits at every level of sharding, with whole tensors too") {
+  accel::DataParallelOptions options{.scaler = accel::LossScaler::dynamic(), .clip_norm = 5, .reproducible = true};
+  const Floats expected = train(1, options);
+  CHECK(expected[0] > 5);
+  for (const Sharding level : levels) {
+    for (const int ranks : {2, 3}) {
+      CAPTURE(level);
+      CAPTURE(ranks);
+      options.sharding = level;
+      options.whole_tensors = (ranks == 2) == (level == Sharding::gradients);
+      CHECK(train(ranks, options) == expected);
+    }
+  }
+}
+
+TEST_CASE("sharded gradients and weights train like plain ones, also with more ranks than passes, and in 16 bits") {
+  const auto check = [expected = train(1, {})](const Floats& found, float tolerance) {
+    check_close({found.begin(), found.begin() + 2}, {expected.begin(), expected.begin() + 2}, tolerance);
+    // A float that differs in its last bit may round to another bf16.
+    check_close({found.begin() + 2, found.end()}, {expected.begin() + 2, expected.end()}, std::max(tolerance, 8e-3F));
+  };
+  check(train(rank_counts().back(), {.sharding = Sharding::weights}), 1e-5F);
+  check(train(2, {.sharding = Sharding::gradients, .whole_tensors = true}), 1e-5F);
+  check(train(3, {.buckets = {.wire_type = accel::DataType::f16}, .sharding = Sharding::gradients}), 1e-2F);
+  check(train<accel::half>(3, {.sharding = Sharding::weights}), 1e-2F);
+  check(train<accel::bfloat16>(2, {.sharding = Sharding::optimizer}), 2e-2F);
+}
+
+TEST_CASE("ranks that generate for different lengths, or not at all, serve the others until the model's end") {
+  run_ranks(3, [](Group& group) {
+    Run plain(group, {});
+    const Floats encoder = plain.forward(0, 2);
+    const Floats decoder = plain.forward(2, 5);
+    Run run(group, {.sharding = Sharding::weights});
+    const auto generate = [&](std::size_t batches, std::size_t tokens) {
+      for (std::size_t batch = 0; batch < batches; ++batch) {
+        CHECK(run.forward(0, 2) == encoder);
+        for (std::size_t token = 0; token < tokens; ++token) CHECK(run.forward(2, 5) == decoder);
+      }
+    };
+    generate(rank_of(group), 4 - rank_of(group));
+    CHECK(group.all_reduce(1) == 3);
+    group.main_first([&] { generate(1, 1); });
+    if (group.rank() == 1) generate(1, 2);
+  });
+}
+
+TEST_CASE("a steady step makes one ballot for each direction, and fetches no weights that are still in their slot") {
+  run_ranks(2, [](Group& group) {
+    std::vector<accel::Parameter> parameters(4, {.name = "p", .shape = {64}, .working_type = accel::DataType::f32});
+    Ddp ddp(group, parameters,
+            {.sharding = Sharding::weights, .units = {{"a", {0}}, {"b", {1}}, {"c", {2}}, {"d", {3}}}});
+    accel::Sgd sgd(ddp);
+    for (int step = 0; step < 2; ++step) {
+      const std::uint64_t before = calls_made(group);
+      const auto pass = ddp.backward_pass();
+      for (std::size_t unit = 0; unit < 4; ++unit) {
+        const auto scope = ddp.use(unit);
+        CHECK(calls_made(group) - before == ballot + std::min<std::size_t>(unit + 2, 4));  // One unit ahead.
+      }
+      for (std::size_t unit = 4; unit-- > 0;) ((void)pass.use(unit), pass.ready(unit));
+      ddp.step(sgd);
+      CHECK(calls_made(group) - before ==
+            2 * ballot + 4 + 2 + 4 + 2);  // Gathers, gathers, reductions, norm and record.
+    }
+  });
+}
+
+TEST_CASE("a unit that is used outside its scope or out of order is named, at any level") {
+  for (const Sharding level : {Sharding::none, Sharding::weights}) {
+    run_ranks(2, [&](Group& group) {
+      Run run(group, {.sharding = level});
+      Ddp& ddp = run.ddp;
+      const auto refuses = [](FunctionRef<void()> action, std::initializer_list<std::string_view> parts) {
+        check_throws<accel::UsageError>(action, parts);
+      };
+      refuses([&] { (void)ddp.weights(2); }, {"'p2' was used outside the scope of its unit 'first'", "ddp.use(0)"});
+      refuses([&] { (void)ddp.use(5); }, {"there is no unit 5"});
+      CHECK(ddp.weights(4) == ddp.weights(8));  // Tied across units, so in none.
+      const auto pass = ddp.backward_pass();
+      (void)ddp.use(0);
+      {
+        const auto scope = ddp.use(3);
+        refuses([&] { (void)ddp.weights(6); }, {"reads 'p6' as bf16, not f32"});
+        refuses([&] { (void)ddp.weights(3); }, {"'p3'", "'second'"});
+        refuses([&] { (void)pass.grad(6); }, {"the gradient of 'p6'", "pass.use(3)"});
+        refuses([&] { (void)ddp.use(4); }, {"use() came within the scope of the unit 'third'"});
+        refuses([&] { ddp.step(run.optimizer); }, {"finish() came within the scope"});
+        refuses([&] { ddp.sync_weights(); }, {"sync_weights() came within the scope"});
+      }
+      if (group.rank() == 1) refuses([&] { (void)ddp.use(1); }, {"rank 1", "forward pass", "'second' after 'third'"});
+      (void)pass.use(1);
+      if (group.rank() == 1) refuses([&] { (void)pass.use(3); }, {"rank 1", "backward pass", "'third' after 'second'"});
+      refuses([&] { (void)pass.use(1); }, {"each once"});
+      refuses([&] { (void)ddp.use(0); }, {"'first'", "after the step's last backward pass had begun"});
+      refuses([&] { (void)ddp.shard_grad({1, 0, 1'000'000, 0}); }, {"'p1' is not in this rank's shard()"});
+      ddp.step(run.optimizer);
+      CHECK(ddp.status().verdict == accel::Verdict::update);
+    });
+  }
+}
+
+TEST_CASE("a model that a level cannot shard is refused, on one rank too") {
+  run_ranks(1, [](Group& group) {
+    Model own = Model::zeros(group, {4});
+    const accel::Parameter held{.name = "held", .shape = {4}, .working_type = accel::DataType::f32};
+    const auto refuses = [&](const accel::Parameter& second, Sharding level, const Indices& unit,
+                             std::string_view why) {
+      check_throws<accel::UsageError>(
+          [&] { const Ddp ddp(group, {held, second}, {.sharding = level, .units = {{"u", unit}}}); }, {why});
+    };
+    const auto changed = [](accel::Parameter parameter, FunctionRef<void(accel::Parameter&)> change) {
+      return change(parameter), parameter;
+    };
+    refuses(held, Sharding::gradients, {}, "sharding gradients needs `units`");
+    refuses(held, Sharding::none, {2}, "the unit 'u' has parameter 2");
+    refuses(own.parameters[0], Sharding::weights, {1}, "'p0' has its own data");
+    refuses(changed(held, [&](auto& p) { p.grad = own.data(); }), Sharding::gradients, {1}, "has its own grad");
+    refuses(changed(held, [&](auto& p) { p.data = own.data(); }), Sharding::none, {}, "Give one or the other");
+    refuses(changed(held, [](auto& p) { p.working_type = accel::DataType::i32; }), Sharding::none, {}, "not f32, f16");
+    refuses(changed(held, [](auto& p) { p.tied_to = 1; }), Sharding::none, {}, "must be an earlier one");
+    refuses(changed(held, [](auto& p) { p.tied_to = 0, p.shape = {5}; }), Sharding::none, {},
+            "are tied, but they differ");
+    refuses(changed(own.parameters[0], [](auto& p) { p.initial = Run::parameters()[0].initial; }), Sharding::none, {},
+            "has `initial`");
+  });
+  run_ranks(2, [](Group& group) {
+    const Run run(group, {.sharding = Sharding::gradients});
+    Group twin = group.split(0);
+    check_throws<accel::UsageError>([&] { const Run other(twin, {.sharding = Sharding::gradients}); },
+                                    {"on different groups"});
+  });
+}
+
+TEST_CASE("a call among only some ranks is refused while the others may need shards, and one among all serves them") {
+  run_ranks(3, [](Group& group) {
+    Group pair = group.split(group.rank() / 2);
+    Group twin = group.split(0);
+    Run run(group, {.sharding = Sharding::weights});
+    if (group.is_main()) {
+      (void)run.forward();
+      check_throws<accel::UsageError>([&] { pair.barrier(); }, {"barrier at", "only some ranks of a sharded model"});
+      check_throws<accel::UsageError>([&] { group.send(Floats(1), 2); }, {"send at", "call barrier() on the model's"});
+    }
+    CHECK(twin.all_reduce(1) == 3);
+    CHECK(pair.all_reduce(1) == pair.size());
+  });
+}
+
+TEST_CASE("a rank may keep a sharded model longer than the others, but is told when it uses it") {
+  run_ranks(2, [](Group& group) {
+    auto run = std::make_unique<Run>(group, accel::DataParallelOptions{.sharding = Sharding::weights});
+    if (group.is_main()) run.reset();
+    group.barrier();
+    if (run) check_throws<accel::UsageError>([&] { (void)run->forward(); }, {"another rank had destroyed its model"});
+  });
+}
+
+TEST_CASE("whole tensors are dealt evenly, and their owners' changes reach all ranks") {
+  for (const Sharding level : {Sharding::optimizer, Sharding::weights}) {
+    run_ranks(3, [&](Group& group) {
+      Run run(group, {.sharding = level, .whole_tensors = true});
+      Floats owners(run.ddp.parameters().size());
+      for (const accel::Slice& slice : run.ddp.shard().slices) {
+        CHECK(slice.count == run.ddp.parameters()[slice.parameter].shape[0]);
+        write(group, run.ddp.shard_weights(slice), Floats(slice.count, static_cast<float>(slice.parameter)));
+        ++owners[slice.parameter];
+      }
+      group.all_reduce(owners);
+      CHECK(owners == Floats{1, 1, 1, 1, 1, 0, 1, 0, 0, 0, 1});
+      CHECK((run.ddp.shard().state_size > 8000 && run.ddp.shard().state_size < 18000));
+      run.ddp.sync_weights();
+      const auto scope = run.ddp.use(0);
+      CHECK(run.weights(1) == Floats(17001, 1));
+      CHECK(run.weights(2) == Floats(33, 2));
+      CHECK(run.weights(8) == Floats(40, 4));
+    });
+  }
+}
+
+TEST_CASE("a checkpoint moves between all levels and rank counts, with its frozen weights or their checksum") {
+  for (const bool frozen_weights : {true, false}) {
+    const auto run = [&](int ranks, Sharding level, const std::string& before, std::size_t from, std::size_t to) {
+      return run_between(ranks, before, from, to, [&](Group& group, const Scratch& folder) {
+        Run one(group, {.scaler = accel::LossScaler::dynamic(),
+                        .reproducible = true,
+                        .sharding = level,
+                        .whole_tensors = from == 2});
+        accel::Checkpoints checkpoints(one.ddp, one.optimizer,
+                                       {.directory = folder.path(), .frozen_weights = frozen_weights});
+        (void)one.train(checkpoints.resume(one.sampler), to);
+        checkpoints.save();
+      });
+    };
+    std::string file;
+    std::size_t step = 0;
+    for (const Sharding level : {Sharding::weights, Sharding::optimizer, Sharding::weights, Sharding::gradients}) {
+      file = run(3 - static_cast<int>(step % 2), level, file, step, step + 1);
+      if (++step == 2 && !frozen_weights) break;
+    }
+    CHECK(file == run(1, Sharding::none, "", 0, step));
+    CHECK((file.find("checksum/model/p5") == std::string::npos) == frozen_weights);
+  }
+}
+
+TEST_CASE("sharded weights are saved as plain ones are, and are loaded from a file or a checkpoint") {
+  in_a_folder(3, {}, [](Group& group, const Scratch& folder) {
+    Run plain(group, {.reproducible = true});
+    accel::Checkpoints checkpoints(plain.ddp, plain.optimizer, {.directory = folder / "run", .frozen_weights = false});
+    (void)checkpoints.resume();
+    (void)plain.train(0, 1);
+    checkpoints.save();
+    accel::save_weights(plain.ddp, folder / "plain.safetensors");
+    for (const Sharding level : {Sharding::optimizer, Sharding::weights}) {
+      Run run(group, {.sharding = level}, false);
+      CHECK(run.forward(0, 1) == Floats(17034));
+      check_throws<accel::UsageError>([&] { accel::load_weights(run.ddp, folder / "run"); },
+                                      {"'p5'", "other values here"});
+      for (const char* source : {"plain.safetensors", "run"}) {
+        CHECK(accel::load_weights(run.ddp, folder / source).missing.empty());
+        CHECK(run.forward() == plain.forward());
+      }
+      accel::save_weights(run.ddp, folder / "sharded.safetensors");
+      CHECK(folder.read("sharded.safetensors") == folder.read("plain.safetensors"));
+      check_throws<accel::Error>([&] { accel::save_weights(run.ddp, folder / "plain.safetensors/in/a/file"); },
+                                 {"plain.safetensors"});
+    }
+  });
+}
+
+TEST_CASE("ACCEL_CHECK_GRADIENTS is refused where gradients are sharded") {
+  const Variable checking("ACCEL_CHECK_GRADIENTS", "1");
+  run_ranks(2, [](Group& group) {
+    check_throws<accel::UsageError>([&] { const Run run(group, {.sharding = Sharding::gradients}); },
+                                    {"at `optimizer`"});
+  });
+}
+
+}  // namespace test::units
