@@ -107,7 +107,7 @@ def sharding() -> list[Table]:
         return [Finding("FSDP2's step over that of `weights`", ms["FSDP2"][0] / ms["weights"][0], at_least=6)]
 
     def judge_prefetch(figures: Columns) -> list[Finding]:
-        return [Finding("Share of the time that could be hidden", figures["accel"][-1] / 100, at_least=0.7)]
+        return [Finding(f"Share hidden with {name}", one[-1] / 100, at_least=0.7) for name, one in figures.items()]
 
     def peaks(level: str) -> Callable[[], list[float]]:
         runs = [labelled(f"{STEP} -g {ranks} --shard {level} --steps 1", "peak") for ranks in (2, 4)]
@@ -116,9 +116,12 @@ def sharding() -> list[Table]:
     levels = ["none", "optimizer", "gradients", "weights"]
     times = {level: labelled(f"{STEP} -g 2 --shard {level}", "whole") for level in levels}
     times["FSDP2"] = lambda: labelled(torchrun("bench/peers/step_lean.py fsdp2"), "whole")()
-    link = f"bench/link.sh 1gbit {STEP} --layers 24 --width 500 --rows 1024 --steps 3 --shard weights --overlap"
+    link = f"bench/link.sh 1gbit {STEP} --layers 24 --rows 1280 --steps 3 --bucket 4M --shard weights --overlap"
     rows = ["forward pass, fetching", "forward alone", "gathers alone", "hidden (%)"]
-    prefetch = {"accel": labelled(link, "fetching", "forward", "gathers", "hidden")}
+    prefetch = {
+        f"units of {size} MB": labelled(f"{link} --width {width}", "fetching", "forward", "gathers", "hidden")
+        for size, width in ((1, 500), (4, 1000))
+    }
     return [
         Table("Peak bytes a weight on a rank", ["2 ranks", "4 ranks"], {one: peaks(one) for one in levels}, judge_memory),
         Table("A step of 25M parameters on 2 ranks, by level (ms)", ["whole"], times, judge_time),

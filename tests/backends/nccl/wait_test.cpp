@@ -11,6 +11,7 @@
 #include "backend_under_test.hpp"
 #include "cuda_double.hpp"
 #include "trainer.hpp"
+#include "unit_trainer.hpp"
 
 // One report is enough, and each takes a while to write. NVTX starts up through volatile variables.
 extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }
@@ -91,7 +92,7 @@ TEST_CASE("a gradient written on another stream needs its wait") {
 }
 
 TEST_CASE("a sharded step needs each wait, also those around the weights' way back") {
-  check_all_needed(4 + 2 * 2, [](Group& group, const Start& start) {
+  check_all_needed(4 + 2 + 1, [](Group& group, const Start& start) {
     auto options = two_buckets();
     options.sharded = true;
     Trainer trainer(group, 4, 64, options);

@@ -56,7 +56,7 @@ class Case(unittest.TestCase):
 
 class Training(Case):
     def test_it_learns_in_each_precision_and_its_folder_is_a_model(self):
-        for settings, flags in [({}, "fp32"), ({}, "fp16 --beams 3"), (FLAN, "bf16 --shard none")]:
+        for settings, flags in [({}, "fp32"), ({}, "fp16 --beams 3 --shard weights"), (FLAN, "bf16 --shard none")]:
             with self.subTest(flags):
                 shutil.rmtree(self.root / "out", ignore_errors=True)
                 write_model(self.root / "model", **settings)
@@ -91,6 +91,16 @@ class Training(Case):
                 )
                 self.assertEqual(self.losses(other), self.losses(f"{name}1"))
                 self.assertEqual(self.metrics(other)["chrf_before"], self.metrics(f"{name}1")["chrf_before"])
+
+    def test_reproducible_runs_end_alike_at_every_level_of_sharding(self):
+        write_model(self.root / "model", **FLAN)
+        flags = f"{INPUTS} --reproducible --micro-tokens 50 --batch-tokens 200 --eval-batch 4 --precision bf16"
+        self.t5(f"{flags} --max-steps 12 --out one", ranks=1)
+        for steps, level, ranks in (3, "weights", 3), (6, "gradients", 2), (9, "optimizer", 3), (12, "weights", 2):
+            self.t5(f"{flags} --max-steps {steps} --shard {level}", ranks=ranks)
+        for name in "model/model.safetensors", "predictions.tsv":
+            self.assertEqual(self.read(f"out/{name}"), self.read(f"one/{name}"))
+        self.assertEqual(self.losses(), self.losses("one"))
 
     def test_a_signal_loses_no_step(self):
         process, log = self.start(f"{INPUTS} --max-steps 1000000"), self.root / "out/log.jsonl"
@@ -223,7 +233,7 @@ class OnDouble(Case):
         write_model(self.root / "model", **FLAN)
         self.write("test", pairs(3))
         flags = f"{INPUTS} --max-steps 4 --global-batch 4 --beams 2 --eval-batch 2 --max-new-tokens 3"
-        self.assertIn("backend nccl", self.t5(f"{flags} --out gpu", gpus=2))
+        self.assertIn("backend nccl", self.t5(f"{flags} --shard weights --out gpu", gpus=2))
         self.t5(f"{flags} --out cpu", ranks=1)
         self.assertEqual(self.read("gpu/predictions.tsv"), self.read("cpu/predictions.tsv"))
         self.assertAlmostEqual(self.metrics("gpu")["test_loss"], self.metrics("cpu")["test_loss"], 4)

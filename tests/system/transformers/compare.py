@@ -113,11 +113,13 @@ class Comparison:
 
     def bits(self, name, model, data):
         flags = ["--data", data, "--max-steps", 3, "--reproducible"]
+        saved = "model/model.safetensors"
         files = [
-            self.run("examples/t5", model, *flags, ranks=n).joinpath("model/model.safetensors").read_bytes()
+            hash(self.run("examples/t5", model, *flags, "--shard", level, ranks=n).joinpath(saved).read_bytes())
+            for level in ("none", "optimizer", "gradients", "weights")
             for n in (1, 2, 3)
         ]
-        self.check(f"{name}, other models than the first on 2 and 3 ranks", len(set(files)) - 1, 0)
+        self.check(f"{name}, other models than the first at 4 levels on 1 to 3 ranks", len(set(files)) - 1, 0)
 
     def unusual_model(self, tokenizer_folder):
         """Sizes that fit no vector, in bf16 and in several files, as this version of Transformers saves them."""

@@ -133,7 +133,7 @@ class Cpu {
     const std::size_t length = detail::round_up(bytes, huge_page);
     void* memory = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) detail::throw_errno(detail::cat("allocating ", bytes, " bytes of host memory"));
-    (void)::madvise(memory, length, MADV_HUGEPAGE);
+    (void)::madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);  // A last one would be mostly waste.
     return memory;
   }
 

@@ -206,7 +206,7 @@ def shared(runner: Runner, machine: Machine, files: str) -> None:
 
 
 def shared_training(runner: Runner, machine: Machine) -> None:
-    shared(runner, machine, "data_parallel sharded optimizers precision reproducible")
+    shared(runner, machine, "data_parallel sharded units optimizers precision reproducible")
 
 
 def shared_collectives(runner: Runner, machine: Machine) -> None:
