@@ -71,9 +71,7 @@ class LayeredRun {
     return all;
   }
 
-  void pass(const accel::DistributedSampler::Batch& batch) {
-    const auto pass = ddp.backward_pass(batch);
-    const std::size_t sample = batch.indices()[0];
+  void pass(const Pass& pass, std::size_t sample) {
     double sum = 0;
     for (const float weight : forward()) sum += static_cast<double>(weight);
     const float scale = read(group_, pass.loss_scale(), 1)[0];
@@ -99,7 +97,7 @@ class LayeredRun {
   Floats train(std::size_t first, std::size_t last) {
     Floats result;
     for (const auto& step : sampler.steps(first, last)) {
-      for (const auto& batch : step) pass(batch);
+      for (const auto& batch : step) pass(ddp.backward_pass(batch), batch.indices()[0]);
       ddp.step(optimizer);
       result.push_back(static_cast<float>(ddp.status().norm));
     }

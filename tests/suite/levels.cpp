@@ -97,11 +97,21 @@ TEST_CASE("sharded weights are saved as plain ones are, and are loaded from a fi
   });
 }
 
-TEST_CASE("ACCEL_CHECK_GRADIENTS is refused where gradients are sharded") {
+TEST_CASE("ACCEL_CHECK_GRADIENTS names a write outside a scope, and is refused where gradients are sharded") {
   const Variable checking("ACCEL_CHECK_GRADIENTS", "1");
   run_ranks(2, [](Group& group) {
     check_throws<accel::UsageError>([&] { const Run run(group, {.sharding = Sharding::gradients}); },
                                     {"at `optimizer`"});
+    Run run(group, {.sharding = Sharding::optimizer});
+    (void)run.train(0, 1);
+    const auto pass = run.ddp.backward_pass();
+    float* kept = nullptr;
+    for (const std::size_t unit : {1U, 0U}) {
+      const auto scope = pass.use(unit);
+      unit == 1 ? (void)(kept = pass.grad(3)) : write(group, kept, {1});
+    }
+    pass.ready(3);
+    check_throws<accel::UsageError>([&] { run.ddp.finish(); }, {"'p3' was written outside the scope of its unit"});
   });
 }
 

@@ -1,6 +1,8 @@
 // Units: their scopes, their order, and ranks that need them unequally. Each rank checks its own results.
 #include "layered_run.hpp"
 
+#include <accel/detail/base/clock.hpp>
+
 namespace test::units {
 
 using Run = LayeredRun<>;
@@ -71,7 +73,7 @@ TEST_CASE("a unit that is used outside its scope or out of order is named, at an
         refuses([&] { (void)ddp.weights(3); }, {"'p3'", "'second'"});
         refuses([&] { (void)pass.grad(6); }, {"the gradient of 'p6'", "pass.use(3)"});
         refuses([&] { (void)ddp.use(4); }, {"use() came within the scope of the unit 'third'"});
-        refuses([&] { ddp.step(run.optimizer); }, {"finish() came within the scope"});
+        refuses([&] { ddp.step(run.optimizer); }, {"the end of the step came within the scope"});
         refuses([&] { ddp.sync_weights(); }, {"sync_weights() came within the scope"});
       }
       if (group.rank() == 1) refuses([&] { (void)ddp.use(1); }, {"rank 1", "forward pass", "'second' after 'third'"});
@@ -80,7 +82,9 @@ TEST_CASE("a unit that is used outside its scope or out of order is named, at an
       refuses([&] { (void)pass.use(1); }, {"each once"});
       refuses([&] { (void)ddp.use(0); }, {"'first'", "after the step's last backward pass had begun"});
       refuses([&] { (void)ddp.shard_grad({1, 0, 1'000'000, 0}); }, {"'p1' is not in this rank's shard()"});
-      ddp.step(run.optimizer);
+      ddp.finish();
+      refuses([&] { (void)ddp.use(0); }, {"'first' was asked for while its weights were being updated"});
+      ddp.apply(run.optimizer);
       CHECK(ddp.status().verdict == accel::Verdict::update);
     });
   }
@@ -139,6 +143,70 @@ TEST_CASE("a rank may keep a sharded model longer than the others, but is told w
     if (group.is_main()) run.reset();
     group.barrier();
     if (run) check_throws<accel::UsageError>([&] { (void)run->forward(); }, {"another rank had destroyed its model"});
+  });
+}
+
+TEST_CASE("a model that follows one which an exception ended starts afresh") {
+  run_ranks(2, [](Group& group) {
+    Floats note(1);
+    for (const int with_a_pass : {2, 1}) {
+      try {
+        Run run(group, {.sharding = Sharding::weights});
+        if (with_a_pass == 1) CHECK_NOTHROW(group.is_main() ? group.send(note, 1) : group.receive(note, 0));
+        if (group.rank() < with_a_pass) run.pass(run.ddp.backward_pass(), 0);
+        if (with_a_pass == 2) throw std::bad_alloc();
+        run.ddp.step(run.optimizer);
+        CHECK(run.ddp.status().count > 0);
+      } catch (const std::bad_alloc&) {
+        CHECK(with_a_pass == 2);
+      }
+    }
+  });
+}
+
+TEST_CASE("ranks that serve from main_first or from the model's end have no deadline") {
+  const auto body = [](Group& group) {
+    Run run(group, {.sharding = Sharding::weights});
+    const auto slow_work = [&] {
+      if (!group.is_main()) return;
+      (void)run.ddp.use(0);
+      accel::detail::sleep_for(2.5);
+    };
+    group.main_first(slow_work);
+    slow_work();
+  };
+  CHECK_NOTHROW(run_ranks(2, body, 2));
+}
+
+TEST_CASE("a wholly frozen model is sharded beside one that is trained, and makes no step") {
+  run_ranks(3, [](Group& group) {
+    std::vector<accel::Parameter> parameters = Run::parameters();
+    for (accel::Parameter& parameter : parameters) parameter.frozen = true;
+    Ddp teacher(group, parameters, {.sharding = Sharding::weights, .units = Run::units()});
+    Run student(group, {.sharding = Sharding::gradients});
+    for (std::size_t pass = 0; pass < rank_of(group); ++pass) {
+      const std::array scopes{teacher.use(1), student.ddp.use(1)};
+      CHECK(read(group, teacher.weights(3), 9000) == student.weights(3));
+    }
+    CHECK(student.train(0, 1)[0] > 0);
+    check_throws<accel::UsageError>([&] { teacher.finish(); }, {"all frozen makes no step"});
+  });
+}
+
+TEST_CASE("weights in the program's own memory are current when the step returns, though they are in units") {
+  run_ranks(2, [](Group& group) {
+    Model model = Model::zeros(group, {200'000});
+    Ddp ddp(group, model.parameters, {.sharded = true, .units = {{"all", {0}}}});
+    accel::Sgd sgd(ddp, {.lr = 1});
+    for (int step = 1; step < 4; ++step) {
+      const auto pass = ddp.backward_pass();
+      {
+        const auto scope = pass.use(0);
+        model.backward(pass, {Floats(200'000, 1)});
+      }
+      ddp.step(sgd);
+      CHECK(model.weights() == Floats(200'000, static_cast<float>(-step)));
+    }
   });
 }
 

@@ -261,7 +261,7 @@ class DataParallel {
   void fused_apply(Optimizers optimizers);
   [[nodiscard]] bool begin_own_update(Optimizers optimizers);
   void end_own_update(Optimizers optimizers, bool updated);
-  void settle_units(const char* call);
+  void serve_other_models();
   void prepare(Optimizers optimizers);
   void update_weights(Optimizers optimizers);
   [[nodiscard]] detail::Marks marks() const noexcept;

@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -60,7 +59,12 @@ std::int64_t checksum_of(ProcessGroup<B>& group, const StateTensor& entry, const
   for (std::size_t at = 0; entry.sharded && at < entry.header.bytes(); at += checkpoint_chunk) {
     chunk.assign(std::min(checkpoint_chunk, entry.header.bytes() - at), '\0');
     copy_pieces(group, entry, at, chunk, true);
-    group.all_reduce(std::span(reinterpret_cast<std::uint8_t*>(chunk.data()), chunk.size()), ReduceOp::sum, caller);
+    const Call call{.operation = Operation::all_reduce,
+                    .no_timeout = true,
+                    .count = chunk.size(),
+                    .purpose = "a checksum",
+                    .caller = caller};
+    group.executor().complete({call, chunk.data(), chunk.data()}, true);  // Other ranks hold zeros, so the sum gathers.
     crc.add(chunk);
   }
   return crc.value();

@@ -121,7 +121,7 @@ class CollectiveExecutor {
     const bool is_collective = call.operation != Operation::send;
     refuse_capture(stream != nullptr ? *stream : streams_->compute(), call);
     if (is_collective) take_turn(call);
-    for (std::size_t i = 0; !is_collective && streams_->sweeps().has_models() && i < batch_.size(); ++i) {
+    for (std::size_t i = 0; !is_collective && streams_->has_sweeps() && i < batch_.size(); ++i) {
       streams_->sweeps().require_idle(group_, batch_[i].peer, batch_[i].call);
     }
     if (Device::host_memory && stream == nullptr) streams_->synchronize();
@@ -168,14 +168,17 @@ class CollectiveExecutor {
   }
 
   /// Returns when all ranks have come to `next`, and none needs a sharded model. `ending` is as in Sweeps::serve.
-  void serve_sweeps(const Call& next, std::uint32_t ending = 0) {
-    if (streams_->sweeps().has_models()) streams_->sweeps().serve(group_, next, ending);
+  void serve_sweeps(const Call& next, std::uint32_t ending) {
+    if (streams_->has_sweeps()) streams_->sweeps().serve(group_, next, ending);
   }
 
  private:
   /// Makes the calls that other ranks may have put before this one. A step's end serves once for all of its calls.
-  void take_turn(const Call& call) {
-    if (!call.caller.owner.in_step) serve_sweeps(call);
+  void take_turn(Call& call) {
+    if (streams_->has_sweeps()) {
+      if (!call.caller.owner.in_step) streams_->sweeps().serve(group_, call);
+      call.no_timeout = call.no_timeout || streams_->sweeps().is_patient();
+    }
     if (window_.closes_at(call)) close_window(call);
   }
 

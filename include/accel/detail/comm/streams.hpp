@@ -55,6 +55,7 @@ class Streams {
   [[nodiscard]] std::vector<ModelMemory*>& models() noexcept { return models_; }
 
   [[nodiscard]] Sweeps<B>& sweeps() noexcept { return sweeps_; }
+  [[nodiscard]] bool has_sweeps() const noexcept { return sweeps_.has_models(); }
   [[nodiscard]] CallGuard::Threads& calling_threads() noexcept { return calling_threads_; }
 
   /// For host values on their way: `staging_bytes` of pinned memory, and twice that on the device.

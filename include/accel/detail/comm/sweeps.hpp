@@ -7,7 +7,7 @@
 /// a ballot, in which each rank names the call that it needs first, and the earliest wins. A rank that comes to any
 /// other call of the group votes for nothing, and serves the others' sweeps until all have come there.
 ///
-/// All that is here, but `in_use_` and how far the current sweep has come, is the same on every rank.
+/// All that is here, but `in_use_`, `patient_` and how far the current sweep has come, is the same on every rank.
 #pragma once
 
 #include <accel/comm/backend.hpp>
@@ -40,19 +40,30 @@ class Sweeps {
  public:
   [[nodiscard]] bool has_models() const noexcept { return !models_.empty(); }
 
+  [[nodiscard]] bool has_only(std::uint32_t number) const noexcept {
+    return models_.size() == 1 && models_[0].number == number;
+  }
+
+  /// Whether this rank serves from within a call that has no deadline, so that its sweeps should have none.
+  [[nodiscard]] bool is_patient() const noexcept { return patient_; }
+
   void add(CollectiveExecutor<B>& executor, std::uint32_t number, SweptModel& model) {
     const GroupContext& group = executor.context();
     require(models_.empty() || executor_ == &executor, group.who(), ": two models shard their gradients or weights ",
             "on different groups, whose ranks could each wait for the other. Put them on one group.");
+    if (models_.empty()) all_said_last_ = in_use_ = false;
     executor_ = &executor;
     members_.assign(static_cast<std::size_t>(group.job().world().size), false);
     for (int rank = 0; rank < group.world().size; ++rank) members_[job_rank(group, rank)] = true;
     models_.push_back({number, &model});
   }
 
-  /// Serves until no rank needs the model. Other ranks may keep it longer, but cannot use it.
+  /// Serves until no rank needs the model. Other ranks may keep it longer, but cannot use it. This rank has
+  /// nothing left to do, so it has no deadline while they are alive.
   void leave(std::uint32_t number, const Where& where) {
-    const Call next{.operation = Operation::barrier, .purpose = "the end of a sharded model", .caller = where};
+    const Call next{
+        .operation = Operation::barrier, .no_timeout = true, .purpose = "the end of a sharded model", .caller = where};
+    const Patience patience(patient_, true);
     while (find(number) != nullptr) (void)(finish_sweep(), hold_ballot(number, false, next));
   }
 
@@ -84,7 +95,8 @@ class Sweeps {
       if (shared == 1) return;
       if (shared < executor_->context().world().size) return require_idle(next);
     }
-    const bool last = models_.size() == 1 && models_[0].number == ending;
+    const Patience patience(patient_, next.no_timeout);
+    const bool last = has_only(ending);
     // When all ranks have said `last`, the host need not wait for a ballot behind the step's newest work.
     do {
       finish_sweep();
@@ -104,6 +116,15 @@ class Sweeps {
   struct Model {
     std::uint32_t number;
     SweptModel* calls;
+  };
+
+  struct Patience {
+    bool& flag;
+
+    Patience(bool& patient, bool value) noexcept : flag(patient = value) {}
+    Patience(const Patience&) = delete;
+    Patience& operator=(const Patience&) = delete;
+    ~Patience() { flag = false; }
   };
 
   static std::int64_t to_signed(std::size_t value) noexcept { return static_cast<std::int64_t>(value); }
@@ -142,7 +163,7 @@ class Sweeps {
     const auto winner = static_cast<std::uint64_t>(earliest - votes[0]);
     running_ = find(static_cast<std::uint32_t>(winner >> 32U));
     require(running_ != nullptr, executor_->context().who(), ": another rank needs a sharded model that an ",
-            "exception has destroyed here. Let the exception end the job, or throw it on all ranks.");
+            "exception has destroyed here. Let the exception end the job, or throw it on all ranks at the same place.");
     next_ = winner & UINT32_MAX;
     end_ = running_->end_of_sweep(next_);
     return true;
@@ -156,6 +177,7 @@ class Sweeps {
   std::size_t end_ = 0;
   bool all_said_last_ = false;
   bool in_use_ = false;
+  bool patient_ = false;
 };
 
 }  // namespace accel::detail

@@ -197,9 +197,11 @@ class BucketPlan {
               accel::name_of(type_of(parameter)), " but that of ", quote(first->name), " is ",
               accel::name_of(type_of(*first)), ". Give all gradients one type.");
     }
-    require(first != nullptr, "none of the ", parameters.size(),
-            " parameters can be trained. Pass one that is not frozen.");
-    return type_of(*first);
+    // A teacher that accel holds only to shard it needs none.
+    const auto is_held = [](const Parameter& p) { return p.working_type.has_value(); };
+    require(first != nullptr || std::any_of(parameters.begin(), parameters.end(), is_held), "none of the ",
+            parameters.size(), " parameters can be trained. Pass one that is not frozen.");
+    return first != nullptr ? type_of(*first) : DataType::f32;
   }
 
   /// A tied gradient takes the place of its last alias.

@@ -127,7 +127,7 @@ BackwardPass<B> DataParallel<B>::begin_pass(bool last, double default_count, boo
   engine_->require_turn(!engine_->is_reduced(), "backward_pass");
   const bool follows_another = engine_->in_pass();
   if (follows_another) require_scale_read();
-  engine_->units().require_closed("backward_pass");
+  engine_->units().require_closed("backward_pass()");
   if (engine_->phase() == detail::StepPhase::accumulating) units_->send_gradients(false, engine_->caller().where);
   engine_->begin_pass(last);
   if (follows_another) losses_->end_pass();
@@ -138,8 +138,10 @@ BackwardPass<B> DataParallel<B>::begin_pass(bool last, double default_count, boo
 template <Backend B>
 void DataParallel<B>::require_can_finish() const {
   engine_->require_turn(!engine_->is_reduced(), "finish");
+  detail::require(!engine_->plan().gradients.empty(), group_.who(),
+                  ": a model whose parameters are all frozen makes no step. Use its units without a pass.");
   engine_->refuse_capture();
-  engine_->units().require_closed("finish");
+  engine_->units().require_closed("the end of the step");
   if (engine_->in_pass()) require_scale_read();
 }
 
@@ -219,7 +221,7 @@ void DataParallel<B>::sync_buffers(Where where) {
 
 template <Backend B>
 void DataParallel<B>::sync_weights(Where where) {
-  engine_->units().require_closed("sync_weights");
+  engine_->units().require_closed("sync_weights()");
   engine_->serve_sweeps(false);
   weights_->broadcast_weights(engine_->caller(where));
   if constexpr (Device::host_memory) group_.synchronize();
@@ -264,7 +266,7 @@ void DataParallel<B>::restored(std::uint64_t steps) {
   engine_->resume_at(steps);
   participation_->restored();
   group_.stream().for_each(1, detail::PublishScale{state_.data()});
-  engine_->units().require_closed("resume");
+  engine_->units().require_closed("resume()");
   weights_->refresh();
   group_.synchronize();
 }

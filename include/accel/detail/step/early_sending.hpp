@@ -3,7 +3,8 @@
 ///
 /// The window orders buckets against the group's own collectives. Calls on other groups and messages are not made by
 /// all ranks, so they cannot close it. A rank that may make such a call keeps its buckets until the step ends, unless
-/// the program has promised that none comes between.
+/// the program has promised that none comes between. Beside a model with sharded gradients it always keeps them, as
+/// that model's ballots would close the window in every step.
 #pragma once
 
 #include <accel/detail/comm/executor.hpp>
@@ -32,6 +33,7 @@ class EarlySending {
 
   /// Call it when a bucket is full.
   [[nodiscard]] bool may_send() {
+    if (streams_.has_sweeps()) return false;
     if (always_ && !outside_at_first_) outside_at_first_ = context_.calls_outside();
     if (context_.world().size == 1) return true;
     const bool safe = always_ || (streams_.groups() == 1 && !context_.has_messages());

@@ -168,6 +168,11 @@ class StepEngine final : BucketSender {
     }
   }
 
+  /// Call it when the scope of the backward pass's newest unit has ended.
+  void seal_unit() {
+    if (late_writes_.is_on() && phase_ == StepPhase::last_pass) late_writes_.seal(units_.lowest_backward(), ready_);
+  }
+
   /// Call it before anything of the step's end is done, so that a refusal leaves the step whole.
   void refuse_capture() const { group_.executor().streams().refuse_capture(group_.stream(), "the end of a step"); }
 
@@ -207,6 +212,7 @@ class StepEngine final : BucketSender {
   void end_step() {
     trace_.end(Span::update);
     memory_.release_gradients();
+    units_.end_step();
     phase_ = StepPhase::idle;
   }
 

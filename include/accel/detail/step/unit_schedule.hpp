@@ -53,6 +53,7 @@ class UnitSchedule final : SweptModel {
     const bool backward = direction == Direction::backward;
     engine_.units().require_turn(unit, direction);
     group_.executor().streams().refuse_capture(group_.stream(), "use() at ", where);
+    if (backward) engine_.seal_unit();
     engine_.trace().begin(Span::stall, 2 * unit + (backward ? 1 : 0));
     if (plan_.sharding >= (backward ? Sharding::gradients : Sharding::weights)) {
       if (!backward) send_gradients(false, where);

@@ -24,21 +24,32 @@ class UnitTracker {
     first_ = lowest_backward_ = no_unit;
   }
 
-  void end_passes() noexcept { in_pass_ = last_pass_ = false; }
+  void end_passes() noexcept {
+    in_pass_ = last_pass_ = false;
+    updating_ = true;
+  }
+  void end_step() noexcept { updating_ = false; }
+
+  /// The unit that the backward pass took last, or `no_unit`.
+  [[nodiscard]] std::size_t lowest_backward() const noexcept { return lowest_backward_; }
 
   [[nodiscard]] bool in_last_pass() const noexcept { return last_pass_; }
   [[nodiscard]] bool is_open(std::size_t unit) const noexcept { return open_ && unit == unit_; }
 
-  void require_closed(const char* call) const {
+  void require_closed(const char* what, const char* advice = "") const {
     if (!open_) return;
-    throw UsageError(cat(who_, ": ", call, "() came within the scope of the unit ", name(unit_), ". End that first. ",
-                         "A parameter that is needed beside a unit belongs in none."));
+    throw UsageError(
+        cat(who_, ": ", what, " came within the scope of the unit ", name(unit_), ". End that first.", advice));
   }
 
   void require_turn(std::size_t unit, Direction direction) const {
-    require(unit < plan_.units.size(), who_, ": there is no unit ", unit, ". They are numbered from 0, and `units` has ",
-            plan_.units.size(), '.');
-    require_closed("use");
+    require(unit < plan_.units.size(), who_, ": there is no unit ", unit,
+            ". They are numbered from 0, and `units` has ", plan_.units.size(), '.');
+    require_closed("use()", " A parameter that is needed beside a unit belongs in none.");
+    if (updating_) {
+      throw UsageError(cat(who_, ": the unit ", name(unit), " was asked for while its weights were being updated. ",
+                           "Wait until the step has ended. An optimizer takes shard_weights()."));
+    }
     if (!in_pass_) return;
     if (direction == Direction::backward) {
       if (unit >= lowest_backward_) refuse_order("backward", unit, lowest_backward_, "from last to first, each once");
@@ -85,6 +96,7 @@ class UnitTracker {
   Direction direction_ = Direction::forward;
   bool in_pass_ = false;
   bool last_pass_ = false;
+  bool updating_ = false;
   std::size_t first_ = no_unit;  // These two are of the pass.
   std::size_t lowest_backward_ = no_unit;
 };

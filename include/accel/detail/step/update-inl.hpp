@@ -38,7 +38,7 @@ template <Backend B>
 void DataParallel<B>::fused_apply(Optimizers optimizers) {
   engine_->require_turn(engine_->phase() == detail::StepPhase::reduced, "apply");
   require_fit(optimizers);
-  settle_units("apply");
+  serve_other_models();
   prepare(optimizers);
   update_weights(optimizers);
   end_update();
@@ -51,7 +51,7 @@ bool DataParallel<B>::begin_own_update(Optimizers optimizers) {
   detail::require(engine_->plan().gradient_type != DataType::f16, group_.who(),
                   ": unscaled gradients would underflow in f16. ",
                   "Store them as f32 or bf16, or use one of accel's optimizers.");
-  settle_units("apply");
+  serve_other_models();
   if (status().verdict != Verdict::update) return false;
   engine_->unscale(&state_.data()->factor);
   if constexpr (Device::host_memory) group_.synchronize(group_.stream());
@@ -60,7 +60,7 @@ bool DataParallel<B>::begin_own_update(Optimizers optimizers) {
 
 template <Backend B>
 void DataParallel<B>::end_own_update(Optimizers optimizers, bool updated) {
-  settle_units("apply");
+  serve_other_models();
   prepare(optimizers);
   if (updated) {
     weights_->refresh_copies();
@@ -70,12 +70,10 @@ void DataParallel<B>::end_own_update(Optimizers optimizers, bool updated) {
   end_update();
 }
 
-/// Units may have been used since `finish`, and their gathers read what the update writes.
+/// Since `finish`, ranks may have used the units of other models, but not of this one.
 template <Backend B>
-void DataParallel<B>::settle_units(const char* call) {
-  engine_->units().require_closed(call);
-  engine_->serve_sweeps(false);
-  if (engine_->plan().sharding == Sharding::weights) weights_->await_all();
+void DataParallel<B>::serve_other_models() {
+  if (!group_.executor().streams().sweeps().has_only(engine_->caller().owner.number)) engine_->serve_sweeps(false);
 }
 
 template <Backend B>
@@ -123,7 +121,7 @@ void DataParallel<B>::update_weights(Optimizers optimizers) {
   });
   weights_->empty_slots();
   trace.begin(detail::Span::stall, 2 * plan.units.size());
-  weights_->await(detail::no_unit);
+  weights_->await_unscoped();
   trace.end(detail::Span::stall, 2 * plan.units.size());
 }
 
@@ -144,7 +142,6 @@ void DataParallel<B>::end_update() {
 template <Backend B>
 void DataParallel<B>::discard(Where where) {
   engine_->require_turn(engine_->is_reduced(), "discard");
-  engine_->units().require_closed("discard");
   const detail::Call veto{
       .operation = detail::Operation::barrier, .purpose = "a veto", .caller = engine_->caller(where)};
   group_.executor().enqueue({veto}, group_.stream());

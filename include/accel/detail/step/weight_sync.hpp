@@ -41,6 +41,10 @@ class WeightSync {
     for (std::size_t g = 0; g < store_.gathers().size(); ++g) {
       if (store_.gathers()[g].unit != no_unit) gathers_of_[store_.gathers()[g].unit].push_back(g);
     }
+    for (std::size_t p = 0; p < plan.parameters.size(); ++p) {
+      if (plan.unit_of[p] != no_unit && plan.parameters[p].data && !plan.parameters[p].frozen)
+        has_own_memory_in_units_ = true;
+    }
     for (std::size_t unit = 0; unit <= plan.units.size(); ++unit) arrived_.push_back(group.device().make_event());
   }
 
@@ -106,13 +110,16 @@ class WeightSync {
   }
   void empty_slots() noexcept { in_slot_ = {no_unit, no_unit}; }
 
-  /// These make the compute stream wait for the weights of a unit, or for those in none; and for all.
+  /// These make the compute stream wait for the weights of a unit; for all; and for those that need no scope, because
+  /// they are in no unit or in the program's own memory.
   void await(std::size_t unit) {
     if (plan_.sharded) group_.stream().wait(arrived(unit));
   }
   void await_all() {
     if (plan_.sharded) group_.executor().streams().order(communication(), group_.stream());
   }
+
+  void await_unscoped() { has_own_memory_in_units_ ? await_all() : await(no_unit); }
 
   /// After a step that overflowed, whose passes may have spoilt a running statistic. It makes the host wait.
   void warn_of_non_finite_buffers(std::uint64_t step) {
@@ -183,6 +190,7 @@ class WeightSync {
   std::vector<std::vector<std::size_t>> gathers_of_;  // By unit.
   std::vector<typename Device::Event> arrived_;       // By unit, and then for the weights in none.
   std::array<std::size_t, 2> in_slot_{no_unit, no_unit};
+  bool has_own_memory_in_units_ = false;
   bool warned_ = false;
   StreamGuard<B> guard_;
 };

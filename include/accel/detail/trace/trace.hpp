@@ -119,7 +119,7 @@ class Trace {
 
   [[nodiscard]] std::unique_ptr<Timeline> open_timeline(const BucketPlan& plan) const {
     const auto path = Environment::current().text("ACCEL_TRACE");
-    if (!path || !group_.is_main()) return nullptr;
+    if (!path || !group_.is_main() || plan.gradients.empty()) return nullptr;
     Timeline::Setting setting{*path, {}, {}};
     for (int rank = 0; rank < group_.size(); ++rank)
       setting.hosts.push_back(group_.executor().context().host(rank).name);

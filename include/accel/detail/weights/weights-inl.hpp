@@ -18,7 +18,7 @@ LoadReport load_weights(DataParallel<B>& ddp, const std::string& path, const Loa
                         detail::Where where) {
   detail::StepEngine<B>& engine = ddp.engine();
   engine.require_turn(engine.phase() == detail::StepPhase::idle, "load_weights");
-  engine.units().require_closed("load_weights");
+  engine.units().require_closed("load_weights()");
   const detail::Caller caller = engine.caller(where);
   auto tensors = detail::list_tensors(ddp, options.rename);
   std::erase_if(tensors, [](const detail::ModelTensor& tensor) { return tensor.aliases.empty(); });
