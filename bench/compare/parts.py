@@ -123,7 +123,9 @@ def sharding() -> list[Table]:
         for size, width in ((1, 500), (4, 1000))
     }
     return [
-        Table("Peak bytes a weight on a rank", ["2 ranks", "4 ranks"], {one: peaks(one) for one in levels}, judge_memory),
+        Table(
+            "Peak bytes a weight on a rank", ["2 ranks", "4 ranks"], {one: peaks(one) for one in levels}, judge_memory
+        ),
         Table("A step of 25M parameters on 2 ranks, by level (ms)", ["whole"], times, judge_time),
         Table("Sharded weights across a link of 1 Gbit/s (ms)", rows, prefetch, judge_prefetch),
     ]

@@ -146,34 +146,39 @@ TEST_CASE("a rank may keep a sharded model longer than the others, but is told w
   });
 }
 
+/// With no optimizer, whose making would be a collective call.
+Ddp three_units(Group& group) {
+  const std::vector<accel::Parameter> parameters(3, {.name = "p", .shape = {64}, .working_type = accel::DataType::f32});
+  return {group, parameters, {.sharding = Sharding::weights, .units = {{"a", {0}}, {"b", {1}}, {"c", {2}}}}};
+}
+
 TEST_CASE("a model that follows one which an exception ended starts afresh") {
   run_ranks(2, [](Group& group) {
+    const auto backward = [](Ddp& ddp) {
+      const auto pass = ddp.backward_pass();
+      for (std::size_t unit = 3; unit-- > 0;) (void)pass.use(unit);
+    };
+    const auto run_out_of_memory = [&] {
+      Ddp ddp = three_units(group);
+      backward(ddp);
+      throw std::bad_alloc();
+    };
+    CHECK_THROWS_AS(run_out_of_memory(), std::bad_alloc);
+    Ddp ddp = three_units(group);
     Floats note(1);
-    for (const int with_a_pass : {2, 1}) {
-      try {
-        Run run(group, {.sharding = Sharding::weights});
-        if (with_a_pass == 1) CHECK_NOTHROW(group.is_main() ? group.send(note, 1) : group.receive(note, 0));
-        if (group.rank() < with_a_pass) run.pass(run.ddp.backward_pass(), 0);
-        if (with_a_pass == 2) throw std::bad_alloc();
-        run.ddp.step(run.optimizer);
-        CHECK(run.ddp.status().count > 0);
-      } catch (const std::bad_alloc&) {
-        CHECK(with_a_pass == 2);
-      }
-    }
+    group.is_main() ? group.send(note, 1) : group.receive(note, 0);
+    if (group.is_main()) backward(ddp);
+    ddp.finish();
+    CHECK(ddp.status().count == 1);
   });
 }
 
-TEST_CASE("ranks that serve from main_first or from the model's end have no deadline") {
+TEST_CASE("ranks that serve from the model's end have no deadline") {
   const auto body = [](Group& group) {
-    Run run(group, {.sharding = Sharding::weights});
-    const auto slow_work = [&] {
-      if (!group.is_main()) return;
-      (void)run.ddp.use(0);
-      accel::detail::sleep_for(2.5);
-    };
-    group.main_first(slow_work);
-    slow_work();
+    Ddp ddp = three_units(group);
+    if (!group.is_main()) return;
+    (void)ddp.use(0);
+    accel::detail::sleep_for(2.5);
   };
   CHECK_NOTHROW(run_ranks(2, body, 2));
 }

@@ -11,7 +11,6 @@
 #include "backend_under_test.hpp"
 #include "cuda_double.hpp"
 #include "trainer.hpp"
-#include "unit_trainer.hpp"
 
 // One report is enough, and each takes a while to write. NVTX starts up through volatile variables.
 extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }

@@ -245,7 +245,7 @@ class Learner {
     // It is the order in which tied gradients are added, so for the same bits it must not depend on the rank.
     Dice of_batch{program_.seed, 16, step, m_, batch.samples[0]};
     if (of_batch.one_in(4)) std::swap(order[0], order[of_batch.below(order.size())]);
-    std::ranges::stable_sort(order, std::greater{}, [this](std::size_t p) { return unit_of(p); });
+    accel::detail::sort_by(order, [this](std::size_t p) { return ~unit_of(p); });  // Stable, and the last unit first.
     std::ranges::copy(forward(0), std::back_inserter(actions));
     const bool is_poisoned = program_.event(step, m_) == Event::infinity;
     std::size_t open = spec_.options.units.size();
