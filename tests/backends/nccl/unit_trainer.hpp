@@ -21,18 +21,24 @@ class UnitTrainer {
         ddp(group, parameters(width), options(level)),
         optimizer(ddp) {}
 
-  void step() {
+  void forward(std::size_t layer) {
+    const auto scope = ddp.use(layer);
+    copy(scratch_.data(), ddp.template weights<T>(2 * layer));
+  }
+
+  void passes() {
     const auto pass = ddp.backward_pass();
-    for (std::size_t l = 0; l < layers_; ++l) {
-      const auto scope = ddp.use(l);
-      copy(scratch_.data(), ddp.template weights<T>(2 * l));
-    }
+    for (std::size_t l = 0; l < layers_; ++l) forward(l);
     for (std::size_t l = layers_; l-- > 0;) {
       const auto scope = pass.use(l);
       copy(pass.template grad<T>(2 * l), ddp.template weights<T>(2 * l));
       pass.ready(2 * l + 1);
       pass.ready(2 * l);
     }
+  }
+
+  void step() {
+    passes();
     ddp.step(optimizer);
   }
 
@@ -41,6 +47,7 @@ class UnitTrainer {
 
   [[nodiscard]] std::vector<accel::Parameter> parameters(std::size_t width) const {
     std::vector<accel::Parameter> list;
+    list.reserve(2 * layers_);
     for (std::size_t p = 0; p < 2 * layers_; ++p) {
       list.push_back(
           {.name = std::to_string(p), .shape = {p % 2 == 0 ? width : 1, width}, .working_type = accel::data_type<T>});

@@ -1,6 +1,7 @@
 // What the levels of sharding ask of CUDA, by the double's counters.
 #include <doctest/doctest.h>
 
+#include <cstdint>
 #include <cstdio>
 
 #include "backend_under_test.hpp"
@@ -27,6 +28,21 @@ TEST_CASE("a steady step over units allocates nothing, and the host waits only f
       CHECK(counters.collectives == 4 * (level == Sharding::weights ? 2 + 13 + 2 : 1 + 10 + 2));
     });
   }
+}
+
+TEST_CASE("after a sharded update, the first unit waits for its own gather alone") {
+  constexpr std::int64_t layers = 12;
+  run_ranks(2, [](Group& group) {
+    UnitTrainer<Backend, accel::bfloat16> trainer(group, layers, 128, Sharding::optimizer);
+    trainer.passes();
+    trainer.ddp.finish();
+    cuda_double::reset_counters();
+    trainer.ddp.apply(trainer.optimizer);
+    trainer.forward(0);
+    CHECK(cuda_double::counters().critical_path <= layers + 4);  // The updates, with the gathers beside them.
+    trainer.forward(layers - 1);
+    CHECK(cuda_double::counters().critical_path >= 3 * layers);  // Each gather packs, sends and unpacks.
+  });
 }
 
 #ifndef ACCEL_TESTS_SANITIZED  // It would take minutes.

@@ -18,6 +18,7 @@ namespace {
 struct BlindPass {
   [[nodiscard]] const float* loss_scale() const { return scale; }
   [[nodiscard]] float* grad(std::size_t /*index*/) const { return gradients; }
+  [[noreturn]] static accel::UnitScope use(std::size_t /*unit*/) { throw std::logic_error("it has no units."); }
   void ready(std::size_t /*index*/) {}
   void loss(const float* /*sum*/) {}
   void count(std::size_t /*tokens*/) {}

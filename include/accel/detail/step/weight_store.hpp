@@ -37,6 +37,7 @@ class WeightStore {
         places_(plan.parameters.size()),
         memory_(group.device(), lay_out(nullptr)),
         guard_(group) {
+    require_usable(plan);
     lay_out(memory_.data());
     for (std::size_t p = 0; p < places_.size(); ++p) {
       if (plan.parameters[p].initial) initialize(p);
@@ -89,6 +90,22 @@ class WeightStore {
   }
 
  private:
+  static void require_usable(const BucketPlan& plan) {
+    for (const Parameter& p : plan.parameters) {
+      require(p.data || p.working_type || element_count(p) == 0, describe_tensor(p),
+              " has no data. DataParallel needs the weights' address, or a working_type to hold them in.");
+      require(!p.working_copy || (p.data.type == DataType::f32 && is_16_bit(p.working_copy.type)), quote(p.name),
+              " has ", accel::name_of(p.data.type), " weights and a working copy in ",
+              accel::name_of(p.working_copy.type), ". A working copy is f16 or bf16, of f32 weights.");
+      require(!plan.sharded || p.frozen || is_trainable(p.data.type), quote(p.name), " has ",
+              accel::name_of(p.data.type), " weights. A sharded run takes f32, f16 or bf16.");
+      const float decay = p.weight_decay.value_or(0);
+      require(is_finite(decay) && decay >= 0, quote(p.name), " has weight_decay ", decay, ". It must be 0 or more.");
+      require(is_finite(p.lr_scale) && p.lr_scale >= 0, quote(p.name), " has lr_scale ", p.lr_scale,
+              ". It must be finite, and 0 or more.");
+    }
+  }
+
   /// Returns the bytes that it needs at `base`.
   std::size_t lay_out(std::byte* base) {
     const auto take = [base](std::size_t& used, std::size_t count, DataType type) {

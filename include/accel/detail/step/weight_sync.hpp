@@ -23,7 +23,7 @@ class WeightSync {
  public:
   WeightSync(ProcessGroup<B>& group, const BucketPlan& plan, std::vector<Tensor> buffers, const Caller& caller)
       : group_(group),
-        plan_(checked(plan)),
+        plan_(plan),
         buffers_(std::move(buffers)),
         store_(group, plan),
         gather_(group, plan, store_, caller),
@@ -149,23 +149,6 @@ class WeightSync {
                     .purpose = "rank 0's model",
                     .caller = caller};
     group_.executor().enqueue({call, data.address, data.address}, group_.stream());
-  }
-
-  static const BucketPlan& checked(const BucketPlan& plan) {
-    for (const Parameter& p : plan.parameters) {
-      require(p.data || p.working_type || element_count(p) == 0, describe_tensor(p),
-              " has no data. DataParallel needs the weights' address, or a working_type to hold them in.");
-      require(!p.working_copy || (p.data.type == DataType::f32 && is_16_bit(p.working_copy.type)), quote(p.name),
-              " has ", accel::name_of(p.data.type), " weights and a working copy in ",
-              accel::name_of(p.working_copy.type), ". A working copy is f16 or bf16, of f32 weights.");
-      require(!plan.sharded || p.frozen || is_trainable(p.data.type), quote(p.name), " has ",
-              accel::name_of(p.data.type), " weights. A sharded run takes f32, f16 or bf16.");
-      const float decay = p.weight_decay.value_or(0);
-      require(is_finite(decay) && decay >= 0, quote(p.name), " has weight_decay ", decay, ". It must be 0 or more.");
-      require(is_finite(p.lr_scale) && p.lr_scale >= 0, quote(p.name), " has lr_scale ", p.lr_scale,
-              ". It must be finite, and 0 or more.");
-    }
-    return plan;
   }
 
   [[nodiscard]] std::vector<CopyTile> copy_tiles() const {
