@@ -130,7 +130,9 @@ class Benchmark {
     for (int step = -warm_ups; step < options_.steps; ++step) {
       const auto time = [&](Kind kind, const std::function<void()>& work) {
         if (!measures(kind)) return;
-        const double seconds = seconds_for(group_, work);
+        double seconds = seconds_for(group_, work);
+        if (kind >= fetching)
+          seconds = group_.all_reduce(seconds, accel::ReduceOp::max);  // Gathers wait for the slowest.
         if (step >= 0) times[kind].push_back(seconds * 1e3);
       };
       time(local, [&] { local_step(); });

@@ -39,17 +39,18 @@ TEST_CASE("a steady step makes one ballot for each direction, and fetches no wei
     Ddp ddp(group, parameters,
             {.sharding = Sharding::weights, .units = {{"a", {0}}, {"b", {1}}, {"c", {2}}, {"d", {3}}}});
     accel::Sgd sgd(ddp);
+    const std::size_t slots = Group::Device::host_memory && group.world().local_size < group.size() ? 3 : 2;
     for (int step = 0; step < 2; ++step) {
       const std::uint64_t before = calls_made(group);
       const auto pass = ddp.backward_pass();
       for (std::size_t unit = 0; unit < 4; ++unit) {
         const auto scope = ddp.use(unit);
-        CHECK(calls_made(group) - before == ballot + std::min<std::size_t>(unit + 2, 4));  // One unit ahead.
+        CHECK(calls_made(group) - before == ballot + std::min<std::size_t>(unit + slots, 4));
       }
       for (std::size_t unit = 4; unit-- > 0;) ((void)pass.use(unit), pass.ready(unit));
       ddp.step(sgd);
       CHECK(calls_made(group) - before ==
-            2 * ballot + 4 + 2 + 4 + 2);  // Gathers, gathers, reductions, norm and record.
+            2 * ballot + 4 + (4 - slots) + 4 + 2);  // Gathers, gathers, reductions, norm and record.
     }
   });
 }

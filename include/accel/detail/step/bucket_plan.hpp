@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace accel::detail {
@@ -28,7 +29,19 @@ struct Reduction {
   std::vector<Unit> units = {};
   std::size_t ranks = 1;
   std::size_t gradient_slots = 2;  ///< With two, a unit's gradients are sent while the next one's are written.
+  std::size_t weight_slots = 2;    ///< All but one are for prefetching. It must be the same on every rank.
 };
+
+/// Replaces each unit's size by the start of its slot, and returns the size of all slots.
+inline std::size_t place_in_slots(std::vector<std::size_t>& units, std::size_t slots) {
+  std::size_t end = 0;
+  for (std::size_t slot = 0; slot < slots; ++slot) {
+    const std::size_t start = end;
+    for (std::size_t u = slot; u < units.size(); u += slots)
+      end = std::max(end, start + std::exchange(units[u], start));
+  }
+  return end;
+}
 
 class BucketPlan {
  public:
@@ -88,6 +101,7 @@ class BucketPlan {
   bool sharded;
   bool whole_tensors;
   std::size_t gradient_slots;
+  std::size_t weight_slots;
   std::size_t bucket_bytes;
 
   BucketPlan(std::vector<Parameter> list, const BucketOptions& options, std::size_t default_bytes,
@@ -101,6 +115,7 @@ class BucketPlan {
         sharded(sharding != Sharding::none),
         whole_tensors(sharded && reduction.whole_tensors),
         gradient_slots(sharding >= Sharding::gradients ? reduction.gradient_slots : 0),
+        weight_slots(reduction.weight_slots),
         bucket_bytes(options.bytes.value_or(default_bytes)) {
     require_held(parameters, unit_of, reduction.sharding);
     require(wire_type == gradient_type || (gradient_type == DataType::f32 && is_16_bit(wire_type)), "wire_type is ",

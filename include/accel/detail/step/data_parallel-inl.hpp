@@ -33,6 +33,8 @@ Reduction reduction_for(ProcessGroup<B>& group, const DataParallelOptions& optio
                       static_cast<std::size_t>(group.size())};
   if constexpr (B::Device::host_memory) {
     if (group.executor().streams().communication().is_inline()) reduction.gradient_slots = 1;
+    // A network's threads share the cores with the model, so the time of one gather varies widely.
+    if (group.world().local_size < group.size()) reduction.weight_slots = 3;
   }
   return reduction;
 }

@@ -5,7 +5,6 @@
 
 #include <accel/detail/step/bucket_plan.hpp>
 
-#include <algorithm>
 #include <cstddef>
 #include <utility>
 #include <vector>
@@ -26,15 +25,9 @@ inline std::size_t place_gradients(BucketPlan& plan, void* arena) {
   for (const BucketPlan::GradientInfo& info : plan.gradients) {
     if (unit_of(info) != no_unit) (void)take(in_unit[unit_of(info)], info.size);
   }
-  std::size_t used = 0;
-  for (std::size_t slot = 0; slot < plan.gradient_slots; ++slot) {
-    const std::size_t start = used;
-    for (std::size_t u = slot; u < plan.units.size(); u += plan.gradient_slots) {
-      plan.units[u].gradients = base + start;
-      plan.units[u].gradient_size = std::exchange(in_unit[u], start);
-      used = std::max(used, start + plan.units[u].gradient_size);
-    }
-  }
+  for (std::size_t u = 0; u < in_unit.size(); ++u) plan.units[u].gradient_size = in_unit[u];
+  std::size_t used = place_in_slots(in_unit, plan.gradient_slots);
+  for (std::size_t u = 0; u < in_unit.size(); ++u) plan.units[u].gradients = base + in_unit[u];
   for (BucketPlan::GradientInfo& info : plan.gradients) {
     const std::size_t unit = unit_of(info);
     if (plan.in_arena(info)) info.gradient = take(unit == no_unit ? used : in_unit[unit], info.size);

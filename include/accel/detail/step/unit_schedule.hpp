@@ -1,6 +1,6 @@
 /// @file
 /// Makes a unit ready when the program asks for it, and meanwhile fetches the next one's weights and reduces the last
-/// one's gradients. With n units, the model's list of calls for Sweeps is
+/// one's gradients. With n units and two slots, the model's list of calls for Sweeps is
 ///
 ///     forward:   gather 0, gather 1, ..., gather n-1
 ///     backward:  gather n-1, gather n-2, gather n-3, reduce n-1, gather n-4, reduce n-2, ..., reduce 0
@@ -13,7 +13,6 @@
 #include <accel/detail/step/weight_sync.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -30,7 +29,8 @@ class UnitSchedule final : SweptModel {
         plan_(engine.plan()),
         weights_(weights),
         sweeps_(group_.executor().streams().sweeps()),
-        count_(plan_.units.size()) {
+        count_(plan_.units.size()),
+        wanted_(plan_.weight_slots, no_unit) {
     for (std::size_t slot = 0; slot < plan_.gradient_slots; ++slot) cleared_.push_back(group_.device().make_event());
     if (is_swept()) sweeps_.add(group_.executor(), number(), *this);
   }
@@ -58,7 +58,7 @@ class UnitSchedule final : SweptModel {
     if (plan_.sharding >= (backward ? Sharding::gradients : Sharding::weights)) {
       if (!backward) send_gradients(false, where);
       sweeps_.note_use();
-      wanted_ = {unit, backward ? unit - 1 : unit + 1};
+      for (std::size_t i = 0; i < wanted_.size(); ++i) wanted_[i] = backward ? unit - i : unit + i;
       obtain(direction, backward && engine_.units().in_last_pass(), where);
     }
     weights_.await(unit);
@@ -72,7 +72,7 @@ class UnitSchedule final : SweptModel {
 
   /// When a pass is over. Its last unit's gradients are still in their slot.
   void send_gradients(bool ends_step, const Where& where) {
-    wanted_ = {no_unit, no_unit};
+    std::fill(wanted_.begin(), wanted_.end(), no_unit);
     obtain(Direction::backward, ends_step, where);
   }
 
@@ -84,14 +84,14 @@ class UnitSchedule final : SweptModel {
     return direction == Direction::forward ? unit : count_ + 2 * (count_ - 1 - unit);
   }
   [[nodiscard]] std::size_t reduce_at(std::size_t unit) const noexcept {
-    return gather_at(unit, Direction::backward) + 5;
+    return gather_at(unit, Direction::backward) + 2 * wanted_.size() + 1;
   }
   [[nodiscard]] std::size_t end_of_sweep(std::size_t place) const override {
     return place < count_ ? count_ : reduce_at(0) + 1;
   }
 
   [[nodiscard]] bool lacks(std::size_t unit) const {
-    return unit < count_ && (unit == wanted_[0] || unit == wanted_[1]) && !weights_.has(unit);
+    return unit < count_ && std::count(wanted_.begin(), wanted_.end(), unit) > 0 && !weights_.has(unit);
   }
   [[nodiscard]] bool has_gradients() const { return written_ != no_unit && !engine_.units().is_open(written_); }
 
@@ -111,8 +111,8 @@ class UnitSchedule final : SweptModel {
     const std::size_t stage = (place - count_) / 2;
     if ((place - count_) % 2 == 0) {
       if (stage < count_) gather(count_ - 1 - stage, Direction::backward);
-    } else if (stage >= 2) {
-      reduce(count_ + 1 - stage);
+    } else if (stage >= wanted_.size()) {
+      reduce(count_ - 1 - (stage - wanted_.size()));
     }
   }
 
@@ -139,9 +139,9 @@ class UnitSchedule final : SweptModel {
   WeightSync<B>& weights_;
   Sweeps<B>& sweeps_;
   std::size_t count_;
-  std::array<std::size_t, 2> wanted_{no_unit, no_unit};  // The newest unit that was asked for, and the next.
-  std::size_t written_ = no_unit;                        // The unit whose gradients have yet to be reduced.
-  std::vector<typename B::Device::Event> cleared_;       // By slot of gradients.
+  std::vector<std::size_t> wanted_;                 // The newest unit that was asked for, and those to prefetch.
+  std::size_t written_ = no_unit;                   // The unit whose gradients have yet to be reduced.
+  std::vector<typename B::Device::Event> cleared_;  // By slot of gradients.
   int exceptions_ = std::uncaught_exceptions();
 };
 

@@ -1,6 +1,6 @@
 /// @file
 /// Where each parameter's weights are on this rank: in the program's memory or in accel's, whole or in part. The
-/// addresses never change. Units whose weights are sharded take turns in two slots, the even ones in the first.
+/// addresses never change. Units whose weights are sharded take turns in the slots.
 #pragma once
 
 #include <accel/core/half.hpp>
@@ -11,7 +11,6 @@
 #include <accel/device/buffer.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <span>
 #include <utility>
@@ -113,16 +112,11 @@ class WeightStore {
       return AnyPointer(base == nullptr ? nullptr : base + at, type);
     };
     std::vector<std::size_t> in_unit(plan_.units.size());
-    std::array<std::size_t, 2> slots{};
     for (std::size_t p = 0; p < places_.size(); ++p) {
       if (plan_.tied_to[p] != p || !plan_.in_slot(p)) continue;
-      const std::size_t unit = plan_.unit_of[p];
-      (void)take(in_unit[unit], element_count(plan_.parameters[p]), working_type(p));
-      slots[unit % 2] = std::max(slots[unit % 2], in_unit[unit]);
+      (void)take(in_unit[plan_.unit_of[p]], element_count(plan_.parameters[p]), working_type(p));
     }
-    for (std::size_t unit = 0; unit < in_unit.size(); ++unit) in_unit[unit] = unit % 2 * slots[0];
-
-    std::size_t used = slots[0] + slots[1];
+    std::size_t used = place_in_slots(in_unit, plan_.weight_slots);
     for (std::size_t p = 0; p < places_.size(); ++p) {
       const Parameter& one = plan_.parameters[p];
       if (plan_.tied_to[p] != p) continue;

@@ -8,7 +8,6 @@
 #include <accel/detail/step/weight_gather.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -101,14 +100,14 @@ class WeightSync {
     for (const std::size_t g : gathers_of_[unit]) gather_.run(g, keep);
     if (!keep) return;
     communication().record(arrived(unit));
-    in_slot_[unit % 2] = unit;
+    in_slot_[unit % in_slot_.size()] = unit;
   }
 
   /// Whether a unit's weights are there, or on their way.
   [[nodiscard]] bool has(std::size_t unit) const {
-    return plan_.sharding < Sharding::weights || in_slot_[unit % 2] == unit;
+    return plan_.sharding < Sharding::weights || in_slot_[unit % in_slot_.size()] == unit;
   }
-  void empty_slots() noexcept { in_slot_ = {no_unit, no_unit}; }
+  void empty_slots() noexcept { std::fill(in_slot_.begin(), in_slot_.end(), no_unit); }
 
   /// These make the compute stream wait for the weights of a unit; for all; and for those that need no scope, because
   /// they are in no unit or in the program's own memory.
@@ -172,7 +171,7 @@ class WeightSync {
   Buffer<CopyTile, Device> copies_;
   std::vector<std::vector<std::size_t>> gathers_of_;  // By unit.
   std::vector<typename Device::Event> arrived_;       // By unit, and then for the weights in none.
-  std::array<std::size_t, 2> in_slot_{no_unit, no_unit};
+  std::vector<std::size_t> in_slot_ = std::vector<std::size_t>(plan_.weight_slots, no_unit);
   bool has_own_memory_in_units_ = false;
   bool warned_ = false;
   StreamGuard<B> guard_;
