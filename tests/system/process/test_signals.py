@@ -5,7 +5,7 @@ import random
 import re
 import time
 from pathlib import Path
-from signal import SIGINT, SIGKILL, SIGTERM, SIGUSR1
+from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1
 
 from harness import DEADLINE, FOR_EVER, STOPPED, JobTest
 from support.processes import eventually, is_saving
@@ -64,8 +64,9 @@ class Shm(SavingTest):
     def test_a_signal_to_every_process_stops_all_with_no_launcher(self):
         job = self.start_by_hand(4, "train", FOR_EVER, "all:13:say", SUBJECT_CHECKPOINTS=self.checkpoints)
         job.expect(r"(?s)(is at 13.*){4}")
-        for process in job.processes:
-            process.terminate()
+        for number in (SIGSTOP, SIGTERM, SIGCONT):  # Frozen meanwhile, or the job could end before the last signal.
+            for process in job.processes:
+                process.send_signal(number)
         self.assert_stops(job, 4)
 
     def test_a_signal_in_the_last_step_or_during_evaluation_loses_no_step(self):
