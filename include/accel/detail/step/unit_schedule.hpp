@@ -54,7 +54,7 @@ class UnitSchedule final : SweptModel {
     engine_.units().require_turn(unit, direction);
     group_.executor().streams().refuse_capture(group_.stream(), "use() at ", where);
     if (backward) engine_.seal_unit();
-    engine_.trace().begin(Span::stall, 2 * unit + (backward ? 1 : 0));
+    engine_.trace().begin(Span::stall, span_of(unit, direction));
     if (plan_.sharding >= (backward ? Sharding::gradients : Sharding::weights)) {
       if (!backward) send_gradients(false, where);
       sweeps_.note_use();
@@ -66,7 +66,7 @@ class UnitSchedule final : SweptModel {
       group_.stream().wait(cleared_[unit % cleared_.size()]);
       written_ = unit;
     }
-    engine_.trace().end(Span::stall, 2 * unit + (backward ? 1 : 0));
+    engine_.trace().end(Span::stall, span_of(unit, direction));
     return engine_.units().open(unit, direction);
   }
 
@@ -79,6 +79,11 @@ class UnitSchedule final : SweptModel {
  private:
   [[nodiscard]] bool is_swept() const noexcept { return plan_.sharding >= Sharding::gradients; }
   [[nodiscard]] std::uint32_t number() const noexcept { return engine_.caller().owner.number; }
+
+  /// The trace has one for each unit and direction.
+  [[nodiscard]] static std::size_t span_of(std::size_t unit, Direction direction) noexcept {
+    return 2 * unit + (direction == Direction::backward ? 1 : 0);
+  }
 
   [[nodiscard]] std::size_t gather_at(std::size_t unit, Direction direction) const noexcept {
     return direction == Direction::forward ? unit : count_ + 2 * (count_ - 1 - unit);
@@ -118,11 +123,10 @@ class UnitSchedule final : SweptModel {
 
   void gather(std::size_t unit, Direction direction) {
     if (plan_.sharding < Sharding::weights) return;
-    const std::size_t span = 2 * unit + (direction == Direction::backward ? 1 : 0);
     engine_.reducer().wait_for(group_.stream());  // It updates the shard, and reads what is in the slot.
-    engine_.trace().begin(Span::fetch, span);
+    engine_.trace().begin(Span::fetch, span_of(unit, direction));
     weights_.fetch(unit, lacks(unit));
-    engine_.trace().end(Span::fetch, span);
+    engine_.trace().end(Span::fetch, span_of(unit, direction));
   }
 
   void reduce(std::size_t unit) {

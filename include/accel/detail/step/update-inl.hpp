@@ -6,7 +6,6 @@
 #include <accel/detail/step/engine.hpp>
 #include <accel/detail/step/participation.hpp>
 #include <accel/detail/step/status_feed.hpp>
-#include <accel/detail/step/unit_schedule.hpp>
 #include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/data_parallel.hpp>
 

@@ -12,7 +12,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
+#include <cstdint>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -77,12 +78,13 @@ class WeightStore {
   [[nodiscard]] StateTensor tensor(std::size_t p, std::string name) const {
     const Parameter& parameter = plan_.parameters[p];
     const Place& at = place(p);
-    StateTensor tensor{{std::move(name), parameter.shape, at.stored.type}};
+    StateTensor tensor = at.sharded ? StateTensor{{std::move(name), parameter.shape, at.stored.type}}
+                                    : whole_tensor(std::move(name), parameter.shape, at.stored, false);
     tensor.frozen = parameter.frozen;
     tensor.sharded = at.sharded;
+    if (!at.sharded) return tensor;
     const std::size_t width = size_of(at.stored.type);
-    if (!at.sharded) tensor.pieces.push_back({0, tensor.header.bytes(), at.stored.address});
-    for (const Run& run : at.sharded ? std::span(gathers_.own[p]) : std::span<const Run>()) {
+    for (const Run& run : gathers_.own[p]) {
       tensor.pieces.push_back({run.offset * width, run.count * width, stored(run).address});
     }
     return tensor;

@@ -58,7 +58,8 @@ class WeightSaver : FileWork<B> {
 
   void read_own(const StateTensor& memory, std::size_t at) {
     const std::size_t width = size_of(memory.header.type);
-    chunk_.assign(std::min(weights_chunk, element_count(memory.header) - at) * width, '\0');
+    if (memory.sharded) chunk_.clear();  // So that the other ranks' parts are zero.
+    chunk_.resize(std::min(weights_chunk, element_count(memory.header) - at) * width);
     copy_pieces(group_, memory, at * width, chunk_, true);
   }
 
