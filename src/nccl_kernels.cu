@@ -4,6 +4,7 @@
 #include <accel/detail/kernels/gradients.hpp>
 #include <accel/detail/kernels/hash.hpp>
 #include <accel/detail/kernels/optimizers.hpp>
+#include <accel/detail/kernels/snapshot.hpp>
 #include <accel/detail/kernels/step.hpp>
 #include <accel/detail/kernels/timestamp.hpp>
 #include <accel/device/cuda/kernels.cuh>
@@ -19,6 +20,9 @@ template void CudaStream::for_each(std::size_t, PrepareRates);
 template void CudaStream::for_each(std::size_t, PublishScale);
 template void CudaStream::for_each(std::size_t, SeedMean);
 template void CudaStream::for_each(std::size_t, WriteTimestamp);
+template void CudaStream::for_each(std::size_t, WriteToken);
+template void CudaStream::for_each(std::size_t, BeginSnapshot);
+template void CudaStream::for_each(std::size_t, SnapshotBytes);
 
 template void CudaStream::reduce(std::size_t, ReadDoubles, double*);
 template void CudaStream::reduce(std::size_t, HashElements, double*);
@@ -28,6 +32,7 @@ template void CudaStream::for_each_tile(std::size_t, UnpackGradients);
 template void CudaStream::for_each_tile(std::size_t, EncodeFixed);
 template void CudaStream::for_each_tile(std::size_t, DecodeFixed);
 template void CudaStream::for_each_tile(std::size_t, CopyWeights);
+template void CudaStream::for_each_tile(std::size_t, SnapshotWords);
 template void CudaStream::for_each_tile(std::size_t, ClearGradients);
 template void CudaStream::for_each_tile(std::size_t, MoveGradients);
 template void CudaStream::for_each_tile(std::size_t, AddGradients);

@@ -71,11 +71,11 @@ int train(Group& group, const Options& options) {
   auto scaler = accel::LossScaler::dynamic(scaling);
 
   accel::Checkpoints checkpoints(group, options.checkpoints);
-  checkpoints.add("weights", network.weights);
-  checkpoints.add("mean", adam.mean);
-  checkpoints.add("square", adam.square);
-  checkpoints.add("updates", adam.updates);
-  checkpoints.add("scaler", scaler);
+  checkpoints.add_replicated("weights", network.weights);
+  checkpoints.add_replicated("mean", adam.mean);
+  checkpoints.add_replicated("square", adam.square);
+  checkpoints.add_replicated("updates", adam.updates);
+  checkpoints.add_replicated("scaler", scaler);
 
   for (std::size_t step = checkpoints.resume(); step < options.steps; ++step) {
     const Batch batch = load(step, group.rank(), group.size());
@@ -107,7 +107,7 @@ int train_sharded(Group& group, const Options& options) {
   accel::Checkpoints checkpoints(ddp, options.checkpoints);
   checkpoints.add_sharded("mean", adam.mean);
   checkpoints.add_sharded("square", adam.square);
-  checkpoints.add("updates", adam.updates);
+  checkpoints.add_replicated("updates", adam.updates);
 
   for (std::size_t step = checkpoints.resume(); step < options.steps; ++step) {
     const Batch batch = load(step, group.rank(), group.size());

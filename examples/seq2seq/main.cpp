@@ -45,7 +45,10 @@ void train(auto& ddp, Model& model, const Task& task, const Options& options, Re
 
   accel::AdamW optimizer(ddp, {.lr = accel::WarmupLinear{options.learning_rate, warmup, total_steps}, .beta2 = 0.98});
   accel::Checkpoints checkpoints(ddp, optimizer,
-                                 {.directory = options.out.checkpoints, .every = options.checkpoint_every});
+                                 {.directory = options.out.checkpoints,
+                                  .every = options.checkpoint_every,
+                                  .background = options.background_saves,
+                                  .by_rank = options.background_saves});
   keep_journal(report, sampler, ddp, optimizer, checkpoints);
   const auto save_model = [&] {
     accel::save_weights(ddp, options.out.model_file(), save_options(task.data.alphabets, task.reading));
@@ -53,8 +56,9 @@ void train(auto& ddp, Model& model, const Task& task, const Options& options, Re
   };
 
   const std::size_t first_step = checkpoints.resume(sampler);
-  report.start_training(last_step, precision_name(options.precision),
+  report.start_training(first_step, last_step, precision_name(options.precision),
                         std::to_string(options.global_batch) + " samples");
+  ddp.settle();  // The statuses that a lost job had yet to report.
   for (const auto& step : sampler.steps(first_step, last_step)) {
     for (const auto& batch : step) {  // This rank's share: there may be none.
       auto pass = ddp.backward_pass(batch);

@@ -30,6 +30,8 @@ void declare(Flags& flags, Options& options, std::optional<std::string>& format)
   flags.path("--init", options.init, "MODEL", "Start from this model.safetensors");
   flags.number("--checkpoint-every", options.checkpoint_every, 0, 1e18,
                "Steps between saves; 0 for only the last [500]");
+  flags.toggle("--background-saves", options.background_saves,
+               "Train on while each rank writes its part of a checkpoint");
   flags.toggle("--eval-only", options.eval_only, "Only predict and score, with the model of --init");
   flags.toggle("--transcribe", options.transcribe, "Only answer each line that you type, with the model of --init");
   flags.toggle("--reproducible", options.reproducible, "Give the same bits on any number of ranks");

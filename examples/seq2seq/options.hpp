@@ -30,6 +30,7 @@ struct Options {
   float dropout = 0;
   std::uint64_t seed = 0;
   std::size_t checkpoint_every = 500;
+  bool background_saves = false;
   bool eval_only = false, transcribe = false, reproducible = false, sharded = false;
   bool model_on_stop = false;  ///< A stop writes the model too.
 };

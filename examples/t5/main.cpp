@@ -41,7 +41,10 @@ std::optional<Outputs> fine_tune(auto& group, auto& ddp, Model& model, const Tas
   const accel::DistributedSampler sampler(group, task.sampler, task.budget);
   accel::AdamW optimizer(ddp, {.lr = options.learning_rate, .weight_decay = 0});
   accel::Checkpoints checkpoints(ddp, optimizer,
-                                 {.directory = options.out.checkpoints, .every = options.checkpoint_every});
+                                 {.directory = options.out.checkpoints,
+                                  .every = options.checkpoint_every,
+                                  .background = options.background_saves,
+                                  .by_rank = options.background_saves});
   keep_journal(report, sampler, ddp, optimizer, checkpoints);
   const auto interrupted = [&] { return checkpoints.interrupted(); };
 
@@ -50,9 +53,11 @@ std::optional<Outputs> fine_tune(auto& group, auto& ddp, Model& model, const Tas
     const auto before = evaluate(group, model, task, interrupted);
     if (!before) return std::nullopt;
     if (group.is_main()) report_before(report, task, *before);
+    share_kept(group, report);
   }
 
-  report.start_training(last_step, precision_name(options.precision), task.steps);
+  report.start_training(first_step, last_step, precision_name(options.precision), task.steps);
+  ddp.settle();                                                    // The statuses that a lost job had yet to report.
   if (report.has_overflowed()) throw_overflow(options.precision);  // In an earlier start.
   for (const auto& step : sampler.steps(first_step, last_step)) {
     for (const auto& batch : step) {  // This rank's share of the step's tokens.

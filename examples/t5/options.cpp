@@ -50,6 +50,8 @@ void declare(Flags& flags, Options& options, Given& given) {
   flags.number("--seed", options.seed, 0, UINT64_MAX, "For order and dropout [0]");
   flags.number("--checkpoint-every", options.checkpoint_every, 0, 1e18,
                "Steps between saves; 0 for only the last [500]");
+  flags.toggle("--background-saves", options.background_saves,
+               "Train on while each rank writes its part of a checkpoint");
   flags.toggle("--reproducible", options.reproducible, "Give the same bits on any number of ranks");
 }
 

@@ -31,6 +31,7 @@ struct Options {
   accel::DataType precision = accel::DataType::f32;
   std::uint64_t seed = 0;
   std::size_t checkpoint_every = 500;
+  bool background_saves = false;
   accel::Sharding sharding = accel::Sharding::optimizer;
   bool reproducible = false;
   bool model_on_stop = false;  ///< A stop writes the model too.

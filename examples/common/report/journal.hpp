@@ -6,6 +6,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "report/report.hpp"
 
@@ -20,9 +21,14 @@ void keep_journal(Report& report, const accel::DistributedSampler& sampler, acce
     report.step({step.global_size(), step.global_tokens(), status.loss, status.norm, status.scale,
                  optimizer.learning_rate(status.updates), status.verdict != accel::Verdict::update});
   });
-  checkpoints.add_bytes(
-      "history", [&] { return ddp.group().is_main() ? report.history() : std::string(); },
-      [&](std::string_view history) { report.resume(history); });
+  checkpoints.add_replicated(
+      "history", [&] { return report.history(); }, [&](std::string_view history) { report.resume(history); });
+}
+
+/// Gives all ranks what the main one has added to `kept`, since any of them may have to save it.
+void share_kept(auto& group, Report& report) {
+  const std::vector<char> history = group.gather(report.history())[0];
+  report.resume({history.data(), history.size()});
 }
 
 }  // namespace seq2seq

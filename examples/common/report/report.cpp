@@ -91,7 +91,11 @@ void Report::refuse_checkpoint(const std::string& why) const {
 
 std::string Report::history() const {
   Json history(kept);
-  history.update({{"experiment", experiment_}, {"steps", steps_}, {"skipped", skipped_steps_}, {"loss", loss_}});
+  history.update({{"experiment", experiment_},
+                  {"steps", steps_},
+                  {"skipped", skipped_steps_},
+                  {"loss", loss_},
+                  {"last_line", last_line_}});
   return history.dump();
 }
 
@@ -103,33 +107,40 @@ void Report::resume(std::string_view history) {
   if (was != before.end() && is != now.end()) {
     refuse_checkpoint("with " + std::string(*was) + ", and this one has " + std::string(*is));
   }
-  first_step_ = steps_ = saved.at("steps").get<std::size_t>();
+  last_line_ = saved.value("last_line", "");
+  steps_ = saved.at("steps").get<std::size_t>();
   skipped_steps_ = saved.at("skipped").get<std::size_t>();
   loss_ = number_or_nan(saved.at("loss"));
   for (const auto& [key, value] : saved.items()) {
-    if (value.is_string() && key != "experiment") kept.emplace(key, value.get<std::string>());
+    if (value.is_string() && key != "experiment" && key != "last_line") kept.emplace(key, value.get<std::string>());
   }
 }
 
 /// Keeps the lines of the steps that are not made again, where an earlier run left them.
 void Report::open_log() {
-  losses_.assign(first_step_, std::numeric_limits<float>::quiet_NaN());
+  losses_.assign(steps_, std::numeric_limits<float>::quiet_NaN());
   std::string lines;
-  std::ifstream earlier(path("log.jsonl"));
-  for (std::string line; first_step_ > 0 && std::getline(earlier, line);) {
+  std::size_t newest = 0;
+  const auto keep = [&](const std::string& line) {
     Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!entry.is_object() || !entry["step"].is_number_unsigned()) continue;
+    if (!entry.is_object() || !entry["step"].is_number_unsigned()) return;
     const auto step = entry["step"].get<std::size_t>();
-    if (step == 0 || step > first_step_) continue;
+    if (step == 0 || step > steps_) return;
     losses_[step - 1] = static_cast<float>(number_or_nan(entry["loss"]));
     lines += line + '\n';
-  }
+    newest = step;
+  };
+  std::ifstream earlier(path("log.jsonl"));
+  for (std::string line; steps_ > 0 && std::getline(earlier, line);) keep(line);
+  if (earlier.is_open() && newest + 1 == steps_) keep(last_line_);
   write_file(path("log.jsonl"), lines);
   log_.open(path("log.jsonl"), std::ios::app);
   if (!log_) throw_file_error("write", path("log.jsonl"));
 }
 
-void Report::start_training(std::size_t last_step, const char* precision, const std::string& steps) {
+void Report::start_training(std::size_t first_step, std::size_t last_step, const char* precision,
+                            const std::string& steps) {
+  first_step_ = first_step;
   if (first_step_ > last_step) {
     refuse_checkpoint(formatted("at step %zu, and this one ends at step %zu", first_step_, last_step));
   }
@@ -148,23 +159,24 @@ void Report::start_training(std::size_t last_step, const char* precision, const 
 void Report::step(const StepRecord& record) {
   ++steps_;
   if (!std::isfinite(record.loss)) kept.emplace(overflow_key_, "");
-  if (quiet_) return;
-  seconds_ = std::chrono::duration<double>(Clock::now() - start_).count();
-  samples_ += record.samples;
-  tokens_ += record.tokens;
   skipped_steps_ += record.skipped ? 1 : 0;
   loss_ = record.loss;
-  losses_.push_back(static_cast<float>(loss_));
   Json line{{"step", steps_},
             {"loss", loss_},
             {"grad_norm", record.gradient_norm},
             {"lr", record.learning_rate},
             {"loss_scale", record.loss_scale},
-            {"skipped", record.skipped},
-            {"seconds", seconds_}};
+            {"skipped", record.skipped}};
   if (record.tokens > 0) line["tokens"] = record.tokens;
+  last_line_ = line.dump();
+  if (quiet_) return;
+  line["seconds"] = seconds_ = std::chrono::duration<double>(Clock::now() - start_).count();
+  losses_.push_back(static_cast<float>(loss_));
   log_ << line << '\n';
   flush_log();
+  if (steps_ <= first_step_) return;
+  samples_ += record.samples;
+  tokens_ += record.tokens;
   print(progress_.update(standing()));
 }
 

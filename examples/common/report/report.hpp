@@ -37,7 +37,7 @@ class Report {
 
   void say(const std::string& text);
 
-  /// What a checkpoint keeps for the report.
+  /// What a checkpoint keeps for the report. It is the same on all ranks.
   [[nodiscard]] std::string history() const;
   /// Throws if `history` is another experiment's.
   void resume(std::string_view history);
@@ -45,8 +45,8 @@ class Report {
   /// Texts that the program adds to the history. A resume brings back those that this run has not set.
   std::map<std::string, std::string> kept;
 
-  /// `steps` describes one, as in "256 samples".
-  void start_training(std::size_t last_step, const char* precision, const std::string& steps);
+  /// `steps` describes one, as in "256 samples". After a lost rank, the history may end a little before `first_step`.
+  void start_training(std::size_t first_step, std::size_t last_step, const char* precision, const std::string& steps);
   /// Called once for each step, in order.
   void step(const StepRecord& record);
   /// On every rank: whether a step in this precision had a loss that is not finite, in this start or an earlier one.
@@ -80,6 +80,7 @@ class Report {
   Clock::time_point start_;
   std::size_t first_step_ = 0, last_step_ = 0, steps_ = 0, skipped_steps_ = 0;
   double loss_ = std::numeric_limits<double>::quiet_NaN();
+  std::string last_line_;  // Of the log, without its time. The main rank may die before it has written that.
   std::string overflow_key_;
   std::size_t samples_ = 0, tokens_ = 0;  // These three count from the first step of this run.
   double seconds_ = 0;

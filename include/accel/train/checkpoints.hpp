@@ -1,7 +1,7 @@
 /// @file
-/// Saves a run when that is due or a signal asks, and resumes it on any rank count. Every call but `add...` is
-/// collective. Memory that is added is borrowed, and must outlive the Checkpoints. Rank 0's values are the ones saved,
-/// except by `add_per_rank`.
+/// Saves a run when that is due, a signal asks or a rank is lost, and resumes it on any rank count. Every call but
+/// `add...` is collective. Memory that is added is borrowed, and must outlive the Checkpoints. Rank 0's values are the
+/// ones saved, except by `add_per_rank`.
 #pragma once
 
 #include <accel/data/sampler.hpp>
@@ -23,13 +23,18 @@ namespace accel {
 
 namespace detail {
 
-template <Backend B>
-class Archive;
+class CheckpointFolder;
 class Contents;
+class Counted;
+struct Header;
 template <Backend B>
 class Inspection;
 template <Backend B>
 class Models;
+template <Backend B>
+class Saver;
+template <Backend B>
+class StepSnapshot;
 template <Backend B>
 class StopPoll;
 
@@ -42,10 +47,16 @@ struct CheckpointOptions {
   bool stop_on_signals = true;  ///< SIGTERM, SIGINT, SIGUSR1, SIGHUP and SIGPIPE make all ranks save and stop.
   /// False saves only a checksum of each parameter that was declared `frozen`. Load those weights before `resume`.
   bool frozen_weights = true;
+  /// When the job loses a rank, the others save the last finished step, if they have all of it.
+  bool save_on_failure = true;
+  /// A save returns once the state has been copied, and a thread writes the copy. See `wait`.
+  bool background = false;
+  /// If all ranks see the directory, each writes its part of the file. Otherwise rank 0 writes all of it.
+  bool by_rank = false;
 };
 
 struct CheckpointOutcome {
-  bool saved = false;
+  bool saved = false;     ///< With `background`, it may still be on its way to the disk.
   bool stopping = false;  ///< The work is saved, and every rank should return now.
 };
 
@@ -68,6 +79,8 @@ class Checkpoints {
 
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
+
+  /// Waits for a save in the background. If the job has lost a rank, this is where the others save.
   ~Checkpoints();
 
   /// A further model of the group. It keeps its own count of steps, so it may make any number in each of the run's.
@@ -78,33 +91,40 @@ class Checkpoints {
   void add(Optimizer<B>& optimizer);
 
   /// A tensor in device memory.
-  void add(const Tensor& tensor) { add_whole(tensor.name, tensor.shape, tensor.data, false); }
+  void add(const Tensor& tensor) { add_own(own(tensor), false); }
 
   /// An array in host or device memory, which must keep its size and address.
   template <WritableView V>
     requires ElementView<V>
   void add(const std::string& name, V& array) {
-    const auto span = detail::span_of(array);
-    add_whole(name, {span.size()}, span.data(), !detail::DeviceView<V>);
+    add_own(own(name, array), false);
   }
 
   /// A number on the host.
   template <class T>
     requires std::is_arithmetic_v<T> && (!std::is_const_v<T>)
   void add(const std::string& name, T& value) {
-    if constexpr (Element<T>) {
-      add_whole(name, {}, &value, true);
-    } else {
-      add_whole(name, {sizeof value}, {&value, DataType::u8}, true);
-    }
+    add_own(own(name, value), false);
   }
 
-  void add(const std::string& name, LossScaler& scaler);
+  void add(const std::string& name, LossScaler& scaler) { add_own(own(name, scaler), false); }
 
   /// Anything else, such as a loader's position. All ranks call `save`, and all get rank 0's result in `load`.
   /// A rank that returns other bytes, and not none, causes a warning.
   void add_bytes(const std::string& name, std::function<std::string()> save,
                  std::function<void(std::string_view)> load);
+
+  /// Like `add` and `add_bytes`, for state that all ranks have alike whenever they call `after`. Any of them can then
+  /// save it alone. `after` copies it each time, so `save` must be quick, and make no collective call.
+  void add_replicated(const Tensor& tensor) { add_own(own(tensor), true); }
+  template <class State>
+    requires(!std::is_const_v<State>) && (std::is_arithmetic_v<State> || std::is_same_v<State, LossScaler> ||
+                                          (WritableView<State> && ElementView<State>))
+  void add_replicated(const std::string& name, State& state) {
+    add_own(own(name, state), true);
+  }
+  void add_replicated(const std::string& name, std::function<std::string()> save,
+                      std::function<void(std::string_view)> load);
 
   /// An array or a number of which each rank has its own, and gets its own back. Another rank count is refused.
   template <WritableView V>
@@ -164,12 +184,32 @@ class Checkpoints {
   /// told of it.
   void save();
 
+  /// Returns when a save in the background is on the disk, or throws its error. `after` throws that too, as soon as it
+  /// is known.
+  void wait();
+
   /// Saves it in another directory, in place of the others there, say because it is the best so far.
   void save_to(const std::string& directory);
 
  private:
-  void add_whole(const std::string& name, const std::vector<std::size_t>& shape, AnyPointer data, bool on_host);
-  void add_own(detail::StateTensor tensor);
+  static detail::StateTensor own(const Tensor& tensor) {
+    return detail::whole_tensor(tensor.name, tensor.shape, tensor.data, false);
+  }
+  template <class State>
+  static detail::StateTensor own(const std::string& name, State& state) {
+    if constexpr (!std::is_arithmetic_v<State>) {
+      const auto span = detail::span_of(state);
+      return detail::whole_tensor(name, {span.size()}, span.data(), !detail::DeviceView<State>);
+    } else if constexpr (Element<State>) {
+      return detail::whole_tensor(name, {}, &state, true);
+    } else {
+      return detail::whole_tensor(name, {sizeof state}, {&state, DataType::u8}, true);
+    }
+  }
+  static detail::StateTensor own(const std::string& name, LossScaler& scaler);
+  static detail::StateTensor own(const char* call, const std::string& name, std::function<std::string()> save,
+                                 std::function<void(std::string_view)> load);
+  void add_own(detail::StateTensor tensor, bool replicated);
   void add_row(const std::string& name, const detail::Operand& array);
   void add_model(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer);
   void add_by_parameter(const std::string& name, const DataParallel<B>* ddp, const detail::Operand& array);
@@ -180,18 +220,29 @@ class Checkpoints {
   [[nodiscard]] Moment moment() const noexcept;
   [[nodiscard]] CheckpointOutcome end_step(std::size_t step);
   void require_ready(const char* call) const;
-  bool write(detail::Archive<B>& archive, std::size_t keep, const StepRange& good);
+  [[nodiscard]] detail::Header header(std::size_t steps) const;
+  [[nodiscard]] std::vector<std::string> compute(bool only_replicated) const;
+  void compare_ranks(const std::vector<std::string>& computed, bool only_replicated);
+  bool write(detail::Saver<B>& saver, std::size_t keep, const StepRange& good, bool in_background);
   std::size_t start(const DistributedSampler* sampler, bool may_be_new);
   void restore_newest();
+  void prepare_to_survive();
+  void note_finished_step();
+  void save_alone();
 
   ProcessGroup<B>& group_;
   CheckpointOptions options_;
   detail::Caller caller_;
-  std::unique_ptr<detail::Archive<B>> archive_;
+  std::unique_ptr<detail::CheckpointFolder> folder_;
   std::unique_ptr<detail::Contents> contents_;
   std::unique_ptr<detail::Models<B>> models_;
   std::unique_ptr<detail::Inspection<B>> inspection_;
-  std::unique_ptr<detail::StopPoll<B>> poll_;  // Null unless signals stop the run.
+  std::unique_ptr<detail::Saver<B>> saver_;
+  std::unique_ptr<detail::StopPoll<B>> poll_;          // Null unless signals or accel's launcher stop the run.
+  std::unique_ptr<detail::StepSnapshot<B>> snapshot_;  // Null unless a rank can save alone.
+  std::string why_not_alone_;
+  std::shared_ptr<std::function<void()>> step_watcher_;
+  std::unique_ptr<detail::Counted> could_save_;
   std::optional<DistributedSampler> sampler_;
   std::string settings_;   // Those that a resumed run may change, with a warning.
   std::size_t steps_ = 0;  // Finished, at the last `after`.
@@ -201,6 +252,8 @@ class Checkpoints {
   bool stop_due_ = false;
   bool told_of_waiting_ = false;
   bool resumed_ = false;
+  bool may_write_ = false;      // Otherwise the program may only be reading another run's folder.
+  bool follows_steps_ = false;  // `after` has been called, so these are not kept only for the best step.
   bool sampler_may_be_new_ = false;
 };
 

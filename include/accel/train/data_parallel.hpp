@@ -219,6 +219,9 @@ class DataParallel {
 
   [[nodiscard]] detail::StepEngine<B>& engine() const noexcept { return *engine_; }
   [[nodiscard]] const detail::WeightSync<B>& weight_sync() const noexcept { return *weights_; }
+  [[nodiscard]] detail::StatusFeed<B>& feed() const noexcept { return *feed_; }
+  [[nodiscard]] const detail::StepState* step_state() const noexcept { return state_.data(); }
+  [[nodiscard]] std::weak_ptr<const void> lifetime() const noexcept { return lifetime_; }
   [[nodiscard]] double clip_norm() const noexcept { return clip_norm_; }            ///< 0 for none.
   [[nodiscard]] bool was_asked_to_stop() const noexcept { return asked_to_stop_; }  ///< On this rank, ever.
 
@@ -280,6 +283,7 @@ class DataParallel {
   std::unique_ptr<detail::StatusLog<B>> log_;
   std::unique_ptr<detail::StatusFeed<B>> feed_;
   std::unique_ptr<detail::UnitSchedule<B>> units_;  // Last, as it serves other ranks while it is destroyed.
+  std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
   std::atomic<unsigned> requests_ = 0;
   std::atomic<bool> asked_to_stop_ = false;
 };

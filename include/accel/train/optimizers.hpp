@@ -9,6 +9,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -54,6 +55,7 @@ class Optimizer {
   void require_for(const DataParallel<B>& ddp) const;
 
   [[nodiscard]] DataParallel<B>& model() const noexcept { return ddp_; }
+  [[nodiscard]] std::weak_ptr<const void> lifetime() const noexcept { return lifetime_; }
   [[nodiscard]] const std::vector<bool>& tensors() const noexcept { return tensors_; }  ///< Its own, by gradient.
 
   /// The name of its first parameter, which tells it from the model's other optimizers. Empty if it has all.
@@ -104,6 +106,7 @@ class Optimizer {
   Buffer<double, Device> table_;
   Buffer<detail::Rates, Device> rates_;
   Buffer<float, Device> state_;
+  std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
   detail::StreamGuard<B> guard_;
 };
 

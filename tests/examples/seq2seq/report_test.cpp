@@ -59,7 +59,7 @@ class FullDisk {
 TEST_CASE("a log that cannot be written costs no step, and fails the run at its end") {
   const Folder folder;
   Report report({folder.path(), folder.path(), folder.path()}, "", {}, false);
-  report.start_training(2, "fp32", "1 sample");
+  report.start_training(0, 2, "fp32", "1 sample");
   const auto on_full_disk = [](auto action) {
     const FullDisk full;
     return error_of(action);

@@ -14,8 +14,8 @@ namespace cuda_double {
 
 /// The machine that the double pretends to be. CUDA_VISIBLE_DEVICES (indices or UUIDs) applies on top of it.
 struct Settings {
-  int gpus = 8;                  ///< CUDA_DOUBLE_GPUS
-  int capability = 80;           ///< CUDA_DOUBLE_CAPABILITY: 70 is a V100
+  int gpus = 8;         ///< CUDA_DOUBLE_GPUS. Like the other numbers, it may be the full path of a file with one
+  int capability = 80;  ///< CUDA_DOUBLE_CAPABILITY: 70 is a V100
   std::size_t memory_mb = 4096;  ///< CUDA_DOUBLE_MEMORY_MB, for each GPU
   int driver = 13000;            ///< CUDA_DOUBLE_DRIVER: the CUDA version that it supports, or 0 for no driver
   int nccl = 0;                  ///< CUDA_DOUBLE_NCCL: its version, such as 22105 for 2.21.5, or 0 for the header's

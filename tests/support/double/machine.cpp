@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <utility>
 
 namespace cuda_double {
@@ -25,6 +26,7 @@ bool parse(std::string_view text, int& number) {
 
 int variable(const char* name, int otherwise) {
   const char* text = std::getenv(name);
+  if (text != nullptr && *text == '/' && std::ifstream(text) >> otherwise) return otherwise;
   if (text != nullptr && !parse(text, otherwise)) die(std::string(name) + "=" + text + " is not a whole number");
   return otherwise;
 }

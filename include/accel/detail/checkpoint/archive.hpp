@@ -1,6 +1,6 @@
 /// @file
-/// Moves a checkpoint between the ranks and one host's folder, in bounded chunks. Rank 0 writes, and whichever host has
-/// the newest good file reads, so hosts need no shared file system. One rank's error is thrown on all of them.
+/// Brings a checkpoint from a folder to the ranks, in bounded chunks. Whichever host has the newest good file reads it,
+/// so hosts need no shared file system. One rank's error is thrown on all of them.
 #pragma once
 
 #include <accel/detail/checkpoint/contents.hpp>
@@ -20,7 +20,7 @@ namespace accel::detail {
 template <Backend B>
 class Archive : FileWork<B> {
   using FileWork<B>::agree, FileWork<B>::attempt, FileWork<B>::run, FileWork<B>::share;
-  using FileWork<B>::caller_, FileWork<B>::error_, FileWork<B>::group_;
+  using FileWork<B>::caller_, FileWork<B>::group_;
 
  public:
   /// The newest good checkpoint, which one rank has open.
@@ -32,15 +32,8 @@ class Archive : FileWork<B> {
     std::vector<std::uint64_t> damaged;  ///< Newer ones on this host.
   };
 
-  Archive(ProcessGroup<B>& group, std::string directory, const Caller& caller)
-      : FileWork<B>(group, "a checkpoint", caller), folder_(std::move(directory)) {}
-
-  void set_caller(const Caller& caller) noexcept { caller_ = caller; }
-
-  void claim() {
-    attempt(group_.is_main(), [this] { folder_.claim(); });
-    agree();
-  }
+  Archive(ProcessGroup<B>& group, const CheckpointFolder& folder, const Caller& caller)
+      : FileWork<B>(group, "a checkpoint", caller), folder_(folder) {}
 
   /// Nothing if no host has a checkpoint. Throws if there are some and none is good.
   [[nodiscard]] std::optional<Found> find() {
@@ -86,42 +79,6 @@ class Archive : FileWork<B> {
     for (const std::uint64_t steps : found.damaged) (void)folder_.set_aside(steps, ".damaged");
   }
 
-  /// `computed` has the result of each entry's `save`, if it has one.
-  void save(Header header, const Contents& contents, const std::vector<std::string>& computed,
-            const Retention& retention) {
-    for (std::size_t t = 0; t < computed.size(); ++t) {
-      if (!contents.is_saved(t, computed)) continue;
-      header.tensors.push_back(contents.entries()[t].header);
-      if (contents.entries()[t].any_size()) header.tensors.back().shape = {computed[t].size()};
-    }
-    const bool writes = group_.is_main();
-    std::optional<CheckpointWriter> writer;
-    attempt(writes, [&] { writer.emplace(folder_.claim(), folder_.path_of(header.steps), header); });
-    std::string chunk;
-    for (std::size_t t = 0; t < computed.size(); ++t) {
-      if (!contents.is_saved(t, computed)) continue;
-      const StateTensor& entry = contents.entries()[t];
-      attempt(writes, [&] { writer->write(computed[t]); });
-      const std::size_t bytes = !entry.save && (writes || entry.sharded) ? entry.header.bytes() : 0;
-      for (std::size_t at = 0; at < bytes; at += checkpoint_chunk) {
-        chunk.assign(std::min(checkpoint_chunk, bytes - at), '\0');
-        copy_pieces(group_, entry, at, chunk, true);
-        if (entry.sharded) run(Operation::reduce, 0, chunk);  // Other ranks hold zeros, so the sum gathers.
-        attempt(writes, [&] { writer->write(chunk); });
-      }
-    }
-    attempt(writes, [&] {
-      writer->finish();
-      folder_.supersede_after(header.steps);
-      folder_.prune(retention);
-    });
-    writer.reset();
-    agree();
-    // A resume looks on every host. Rank 0's file is safe by now, so trouble elsewhere is only worth a warning.
-    attempt(!writes && group_.world().local_rank == 0, [&] { folder_.supersede_after(header.steps); });
-    if (!error_.empty()) warn(std::exchange(error_, {}).substr(1));
-  }
-
  private:
   std::optional<int> holder_of_newest(const std::vector<std::uint64_t>& mine) {
     std::vector<std::array<std::uint64_t, 2>> newest(static_cast<std::size_t>(group_.size()));
@@ -148,7 +105,7 @@ class Archive : FileWork<B> {
     return {};
   }
 
-  CheckpointFolder folder_;
+  const CheckpointFolder& folder_;
 };
 
 }  // namespace accel::detail

@@ -18,7 +18,7 @@ template <Backend B>
 StateTensor checksum_tensor(ProcessGroup<B>& group, const StateTensor& weights, bool leaves_out, const Caller& caller) {
   constexpr std::int64_t none = -1;
   const auto checksum = [&group, weights, &caller] { return checksum_of(group, weights, caller); };
-  const std::int64_t at_start = leaves_out && (group.is_main() || weights.sharded) ? checksum() : none;
+  const std::int64_t at_start = leaves_out ? checksum() : none;
   const auto get = [=] { return at_start != none && checksum() == at_start ? at_start : none; };
   const auto check = [&group, checksum, &caller, name = weights.header.name](std::int64_t saved) {
     require(saved == none || !group.any(checksum() != saved, caller), "the checkpoint leaves out the frozen weights ",

@@ -1,14 +1,15 @@
 /// @file
-/// The bodies of Checkpoints, but for those that start a run.
+/// The bodies of Checkpoints, but for those that start a run and that save it after a failure.
 #pragma once
 
-#include <accel/detail/checkpoint/archive.hpp>
 #include <accel/detail/checkpoint/inspection.hpp>
 #include <accel/detail/checkpoint/models.hpp>
 #include <accel/detail/checkpoint/per_rank.hpp>
 #include <accel/detail/checkpoint/resume-inl.hpp>
 #include <accel/detail/checkpoint/sampler_record.hpp>
+#include <accel/detail/checkpoint/saver.hpp>
 #include <accel/detail/checkpoint/stop_poll.hpp>
+#include <accel/detail/checkpoint/survival-inl.hpp>
 #include <accel/train/checkpoints.hpp>
 
 #include <array>
@@ -28,11 +29,14 @@ Checkpoints<B>::Checkpoints(ProcessGroup<B>& group, const CheckpointOptions& opt
     : group_(group),
       options_(options),
       caller_(where),
-      archive_(std::make_unique<detail::Archive<B>>(group, options.directory, caller_)),
+      folder_(std::make_unique<detail::CheckpointFolder>(options.directory)),
       contents_(std::make_unique<detail::Contents>()),
-      models_(std::make_unique<detail::Models<B>>()) {
+      models_(std::make_unique<detail::Models<B>>()),
+      saver_(std::make_unique<detail::Saver<B>>(group, *folder_, *contents_, caller_)) {
   detail::require(options.keep > 0, "Checkpoints would keep none. Set keep to 1 or more.");
-  if (options.stop_on_signals) poll_ = std::make_unique<detail::StopPoll<B>>(group);
+  if (options.stop_on_signals || group.executor().job().entry().may_grow) {
+    poll_ = std::make_unique<detail::StopPoll<B>>(group, detail::now, options.stop_on_signals);
+  }
 }
 
 template <Backend B>
@@ -48,9 +52,6 @@ Checkpoints<B>::Checkpoints(DataParallel<B>& ddp, Optimizer<B>& optimizer, const
   optimizer.require_for(ddp);
   add(optimizer);
 }
-
-template <Backend B>
-Checkpoints<B>::~Checkpoints() = default;
 
 template <Backend B>
 void Checkpoints<B>::add_model(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer) {
@@ -71,34 +72,43 @@ void Checkpoints<B>::add(Optimizer<B>& optimizer) {
 }
 
 template <Backend B>
-void Checkpoints<B>::add_own(detail::StateTensor tensor) {
+void Checkpoints<B>::add_own(detail::StateTensor tensor, bool replicated) {
   tensor.header.name.insert(0, "user/");
-  tensor.role = detail::StateTensor::Role::added;
+  tensor.role = replicated ? detail::StateTensor::Role::replicated : detail::StateTensor::Role::added;
+  tensor.is_programs = true;
   contents_->add(std::move(tensor));
 }
 
 template <Backend B>
-void Checkpoints<B>::add_whole(const std::string& name, const std::vector<std::size_t>& shape, AnyPointer data,
-                               bool on_host) {
-  add_own(detail::whole_tensor(name, shape, data, on_host));
+detail::StateTensor Checkpoints<B>::own(const std::string& name, LossScaler& scaler) {
+  detail::StateTensor tensor =
+      detail::scaler_tensor(name, [&scaler] { return scaler; }, [&scaler](const LossScaler& value) { scaler = value; });
+  tensor.on_host = true;
+  tensor.source = {0, sizeof scaler, &scaler};
+  return tensor;
 }
 
 template <Backend B>
-void Checkpoints<B>::add(const std::string& name, LossScaler& scaler) {
-  add_own(detail::scaler_tensor(
-      name, [&scaler] { return scaler; }, [&scaler](const LossScaler& value) { scaler = value; }));
+detail::StateTensor Checkpoints<B>::own(const char* call, const std::string& name, std::function<std::string()> save,
+                                        std::function<void(std::string_view)> load) {
+  detail::require(save && load, call, " needs both functions for ", detail::quote(name), '.');
+  return {
+      .header = {name, {}},
+      .on_host = true,
+      .save = std::move(save),
+      .load = [load = std::move(load)](const detail::TensorHeader& /*saved*/, std::string_view bytes) { load(bytes); }};
 }
 
 template <Backend B>
 void Checkpoints<B>::add_bytes(const std::string& name, std::function<std::string()> save,
                                std::function<void(std::string_view)> load) {
-  detail::require(save && load, "add_bytes needs both functions for ", detail::quote(name), '.');
-  detail::StateTensor tensor{.header = {name, {}}};
-  tensor.save = std::move(save);
-  tensor.load = [load = std::move(load)](const detail::TensorHeader& /*saved*/, std::string_view bytes) {
-    load(bytes);
-  };
-  add_own(std::move(tensor));
+  add_own(own("add_bytes", name, std::move(save), std::move(load)), false);
+}
+
+template <Backend B>
+void Checkpoints<B>::add_replicated(const std::string& name, std::function<std::string()> save,
+                                    std::function<void(std::string_view)> load) {
+  add_own(own("add_replicated", name, std::move(save), std::move(load)), true);
 }
 
 template <Backend B>
@@ -130,6 +140,7 @@ void Checkpoints<B>::add_by_parameter(const std::string& name, const DataParalle
   detail::State state;
   detail::list_by_parameter(state, detail::cat(model->prefix(), "user/", name, '/'), model->ddp->engine().plan(), shard,
                             {array.data, array.type}, array.on_host);
+  for (detail::StateTensor& tensor : state) tensor.is_programs = tensor.exposed = true;
   contents_->add(std::move(state));
 }
 
@@ -164,10 +175,13 @@ CheckpointOutcome Checkpoints<B>::end_step(std::size_t step) {
   if (finished == steps_) models_->require_between_steps("after");
   save_due_ = save_due_ || (options_.every > 0 && finished / options_.every > steps_ / options_.every);
   steps_ = finished;
+  models_->note_accumulation();
+  note_finished_step();
   stop_due_ = stop_due_ || models_->stopping() || hears_signal();
   if (signalled() || models_->were_asked_to_stop()) models_->request_stop();
   models_->end_step();
   save_due_ = save_due_ || stop_due_;
+  if (saver_->is_writing() && saver_->has_written()) wait();
   if (!save_due_) return {};
   if (accumulates()) {
     if (!std::exchange(told_of_waiting_, true) && group_.is_main()) {
@@ -176,7 +190,7 @@ CheckpointOutcome Checkpoints<B>::end_step(std::size_t step) {
     return {};
   }
   save();
-  if (stop_due_) (void)interrupted();
+  if (stop_due_ && !interrupted()) wait();
   return {true, std::exchange(stop_due_, false)};
 }
 
@@ -191,8 +205,10 @@ bool Checkpoints<B>::interrupted() {
   models_->require_between_steps("interrupted");
   if (!group_.any(signalled(), caller_)) return false;
   if (saved_at_ != moment()) save();
+  wait();
   detail::Job& job = group_.executor().job();
-  if (group_.is_main() && !job.stopped()) {
+  const bool by_signal = !job.entry().may_grow || group_.any(poll_->has_had_signal(), caller_);
+  if (by_signal && group_.is_main() && !job.stopped()) {
     detail::notice("stopped by a signal after ", detail::counted(steps(), "step"),
                    ", which are saved. The same command goes on from there.");
   }
@@ -202,15 +218,28 @@ bool Checkpoints<B>::interrupted() {
 
 template <Backend B>
 void Checkpoints<B>::save() {
-  if (write(*archive_, options_.keep, good_)) good_ = {steps(), steps() + 1};
+  if (write(*saver_, options_.keep, good_, options_.background)) good_ = {steps(), steps() + 1};
+  may_write_ = true;
   save_due_ = false;
   saved_at_ = moment();
 }
 
 template <Backend B>
+void Checkpoints<B>::wait() {
+  if (!saver_->is_writing()) return;
+  const Moment begun = saved_at_.value_or(Moment{});
+  const bool was_due = std::exchange(save_due_, true);  // These two stay so if it throws.
+  saved_at_.reset();
+  if (saver_->finish()) good_ = {begun[0], begun[0] + 1};
+  save_due_ = was_due;
+  saved_at_ = begun;
+}
+
+template <Backend B>
 void Checkpoints<B>::save_to(const std::string& directory) {
-  detail::Archive<B> other(group_, directory, caller_);
-  write(other, 1, {});
+  detail::CheckpointFolder folder(directory);
+  detail::Saver<B> saver(group_, folder, *contents_, caller_);
+  write(saver, 1, {}, false);
 }
 
 template <Backend B>
@@ -254,31 +283,63 @@ void Checkpoints<B>::require_ready(const char* call) const {
   models_->require_can_save(call);
 }
 
-/// Returns whether all that was saved is finite, or is meant not to be.
 template <Backend B>
-bool Checkpoints<B>::write(detail::Archive<B>& archive, std::size_t keep, const StepRange& good) {
+detail::Header Checkpoints<B>::header(std::size_t steps) const {
+  return {steps, sampler_ ? detail::SamplerRecord::text_of(*sampler_, steps) : "", settings_, 0, {}};
+}
+
+/// The result of each entry's `save`.
+template <Backend B>
+std::vector<std::string> Checkpoints<B>::compute(bool only_replicated) const {
+  std::vector<std::string> computed;
+  for (const detail::StateTensor& entry : contents_->entries()) {
+    const bool wanted = entry.save && (!only_replicated || entry.role == detail::StateTensor::Role::replicated);
+    computed.push_back(wanted ? entry.save() : "");
+  }
+  return computed;
+}
+
+template <Backend B>
+void Checkpoints<B>::compare_ranks(const std::vector<std::string>& computed, bool only_replicated) {
+  std::vector<std::size_t> shard_sizes;
+  for (const auto& model : models_->all()) {
+    if (model.ddp->engine().plan().sharded) shard_sizes.push_back(model.ddp->shard().state_size);
+  }
+  const std::string unequal = inspection_->compare_ranks(computed, shard_sizes, only_replicated);
+  if (unequal.empty()) return;
+  why_not_alone_ = detail::quote(unequal) + " differs among the ranks";
+  snapshot_.reset();
+  could_save_.reset();
+}
+
+/// Returns whether all that was saved is known to be finite, or is meant not to be.
+template <Backend B>
+bool Checkpoints<B>::write(detail::Saver<B>& saver, std::size_t keep, const StepRange& good, bool in_background) {
   require_ready("save");
   models_->require_between_steps("save");
+  wait();
   for (const auto& model : models_->all()) model.ddp->settle();
   if (accumulates() && group_.is_main()) {
     detail::warn("a model has gradients that its step has yet to apply. The checkpoint after ",
                  detail::counted(steps(), "step"), " lacks them, and so will a run that resumes from it.");
   }
   group_.synchronize();
-  const bool finite = inspection_->check_finite(steps());  // While each rank still has its own buffers.
-  std::vector<std::size_t> shard_sizes;
+  // Reading all of the weights would double the pause, so in the background only what is written is looked at.
+  const bool finite = in_background || inspection_->check_finite(steps());  // While each rank has its own buffers.
   for (const auto& model : models_->all()) {
     model.ddp->sync_buffers(caller_.where);
-    model.ddp->check_replicas(caller_.where);
-    if (model.ddp->engine().plan().sharded) shard_sizes.push_back(model.ddp->shard().state_size);
+    if (!in_background) model.ddp->check_replicas(caller_.where);
   }
   group_.synchronize();
-  std::vector<std::string> computed;
-  for (const detail::StateTensor& entry : contents_->entries()) computed.push_back(entry.save ? entry.save() : "");
-  inspection_->compare_ranks(computed, shard_sizes);
-  const std::string sampler = sampler_ ? detail::SamplerRecord::text_of(*sampler_, steps()) : "";
-  archive.save({steps(), sampler, settings_, 0, {}}, *contents_, computed, {keep, !finite, good});
-  return finite;
+  std::vector<std::string> computed = compute(false);
+  compare_ranks(computed, false);
+  const auto check = [this, finite, steps = steps()](const detail::NonFiniteKinds& kinds) {
+    return inspection_->judge(kinds, steps) && finite;
+  };
+  typename detail::Saver<B>::Request request{header(steps()), std::move(computed), {keep, false, good}, check};
+  if (!in_background) return saver.save(std::move(request));
+  saver.begin(std::move(request));
+  return false;
 }
 
 }  // namespace accel

@@ -25,6 +25,9 @@ inline std::string and_more(std::size_t count) {
 /// Of the tensor that may stand in for frozen weights.
 inline std::string checksum_name(const std::string& weights) { return "checksum/" + weights; }
 
+/// By rank, and then by entry, the kinds of values that are not finite. Both lists may end early.
+using NonFiniteKinds = std::vector<std::string>;
+
 class Contents {
  public:
   void add(State state) {

@@ -1,11 +1,12 @@
 /// @file
-/// Writes and reads one checkpoint file, a piece at a time. A file gets its name only when it is whole and on the disk.
+/// Makes and reads one checkpoint file, a piece at a time. A file gets its name only when it is whole and on the disk.
 #pragma once
 
 #include <accel/detail/base/fd.hpp>
 #include <accel/detail/base/log.hpp>
 #include <accel/detail/checkpoint/format.hpp>
 #include <accel/detail/checkpoint/input_file.hpp>
+#include <accel/detail/net/socket.hpp>
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -29,6 +30,25 @@ inline void sync_to_disk(const Fd& fd, std::string_view doing) {
   if (::fsync(fd.get()) != 0 && errno != EINVAL && errno != ENOTSUP) throw_errno(doing);
 }
 
+inline void write_at(int fd, std::size_t at, std::string_view bytes, std::string_view doing) {
+  while (!bytes.empty()) {
+    const auto written = ::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(at));
+    if (written < 0 && errno == EINTR) continue;
+    at += static_cast<std::size_t>(check_errno(written, doing));
+    bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+}
+
+/// An NFS client may send a whole page for a few changed bytes, over what another host wrote there, unless a part of
+/// the file is locked.
+inline void mark_as_shared(int fd, int rank) noexcept {
+  struct flock byte{};
+  byte.l_type = F_WRLCK;
+  byte.l_start = rank;
+  byte.l_len = 1;
+  (void)::fcntl(fd, F_OFD_SETLK, &byte);
+}
+
 /// A file in `folder` that has no name yet, so that even SIGKILL leaves nothing. Where the file system has no such
 /// files it is called `partial`, which the next save replaces. It always gets its name by a rename from that one,
 /// which is how SageMaker expects a whole file to appear.
@@ -36,12 +56,16 @@ class PendingFile {
  public:
   static constexpr const char* partial_name = "checkpoint.partial.sagemaker-ignore";
 
-  /// Files that may be pending in one folder at one time each need their own `partial`.
-  PendingFile(const Fd& folder, std::string doing, std::string partial = partial_name)
+  static constexpr std::string_view partial_prefix = "checkpoint.partial";
+
+  static std::string unique_partial_name() { return cat(partial_prefix, '.', random_token(), ".sagemaker-ignore"); }
+
+  /// Files that may be pending in one folder at one time each need their own `partial`. One that is `shared` has that
+  /// name at once, so that other ranks can open it.
+  PendingFile(const Fd& folder, std::string doing, std::string partial = partial_name, bool shared = false)
       : folder_(folder), doing_(std::move(doing)), partial_(std::move(partial)) {
     ::unlinkat(folder.get(), partial_.c_str(), 0);
-    if (partial_ == partial_name) ::unlinkat(folder.get(), "checkpoint.partial", 0);  // Earlier releases left this one.
-    fd_ = Fd(::openat(folder.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+    if (!shared) fd_ = Fd(::openat(folder.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
     named_ = !fd_ || ::access(handle().c_str(), F_OK) != 0;
     if (!named_) return;
     fd_ = Fd(
@@ -59,7 +83,7 @@ class PendingFile {
     if (!write_all(fd_.get(), bytes)) throw_errno(doing_);
   }
 
-  void rewind() { check_errno(::lseek(fd_.get(), 0, SEEK_SET), doing_); }
+  [[nodiscard]] int fd() const noexcept { return fd_.get(); }
 
   /// Does all of `publish` that needs room on the disk. Nothing more may be written.
   void prepare() {
@@ -86,35 +110,6 @@ class PendingFile {
   Fd fd_;
   bool named_ = false;
   bool prepared_ = false;
-};
-
-class CheckpointWriter {
- public:
-  CheckpointWriter(const Fd& folder, const std::string& path, Header header)
-      : header_(std::move(header)), name_(base_name(path)), file_(folder, cat("saving ", quote(path))) {
-    write_header();
-  }
-
-  /// The tensors' data, in order.
-  void write(std::string_view bytes) {
-    crc_.add(bytes);
-    file_.write(bytes);
-  }
-
-  void finish() {
-    header_.data_crc = crc_.value();
-    file_.rewind();
-    write_header();
-    file_.publish(name_);
-  }
-
- private:
-  void write_header() { file_.write(with_length(encode_header(header_))); }
-
-  Header header_;
-  std::string name_;
-  Crc32 crc_;
-  PendingFile file_;
 };
 
 class CheckpointReader {

@@ -12,6 +12,9 @@ namespace accel::detail {
 
 template <Backend B>
 class FileWork {
+ public:
+  void set_caller(const Caller& caller) noexcept { caller_ = caller; }
+
  protected:
   FileWork(ProcessGroup<B>& group, const char* purpose, const Caller& caller)
       : group_(group), caller_(caller), purpose_(purpose) {}
@@ -26,6 +29,8 @@ class FileWork {
       error_ = cat('S', error.message(), " (on ", group_.executor().context().host(group_.rank()).name, ").");
     } catch (const UsageError& error) {
       error_ = cat('U', error.message());
+    } catch (const NumericError& error) {
+      error_ = cat('N', error.message());
     }
   }
 
@@ -35,6 +40,7 @@ class FileWork {
     for (const auto& text : group_.gather(std::exchange(error_, {}), {}, caller_)) {
       if (text.empty()) continue;
       const std::string message(text.begin() + 1, text.end());
+      if (text[0] == 'N') throw NumericError(message);
       text[0] == 'S' ? throw SystemError(message) : throw UsageError(message);
     }
   }

@@ -41,6 +41,7 @@ class CheckpointFolder {
     while (path_.size() > 1 && path_.back() == '/') path_.pop_back();
   }
 
+  [[nodiscard]] std::string name() const { return quote(path_); }
   [[nodiscard]] std::string path_of(std::uint64_t steps) const { return cat(path_, '/', name_of(steps)); }
   [[nodiscard]] CheckpointReader read(std::uint64_t steps) const {
     return CheckpointReader(path_of(steps), start_.get());
@@ -58,21 +59,37 @@ class CheckpointFolder {
     return found;
   }
 
-  /// Makes the folder, proves that it can be written, and keeps other jobs out of it from now on.
-  const Fd& claim() {
+  /// Makes it if it is not there.
+  [[nodiscard]] Fd open() const { return make_folder(start_.get(), path_, preparing()); }
+
+  [[nodiscard]] Fd open_for_writing(const std::string& name, std::string_view doing) const {
+    return Fd(check_errno(::openat(start_.get(), cat(path_, '/', name).c_str(), O_WRONLY | O_CLOEXEC), doing));
+  }
+
+  /// Makes the folder, proves that it can be written, and keeps other jobs out of it from now on. With `takes_over`,
+  /// one that is there is no error.
+  const Fd& claim(bool takes_over = false) {
     if (lock_ && is_at_path(lock_->folder())) return lock_->folder();
     if (lock_) warn(quote(path_), " has been moved or removed. Further checkpoints go to a folder of that name.");
     lock_.reset();
-    const std::string doing = cat("preparing ", quote(path_), " for checkpoints");
-    auto lock = std::make_unique<FolderLock>(make_folder(start_.get(), path_, doing));
+    auto lock = std::make_unique<FolderLock>(open());
     // A job that was just killed may hold it for a moment more.
-    for (const double end = now() + 3; !lock->try_lock(); sleep_for(0.01)) {
+    for (const double end = now() + 3; !lock->try_lock() && !takes_over; sleep_for(0.01)) {
       require(now() < end, "another job, or another Checkpoints of this one, is saving in ", quote(path_),
               ". Give each its own directory, or add all models to one Checkpoints.");
     }
-    (void)PendingFile(lock->folder(), doing);
+    (void)PendingFile(lock->folder(), preparing());
     lock_ = std::move(lock);
     return lock_->folder();
+  }
+
+  /// Those of saves that were cut off. Call it once this job has claimed the folder, on whichever host.
+  void remove_partial_files() const {
+    for (const std::string& name : names()) {
+      const bool is_partial = name == PendingFile::partial_prefix ||
+                              (name.starts_with(PendingFile::partial_prefix) && name.ends_with(".sagemaker-ignore"));
+      if (is_partial) (void)::unlinkat(start_.get(), cat(path_, '/', name).c_str(), 0);
+    }
   }
 
   /// Those past `latest`, which has just been written, are another run's and would be loaded in its place.
@@ -88,10 +105,10 @@ class CheckpointFolder {
     }
   }
 
-  /// For the claimed folder, after a save.
-  void prune(const Retention& retention) const {
+  /// After a save. `folder` is this one, opened.
+  void prune(const Fd& folder, const Retention& retention) const {
     const std::vector<std::uint64_t> all = list();
-    const Uploads uploads(lock_->folder(), path_, names());
+    const Uploads uploads(folder, path_, names());
     const std::size_t kept = std::max(retention.newest, uploads.fewest_to_keep());
     bool newer_is_safe = !uploads.are_marked();
     std::size_t waiting = 0;
@@ -102,7 +119,7 @@ class CheckpointFolder {
       const bool stays = all.size() - i <= kept || (retention.doubtful && may_be_good);
       if (!stays) {
         const bool can_go = newer_is_safe && !uploads.is_uploading(name);
-        can_go ? (void)::unlinkat(lock_->folder().get(), name.c_str(), 0) : (void)++waiting;
+        can_go ? (void)::unlinkat(folder.get(), name.c_str(), 0) : (void)++waiting;
       }
       newer_is_safe = newer_is_safe || uploads.is_uploaded(name);
     }
@@ -129,6 +146,8 @@ class CheckpointFolder {
     const std::string digits = std::to_string(steps);
     return cat(prefix, std::string(9 - std::min<std::size_t>(digits.size(), 9), '0'), digits, ".safetensors");
   }
+
+  [[nodiscard]] std::string preparing() const { return cat("preparing ", name(), " for checkpoints"); }
 
   [[nodiscard]] bool exists(const std::string& path) const {
     return ::faccessat(start_.get(), path.c_str(), F_OK, 0) == 0;

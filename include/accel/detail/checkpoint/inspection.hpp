@@ -1,6 +1,6 @@
 /// @file
 /// Looks at every rank's state before it is saved, for values that are not finite and for those that differ by rank.
-/// Every call is collective, needs idle streams, and gives all ranks the same answer.
+/// Every call but `judge` is collective, needs idle streams, and gives all ranks the same answer.
 #pragma once
 
 #include <accel/detail/checkpoint/contents.hpp>
@@ -38,8 +38,11 @@ class Inspection {
 
   /// Throws if a model has values that are not finite and cannot be meant. Returns false, with a warning, for those
   /// that may be: in what the program added, and an infinity in a buffer, such as a mask or a running minimum.
-  [[nodiscard]] bool check_finite(std::uint64_t steps) {
-    const std::vector<Finding> findings = find_non_finite();
+  [[nodiscard]] bool check_finite(std::uint64_t steps) { return judge(gather_kinds(), steps); }
+
+  /// The same for what the first ranks have found, with no collective call.
+  [[nodiscard]] bool judge(const NonFiniteKinds& by_rank, std::uint64_t steps) {
+    const std::vector<Finding> findings = findings_in(by_rank);
     std::string wrong;
     std::size_t count = 0;
     for (const Finding& finding : findings) {
@@ -59,15 +62,20 @@ class Inspection {
   }
 
   /// Rank 0's copy of what the program added stands for all, so this tells of one that differs. `computed` has the
-  /// results of the `save` functions, and `shard_sizes` the state sizes of the sharded models.
-  void compare_ranks(const std::vector<std::string>& computed, const std::vector<std::size_t>& shard_sizes) {
+  /// results of the `save` functions, and `shard_sizes` the state sizes of the sharded models. Returns the name of a
+  /// replicated tensor that differs, or nothing.
+  [[nodiscard]] std::string compare_ranks(const std::vector<std::string>& computed,
+                                          const std::vector<std::size_t>& shard_sizes, bool only_replicated) {
+    std::string unequal;
     for (std::size_t e = 0; e < entries_.size() && group_.size() > 1; ++e) {
       const StateTensor& entry = entries_[e];
-      if (entry.role != StateTensor::Role::added || known_[e].told_of_difference) continue;
+      const bool replicated = entry.role == StateTensor::Role::replicated;
+      if (!(replicated || (entry.role == StateTensor::Role::added && !only_replicated)) || known_[e].told_of_difference)
+        continue;
       Crc32 crc;
       crc.add(computed[e]);
       read_pieces(group_, entry, [&](std::string_view bytes) { crc.add(bytes); });
-      const bool abstains = entry.any_size() && computed[e].empty() && !group_.is_main();
+      const bool abstains = !replicated && entry.any_size() && computed[e].empty() && !group_.is_main();
       const auto sums = gather(abstains ? "" : hex32(crc.value()));
       const std::string odd = name_ranks([&](std::size_t r) { return !sums[r].empty() && sums[r] != sums[0]; });
       if (odd.empty()) continue;
@@ -77,11 +85,15 @@ class Inspection {
                 "Add it with add_sharded.");
       }
       known_[e].told_of_difference = true;
+      if (replicated) unequal = entry.header.name;
       if (!group_.is_main()) continue;
       warn(quote(entry.header.name), " differs on ", odd, ", but a resume gives every rank the main rank's. ",
+           replicated ? "It was added with add_replicated, but now no rank will save alone. " : "",
            "If each needs its own, use add_per_rank in the next new run. If not, ",
-           entry.any_size() ? "let the others' `save` return an empty string." : "broadcast it when it changes.");
+           entry.any_size() && !replicated ? "let the others' `save` return an empty string."
+                                           : "broadcast it when it changes.");
     }
+    return unequal;
   }
 
  private:
@@ -98,7 +110,9 @@ class Inspection {
   };
 
   /// All but what is intended.
-  std::vector<Finding> find_non_finite() {
+  std::vector<Finding> find_non_finite() { return findings_in(gather_kinds()); }
+
+  NonFiniteKinds gather_kinds() {
     std::string mine;  // The kinds of each entry, up to the last that has any.
     for (std::size_t e = 0; e < entries_.size(); ++e) {
       const DataType type = entries_[e].header.type;
@@ -106,15 +120,20 @@ class Inspection {
       if (!is_integer(type)) {
         read_pieces(group_, entries_[e], [&](std::string_view bytes) { kinds |= non_finite_in(bytes, type); });
       }
-      kinds &= ~known_[e].intended;
       if (kinds != 0) mine.append(e - mine.size(), '\0').push_back(static_cast<char>(kinds));
     }
-    const auto all = gather(mine);
+    NonFiniteKinds all;
+    for (const std::vector<char>& kinds : gather(mine)) all.emplace_back(kinds.begin(), kinds.end());
+    return all;
+  }
+
+  [[nodiscard]] std::vector<Finding> findings_in(const NonFiniteKinds& all) const {
     std::vector<Finding> findings;
     for (std::size_t e = 0; e < entries_.size(); ++e) {
       unsigned kinds = 0;
       const std::string ranks = name_ranks([&](std::size_t r) {
-        const unsigned its = e < all[r].size() ? static_cast<unsigned char>(all[r][e]) : 0U;
+        if (r >= all.size() || e >= all[r].size()) return false;
+        const unsigned its = static_cast<unsigned char>(all[r][e]) & ~known_[e].intended;
         kinds |= its;
         return its != 0;
       });

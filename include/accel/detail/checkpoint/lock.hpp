@@ -7,6 +7,7 @@
 #pragma once
 
 #include <accel/detail/base/bits.hpp>
+#include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/fd.hpp>
 #include <accel/detail/base/text.hpp>
 
@@ -83,6 +84,38 @@ class FolderLock {
   Fd folder_;
   pid_t owner_ = ::getpid();
   off_t space_ = pid_space();
+};
+
+/// Lets the survivors of a job save one at a time, so that all but the first find the work done. It is a lock on a
+/// file, which unlike one on a folder reaches other hosts. A rank that dies lets go of it.
+class SurvivorsTurn {
+ public:
+  /// It goes on without the lock after `patience` seconds, or if the file system has none.
+  SurvivorsTurn(const Fd& folder, double patience) : folder_(folder) {
+    struct flock whole{};
+    whole.l_type = F_WRLCK;
+    struct stat info{};
+    for (const double end = now() + patience; now() < end;) {
+      if (!file_) file_ = Fd(::openat(folder.get(), name, O_CREAT | O_WRONLY | O_CLOEXEC, 0666));
+      if (::fcntl(file_.get(), F_OFD_SETLK, &whole) == 0) {
+        if (::fstat(file_.get(), &info) == 0 && info.st_nlink > 0) return;
+        file_ = {};  // The last holder has removed it.
+      } else if (errno != EAGAIN && errno != EACCES) {
+        return;
+      }
+      sleep_for(0.002);
+    }
+  }
+
+  SurvivorsTurn(const SurvivorsTurn&) = delete;
+  SurvivorsTurn& operator=(const SurvivorsTurn&) = delete;
+  ~SurvivorsTurn() { ::unlinkat(folder_.get(), name, 0); }
+
+ private:
+  static constexpr const char* name = "checkpoint.partial.lock.sagemaker-ignore";
+
+  const Fd& folder_;
+  Fd file_;
 };
 
 }  // namespace accel::detail

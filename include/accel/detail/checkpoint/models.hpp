@@ -6,12 +6,14 @@
 #include <accel/detail/base/lines.hpp>
 #include <accel/detail/base/sort.hpp>
 #include <accel/detail/step/engine.hpp>
+#include <accel/detail/step/weight_sync.hpp>
 #include <accel/train/optimizers.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -61,6 +63,7 @@ class Models {
       if (tensor.header.name.starts_with("buffer/")) tensor.role = StateTensor::Role::buffer;
     }
     const Model& model = models_.emplace_back(Model{name, &ddp});
+    lifetimes_.push_back(ddp.lifetime());
     if (!model.is_main()) state.push_back(steps_tensor(models_.size() - 1));
     return model.with_prefix(std::move(state));
   }
@@ -77,6 +80,7 @@ class Models {
       }
     }
     model.optimizers.push_back(&optimizer);
+    lifetimes_.push_back(optimizer.lifetime());
     sort_by(model.optimizers, [](const Optimizer<B>* one) { return one->label(); });
     return model.with_prefix(optimizer.state());
   }
@@ -119,6 +123,15 @@ class Models {
       if (model.ddp->skips_unused()) text += cat("\nskip_unused", model.suffix());
     }
     return text;
+  }
+
+  /// A destructor may find them gone, if the program made them after the Checkpoints.
+  [[nodiscard]] bool are_alive() const noexcept {
+    return std::none_of(lifetimes_.begin(), lifetimes_.end(), [](const auto& one) { return one.expired(); });
+  }
+
+  [[nodiscard]] bool have_buffers() const {
+    return any([](const Model& model) { return !model.ddp->weight_sync().buffers().empty(); });
   }
 
   [[nodiscard]] bool is_reproducible() const {
@@ -166,10 +179,12 @@ class Models {
 
   /// Call it when a step of the run is over.
   void end_step() noexcept {
-    for (Model& model : models_) {
-      model.steps = model.ddp->engine().steps();
-      model.accumulating = !model.is_main() && model.ddp->engine().in_pass();
-    }
+    for (Model& model : models_) model.steps = model.ddp->engine().steps();
+    note_accumulation();
+  }
+
+  void note_accumulation() noexcept {
+    for (Model& model : models_) model.accumulating = !model.is_main() && model.ddp->engine().in_pass();
   }
 
   /// Whether a checkpoint would lack gradients of this rank that a resumed run does not compute again.
@@ -255,10 +270,11 @@ class Models {
     const auto load = [this, m](const TensorHeader& /*saved*/, std::string_view bytes) {
       std::memcpy(&models_[m].steps, bytes.data(), bytes.size());
     };
-    return {.header = {"accel/steps", {}, DataType::i64}, .save = save, .load = load};
+    return {.header = {"accel/steps", {}, DataType::i64}, .on_host = true, .save = save, .load = load};
   }
 
   std::vector<Model> models_;
+  std::vector<std::weak_ptr<const void>> lifetimes_;
 };
 
 }  // namespace accel::detail

@@ -8,6 +8,7 @@
 #include <accel/detail/checkpoint/inspection.hpp>
 #include <accel/detail/checkpoint/models.hpp>
 #include <accel/detail/checkpoint/sampler_record.hpp>
+#include <accel/detail/checkpoint/saver.hpp>
 #include <accel/train/checkpoints.hpp>
 
 #include <cstddef>
@@ -54,23 +55,33 @@ std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be
   detail::require_same(
       group_, "the checkpoints",
       detail::cat("every ", options_.every, "\nstop_on_signals ", options_.stop_on_signals, "\nfrozen_weights ",
-                  options_.frozen_weights, '\n', may_be_new ? "resume_with_new\n" : "",
+                  options_.frozen_weights, "\nsave_on_failure ", options_.save_on_failure, "\nbackground ",
+                  options_.background, "\nby_rank ", options_.by_rank, '\n', may_be_new ? "resume_with_new\n" : "",
                   sampler_ ? detail::describe_order(*sampler_) : "", contents_->seal()),
       caller_);
   caller_.owner = group_.executor().context().new_owner(detail::Owner::Kind::checkpoints);
-  archive_->set_caller(caller_);
-  if (options_.every > 0 || options_.stop_on_signals) archive_->claim();  // Fails now, and not hours from now.
+  saver_->set_caller(caller_);
+  may_write_ = options_.every > 0 || options_.stop_on_signals || options_.by_rank;
+  if (may_write_) saver_->claim();
+  may_write_ = may_write_ || group_.executor().job().entry().may_restart;
+  if (options_.by_rank) saver_->write_by_rank();
+  if (options_.background) saver_->reserve(options_.frozen_weights);
   group_.synchronize();
   inspection_ = std::make_unique<detail::Inspection<B>>(group_, *contents_, caller_);
   restore_newest();
   models_->end_step();
+  prepare_to_survive();
   resumed_ = true;
   return steps_;
 }
 
 template <Backend B>
 void Checkpoints<B>::restore_newest() {
-  auto found = archive_->find();
+  detail::Archive<B> archive(group_, *folder_, caller_);
+  auto found = archive.find();
+  if (!found && group_.is_main() && group_.executor().job().entry().restarted) {
+    detail::notice("resuming after 0 steps: no host of the job has a checkpoint in ", folder_->name(), '.');
+  }
   if (!found) return;
   const detail::Header& saved = found->header;
   const detail::SamplerRecord record(saved.sampler, saved.steps, found->file);
@@ -82,7 +93,7 @@ void Checkpoints<B>::restore_newest() {
   const DataParallel<B>* const ddp = models_->main();
   detail::require(ddp == nullptr || ddp->engine().is_fresh(), found->file, " would replace weights that have ",
                   "been trained or resumed already. Resume once, and keep a best model with save_to().");
-  archive_->load(*found, *contents_);
+  archive.load(*found, *contents_);
   contents_->load_absent(saved);
   steps_ = saved.steps;
   models_->restored(steps_);

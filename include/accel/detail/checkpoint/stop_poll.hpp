@@ -12,6 +12,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace accel::detail {
 
@@ -27,17 +28,22 @@ class StopPoll {
   static constexpr std::size_t period = 32;
   static constexpr std::size_t lag = 2;
 
-  explicit StopPoll(ProcessGroup<B>& group, double (*clock)() = now)
+  /// Unless it `listens` for signals, only accel's launcher can ask for a stop.
+  explicit StopPoll(ProcessGroup<B>& group, double (*clock)() = now, bool listens = true)
       : group_(group),
         clock_(clock),
-        signals_(group.executor().job().stop_request()),
         device_(group.device(), 1),
         host_(group.device(), 1),
         compared_(group.device().make_event()),
-        guard_(group) {}
+        guard_(group) {
+    if (listens) signals_.emplace(group.executor().job().stop_request());
+  }
 
   /// On this rank.
-  [[nodiscard]] bool signalled() const noexcept { return signals_.arrived(); }
+  [[nodiscard]] bool has_had_signal() const noexcept { return signals_ && signals_->arrived(); }
+  [[nodiscard]] bool signalled() const noexcept {
+    return has_had_signal() || group_.executor().job().entry().should_stop;
+  }
 
   /// Whether the next `after_step` will ask in any case.
   [[nodiscard]] bool asks() const noexcept {
@@ -88,7 +94,7 @@ class StopPoll {
 
   ProcessGroup<B>& group_;
   double (*clock_)();
-  StopListener signals_;
+  std::optional<StopListener> signals_;
   double step_began_ = clock_();
   std::array<bool, 2> short_steps_{};  // This rank's last two.
   bool steps_are_long_ = true;         // Until they have been timed.

@@ -33,6 +33,7 @@ class Streams {
   Streams(Job& job, const Device& device)
       : job_(job),
         fence_(device.make_event()),
+        failed_(device, 1),
         staged_on_host_(device, staging_bytes),
         staged_on_device_(device, 2 * staging_bytes),
         compute_(device.make_stream(StreamUse::compute)),
@@ -41,6 +42,31 @@ class Streams {
       compute_.reserve_scratch();
       communication_.reserve_scratch();
     }
+    if constexpr (!Device::host_memory) job_.add_failure_flag(failed_.data());
+  }
+
+  Streams(const Streams&) = delete;
+  Streams& operator=(const Streams&) = delete;
+  ~Streams() {
+    if (!Device::host_memory && !job_.is_forked_copy()) job_.remove_failure_flag(failed_.data());
+  }
+
+  /// For kernels: it is not 0 once a collective may have ended without its result. A CPU's streams drop the work that
+  /// follows such a one, so there it stays 0.
+  [[nodiscard]] const int* failure_flag() const noexcept { return failed_.data(); }
+
+  /// Runs `work` when the job has failed. In it, copies between the host and the device work again.
+  template <class Work>
+  void alone(const Work& work) {
+    quiesce();
+    alone_ = true;
+    try {
+      work();
+    } catch (...) {
+      alone_ = false;
+      throw;
+    }
+    alone_ = false;
   }
 
   /// A wait checks every backend whose work may be on the streams.
@@ -90,6 +116,7 @@ class Streams {
   void transfer(void* to, const void* from, std::size_t bytes, bool to_host) {
     refuse_capture(compute_, "a wait for a copy");
     if constexpr (Device::host_memory) {
+      if (alone_) return (void)std::memmove(to, from, bytes);
       compute_.copy(to, from, bytes);
       synchronize(compute_);
     } else {
@@ -107,7 +134,11 @@ class Streams {
 
   void wait(const Event& event) {
     if constexpr (Device::host_memory) {
-      event.await();
+      if (!alone_) event.await();
+    } else if (alone_) {
+      for (Stopwatch clock; !event.done(); (void)::sched_yield()) {
+        if (clock.seconds() > 30) throw DeviceError("the GPU does not finish its work.");
+      }
     } else {
       try {
         poll_until(job_, job_.newest_call(), [&] { return check_backends(), event.done(); });
@@ -168,7 +199,7 @@ class Streams {
 
   /// Fails the job and aborts the backends, or freeing memory could wait for a collective that never ends.
   void give_up(const std::exception& error) noexcept {
-    job_.fail(message_of(error));
+    job_.fail(error);
     for (B* backend : backends_) backend->abort();
   }
 
@@ -189,10 +220,12 @@ class Streams {
   Sweeps<B> sweeps_;
   CallGuard::Threads calling_threads_;
   Event fence_;
+  PinnedBuffer<int, Device> failed_;
   PinnedBuffer<std::byte, Device> staged_on_host_;
   Buffer<std::byte, Device> staged_on_device_;
   Stream compute_;
   Stream communication_;
+  bool alone_ = false;
   int exceptions_ = std::uncaught_exceptions();
 };
 

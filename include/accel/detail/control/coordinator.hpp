@@ -94,7 +94,7 @@ class Coordinator {
     }
     if (checker_.has_left(one.rank) || failed_ || one.connection.open()) return;
     let_step_settle(main_step_());
-    fail({.text = cat(name(one), " died or exited in mid-job", whereabouts(one), '.')});
+    fail({Failure::Kind::lost, cat(name(one), " died or exited in mid-job", whereabouts(one), '.')});
   }
 
   /// Of a rank that has died or frozen.

@@ -119,8 +119,13 @@ class GroupContext {
   std::vector<std::string> all_gather_text(std::string_view mine, const char* purpose) {
     Call call{.purpose = purpose};
     begin(call);
-    publish(call.sequence, mine);
-    return collect(call.sequence, call);
+    return all_gather_text(mine, call);
+  }
+
+  /// The same without numbering a call, so that any one thread may do it, on a group that makes no other calls.
+  std::vector<std::string> all_gather_text(std::string_view mine, const Call& waiting) {
+    publish({id_}, mine);
+    return collect({id_}, waiting);
   }
 
   /// The same between two ranks, in two halves, so that a rank can publish to all of its peers first.

@@ -10,6 +10,7 @@
 #include <accel/detail/control/call_registry.hpp>
 #include <accel/detail/control/coordinator.hpp>
 #include <accel/detail/control/liveness.hpp>
+#include <accel/detail/control/rank_board.hpp>
 #include <accel/detail/control/stop_request.hpp>
 #include <accel/detail/rendezvous/rendezvous.hpp>
 #include <accel/job/world.hpp>
@@ -21,6 +22,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -51,9 +53,14 @@ class Job {
  public:
   /// Returns when every rank has joined.
   explicit Job(JoinRequest request, Reporting reporting = Reporting::quiet,
-               std::shared_ptr<StopRequest> stop_request = std::make_shared<StopRequest>())
-      : timeout_(request.timeout), reporting_(reporting), stop_request_(std::move(stop_request)) {
+               std::shared_ptr<StopRequest> stop_request = std::make_shared<StopRequest>(),
+               std::shared_ptr<RankEntry> entry = std::make_shared<RankEntry>())
+      : timeout_(request.timeout),
+        reporting_(reporting),
+        stop_request_(std::move(stop_request)),
+        entry_(std::move(entry)) {
     Roster roster = meet_ranks(request);
+    entry_->state = RankEntry::State::joined;
     hosts_ = std::move(roster.hosts);
     world_ = world_of(roster.rank, hosts_.size(), [this](int rank) -> const Host& { return host(rank); });
     // A forked child that kept one open would hide this rank's death.
@@ -92,9 +99,16 @@ class Job {
 
   [[nodiscard]] const std::shared_ptr<StopRequest>& stop_request() const noexcept { return stop_request_; }
 
+  /// What accel's launcher sees of this rank, if it started it.
+  [[nodiscard]] RankEntry& entry() const noexcept { return *entry_; }
+
+  /// A forked child has none of the job's threads, and ends without a word to the other ranks.
+  [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != pid_; }
+
   /// For reports of failures: the step that this rank is at, which is the number that it has finished.
   void note_step(std::uint64_t step) noexcept {
     step_.store(static_cast<std::int64_t>(step), std::memory_order_relaxed);
+    entry_->note_steps(step);
   }
 
   /// Says that this rank ends on request with its work saved, so that `launch` returns `exit_stopped`.
@@ -104,6 +118,19 @@ class Job {
   /// Null until the job has failed.
   [[nodiscard]] const Failure* failure() const noexcept { return failed_ ? &failure_ : nullptr; }
 
+  /// Whether this is the one rank of its host that was chosen to tell of the failure.
+  [[nodiscard]] bool tells_of_failure() const noexcept { return failed_ && tells_; }
+
+  /// `flag` becomes 1 when the job fails, before any collective is aborted, until it is taken back.
+  void add_failure_flag(int* flag) {
+    const std::lock_guard lock(mutex_);
+    flags_.push_back(flag);
+  }
+  void remove_failure_flag(int* flag) {
+    const std::lock_guard lock(mutex_);
+    std::erase(flags_, flag);
+  }
+
   void check() const {
     if (failed_) [[unlikely]] {
       failure_.raise();
@@ -111,10 +138,22 @@ class Job {
   }
 
   /// Ends the job for all ranks, unless it has failed already. Afterwards `failure()` is the first cause.
-  void fail(std::string_view what) {
+  void fail(std::string_view what, Failure::Kind kind = Failure::Kind::job) {
     const Failure failure{
-        .text = cat(who(world_), " on ", host(world_.rank).name, " failed: ", without_rank(what), whereabouts())};
+        kind, cat(who(world_), " on ", host(world_.rank).name, " failed: ", without_rank(what), whereabouts())};
     report(failure.message(), failure);
+  }
+
+  void fail(const std::exception& error) {
+    fail(message_of(error),
+         dynamic_cast<const DeviceError*>(&error) != nullptr ? Failure::Kind::lost : Failure::Kind::job);
+  }
+
+  /// The same for a broken connection. That is mostly the effect of a rank's death, which the control channel is given
+  /// `grace` seconds to name.
+  void lose_connection(std::string_view what, double grace) {
+    for (Stopwatch clock; clock.seconds() < grace && !failed_;) sleep_for(5e-3);
+    fail(what, Failure::Kind::lost);
   }
 
   /// Sends `message`, and waits for the job's first failure, so that all ranks give one cause. `fallback` stands if the
@@ -224,9 +263,6 @@ class Job {
   /// Bounds a heartbeat, however many peers a rank sends to.
   static constexpr std::size_t sequences_per_heartbeat = 16;
 
-  /// A forked child has none of the job's threads, and ends without a word to the other ranks.
-  [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != pid_; }
-
   [[nodiscard]] std::int64_t step() const noexcept { return step_.load(std::memory_order_relaxed); }
 
   /// A line on how far this rank had come, unless it was only starting. accel's own set-up says nothing about an error
@@ -286,7 +322,10 @@ class Job {
   void record(const Failure& failure, bool prints) {
     if (failed_) return;
     if (prints && reporting_ == Reporting::print) notice(failure.text);
+    for (int* flag : flags_) __atomic_store_n(flag, 1, __ATOMIC_SEQ_CST);
+    entry_->state = failure.lost_a_rank() ? RankEntry::State::lost_a_rank : RankEntry::State::failed;
     failure_ = failure;
+    tells_ = prints;
     failed_ = true;
     changed_.notify_all();
   }
@@ -319,7 +358,7 @@ class Job {
       if (time - heard > std::max(timeout_, 1.0)) lose_coordinator(Failure::Kind::timeout);
       changed_.notify_all();
     }
-    lose_coordinator(Failure::Kind::job);
+    lose_coordinator(Failure::Kind::lost);
     // A rank that joined may outlive rank 0.
     while (!changed_.wait_for(lock, std::chrono::milliseconds(heartbeat_ms), [this] { return closing_; })) {
       stop_request_->tick(world_.local_rank == 0);
@@ -327,8 +366,8 @@ class Job {
   }
 
   void lose_coordinator(Failure::Kind kind) {
-    if (closing_ || failed_ || (main_left_ && kind == Failure::Kind::job)) return;
-    const std::string fate = kind == Failure::Kind::job
+    if (closing_ || failed_ || (main_left_ && kind == Failure::Kind::lost)) return;
+    const std::string fate = kind == Failure::Kind::lost
                                  ? " died or exited in mid-job"
                                  : cat(" has not responded for ", timeout_, " s: it is frozen, or the network is cut");
     let_step_settle(step());
@@ -366,16 +405,19 @@ class Job {
   pid_t pid_ = ::getpid();
   CallRegistry calls_;
   std::shared_ptr<StopRequest> stop_request_;
+  std::shared_ptr<RankEntry> entry_;
   std::atomic<std::int64_t> step_ = no_step;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> failed_ = false;
-  Failure failure_;  // Written once, before failed_.
+  Failure failure_;  // These two are written once, before failed_.
+  bool tells_ = false;
 
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   Connection connection_;
   Heartbeat main_;
   std::vector<Answer> answers_;
+  std::vector<int*> flags_;
   bool released_ = false;  // The coordinator no longer needs rank 0.
   bool main_left_ = false;
   bool closing_ = false;

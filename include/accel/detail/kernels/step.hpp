@@ -23,6 +23,7 @@ struct StepState {
   float seed = 1;    ///< For a mean loss: the scale times this pass's count.
   float factor = 0;  ///< Turns what is in the arena into the clipped mean gradient.
   bool apply = false;
+  bool halted = false;  ///< A step was not reduced by all ranks, so neither it nor a later one is applied.
   std::uint64_t updates = 0;
   double pass_loss = 0;
   double pass_count = 0;
@@ -117,6 +118,11 @@ struct DecideStep {
     if (verdict == Verdict::update || verdict == Verdict::overflow) state->scaler.advance(state->apply);
     record[Field::stuck] = state->scaler.stuck() ? 1 : 0;
     state->publish_scale();
+  }
+
+  ACCEL_HOST_DEVICE void halt() const {
+    state->apply = false;
+    state->halted = true;
   }
 };
 

@@ -34,6 +34,7 @@ ACCEL_INLINE void launch_on_threads(std::optional<int> ranks, std::span<const Ca
                                     const GroupOptions& options, const RankBody& body) {
   fill_closed_standard_descriptors();
   const auto env = Environment::current();
+  refuse_restarts(env, "this program calls launch_threads");
   const LauncherWatch watch(env);
   const double timeout = timeout_from(env, options.timeout);
   const ThreadPlan plan = ranks ? ThreadPlan{0, *ranks} : plan_threads(candidates);
@@ -50,6 +51,7 @@ ACCEL_INLINE std::shared_ptr<Job> join_as(const Membership& member, const GroupO
           member.broadcast ? "both." : "neither.");
   fill_closed_standard_descriptors();
   const auto env = Environment::current();
+  refuse_restarts(env, "this program calls join");
   LaunchInfo info{.rendezvous = {.interface = env.text("ACCEL_INTERFACE").value_or("")}};
   check_interface(info, env);
   JoinRequest request{member.rank, member.size, local_address(cat(hash(member.address))), member.address,
@@ -77,7 +79,7 @@ ACCEL_INLINE int run_to_end(Job& job, const std::function<int()>& rank) {
   try {
     if (const int status = rank(); status != 0) return status;
   } catch (const std::exception& error) {
-    job.fail(message_of(error));
+    job.fail(error);
     throw;
   } catch (...) {
     job.fail("it threw something that is not a std::exception.");

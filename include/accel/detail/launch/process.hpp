@@ -8,6 +8,7 @@
 #include <accel/detail/control/group_context.hpp>
 #include <accel/detail/launch/launcher_watch.hpp>
 #include <accel/detail/launch/plan.hpp>
+#include <accel/detail/launch/restarts.hpp>
 #include <accel/detail/launch/standard_streams.hpp>
 #include <accel/detail/launch/supervisor.hpp>
 #include <accel/detail/launchers/discover.hpp>
@@ -15,6 +16,7 @@
 #include <accel/job/exit_status.hpp>
 
 #include <fcntl.h>
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -82,6 +84,13 @@ inline std::shared_ptr<Job> join_and_watch_launcher(JoinRequest request, const E
   return {joined, &joined->job};
 }
 
+/// `why` says that accel's launcher is not in charge.
+inline void refuse_restarts(const Environment& env, std::string_view why) {
+  require(RestartSettings::from(env, 0).limit == 0, "ACCEL_RESTARTS needs accel's own launcher, but ", why,
+          ". Unset it, and use that launcher's restarts, such as torchrun --max-restarts. Or start a program that ",
+          "calls launch once on each host, with NNODES and NODE_RANK.");
+}
+
 inline void print_warnings(const LaunchInfo& info) {
   if (info.assignment && info.assignment->rank != 0) return;
   for (const std::string& warning : info.warnings) warn(warning);
@@ -121,7 +130,11 @@ class Process {
 
   /// Returns the status for `main`.
   int launch(const Body& body) {
-    if (info_.launcher == "accel") return run_as_rank(body, eligible(candidates_, env_).front(), join_job(info_));
+    if (info_.launcher == "accel") return run_own_rank(body);
+    if (info_.assignment) {
+      refuse_restarts(
+          env_, cat(info_.launcher == "environment" ? "something else" : info_.launcher, " has started this rank"));
+    }
     const bool dry_run = flag(env_, "ACCEL_DRY_RUN");
     if (!dry_run) check_interface(info_, env_);
     info_.exports.set(claim_variable, cat(info_.claim));
@@ -138,6 +151,7 @@ class Process {
 
   /// For a process that starts no others: unless a launcher gave it a rank, it is its host's one rank.
   std::shared_ptr<Job> join() {
+    refuse_restarts(env_, "this program calls join");
     if (!info_.assignment) {
       require(info_.excluded_because.empty(), info_.excluded_because);
       if (info_.ranks_here && info_.ranks_here->value > 1) {
@@ -181,9 +195,11 @@ class Process {
     return write_all(STDOUT_FILENO, plan_as_json(info_, choice) + '\n') ? 0 : 1;
   }
 
-  [[nodiscard]] std::shared_ptr<Job> join_job(const LaunchInfo& info) const {
+  [[nodiscard]] std::shared_ptr<Job> join_job(const LaunchInfo& info,
+                                              std::shared_ptr<RankEntry> entry = std::make_shared<RankEntry>()) const {
     (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);
-    return std::make_shared<Job>(make_join_request(info, timeout_), Reporting::print);
+    return std::make_shared<Job>(make_join_request(info, timeout_), Reporting::print, std::make_shared<StopRequest>(),
+                                 std::move(entry));
   }
 
   /// Another launcher started this rank. Whether the job leaves this host is sure only once all have joined.
@@ -210,24 +226,73 @@ class Process {
     return run_as_rank(agree, 0, job);
   }
 
+  /// accel's launcher started this rank.
+  int run_own_rank(const Body& body) {
+    const auto entry =
+        RankBoard::entry(env_.integer(board_variable, 0, INT_MAX).value_or(-1),
+                         static_cast<std::size_t>(env_.integer(entry_variable, 0, max_local_ranks).value_or(0)));
+    std::shared_ptr<Job> job;
+    try {
+      job = join_job(info_, entry);
+    } catch (const JobError&) {
+      entry->state = RankEntry::State::lost_a_rank;
+      throw;
+    }
+    return run_as_rank(body, eligible(candidates_, env_).front(), job);
+  }
+
+  [[nodiscard]] LaunchInfo first_rank_of(const HostShare& share) const {
+    LaunchInfo rank = info_;
+    rank.job_id += share.token;
+    rank.rendezvous.address = share.address;
+    rank.assignment = {share.first_rank, {share.world_size, ""}};
+    return rank;
+  }
+
   int start_ranks(const Body& body) {
     const Choice choice = choose(info_.hosts > 1);
+    const RestartSettings settings = RestartSettings::from(env_, timeout_);
+    if (settings.limit > 0) return finish(start_with_restarts(choice, settings));
     const int ranks = ranks_to_start(info_, choice.inventory);
     const HostShare share = exchange_rank_counts(info_, ranks, choice.backend, timeout_);
     announce(info_, choice, {.size = share.world_size, .local_size = ranks});
-    LaunchInfo rank = info_;
-    rank.rendezvous.address = share.address;
-    rank.assignment = {share.first_rank, {share.world_size, ""}};
-    if (ranks == 1) return run_as_rank(body, choice.index, join_job(rank));
+    if (ranks == 1) return run_as_rank(body, choice.index, join_job(first_rank_of(share)));
+    const int status = [&] {
+      SignalQueue signals;
+      return supervise(choice, share, ranks, signals, {}).status;
+    }();
+    return finish(status);
+  }
 
+  [[nodiscard]] int start_with_restarts(const Choice& choice, const RestartSettings& settings) const {
+    SignalQueue signals;
+    bool announced = false;
+    return Restarts(info_, settings, candidates_[choice.index], choice, signals)
+        .run([&](const HostShare& share, int ranks, const Supervision& supervision) {
+          if (!std::exchange(announced, true)) {
+            announce(info_, choice, {.size = share.world_size, .local_size = ranks_to_start(info_, choice.inventory)});
+          }
+          return supervise(choice, share, ranks, signals, supervision);
+        });
+  }
+
+  Ending supervise(const Choice& choice, const HostShare& share, int ranks, SignalQueue& signals,
+                   const Supervision& supervision) const {
     Environment env = Environment::current();
     env.set("ACCEL_BACKEND", choice.backend);
+    for (const char* name : RestartSettings::variables) env.unset(name);  // A rank's own programs are other jobs.
     share_cores(env, usable_cores(), ranks);
     std::vector<RankStart> children;
-    for (int i = 0; i < ranks; ++i, ++rank.assignment->rank) {
-      make_rank(children.emplace_back(RankStart{rank.assignment->rank, env}).environment, rank, ::getpid());
+    LaunchInfo rank = first_rank_of(share);
+    for (int i = 0; i < ranks; ++i) {
+      rank.assignment = {share.first_rank + i, {share.world_size, ""}};
+      make_rank(children.emplace_back(RankStart{share.first_rank + i, env}).environment, rank, ::getpid());
     }
-    const int status = Supervisor(command_, grace_from(env), timeout_).run(std::move(children));
+    return Supervisor(command_, std::move(children), grace_from(env), timeout_, signals, supervision).run();
+  }
+
+  /// For a launcher, once signals have their usual effect again.
+  static int finish(int status) {
     if (status == exit_stopped) outlive_broken_pipes();
     if (status == 128 + SIGPIPE) (void)std::raise(SIGPIPE);  // As any program in a pipeline ends.
     if (status != 0 && status != exit_stopped)
@@ -242,7 +307,7 @@ class Process {
       status = body(backend, job);
     } catch (const std::exception& error) {
       const std::string_view what = message_of(error);
-      job->fail(what);
+      job->fail(error);
       if (repeats_failure(*job, error)) {
         status = exit_other_rank_failed;
       } else if (!job->failed_with(what)) {
@@ -251,7 +316,9 @@ class Process {
     } catch (...) {
       job->fail("it threw something that is not a std::exception.");
     }
-    if (job->failure() != nullptr) record_failure(job->failure()->text);
+    if (job->failure() != nullptr && !(job->entry().may_restart && job->failure()->lost_a_rank())) {
+      record_failure(job->failure()->text);
+    }
     return status_after_output(status);
   }
 

@@ -6,8 +6,11 @@
 #include <accel/detail/base/clock.hpp>
 #include <accel/detail/base/environment.hpp>
 #include <accel/detail/base/log.hpp>
+#include <accel/detail/control/rank_board.hpp>
 #include <accel/detail/launch/output_forwarder.hpp>
+#include <accel/detail/launch/restart_rules.hpp>
 #include <accel/detail/launch/signal_queue.hpp>
+#include <accel/detail/launchers/own.hpp>
 #include <accel/job/exit_status.hpp>
 #include <accel/job/terminal.hpp>
 
@@ -15,10 +18,14 @@
 #include <sys/wait.h>
 #include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace accel::detail {
@@ -28,11 +35,34 @@ struct RankStart {
   Environment environment;
 };
 
+/// For a job that may restart.
+struct Supervision {
+  std::function<Ruling::Order(bool have_joined)> orders = {};  ///< Asked several times a second.
+  bool restarted = false;
+  bool may_grow = false;
+};
+
+struct Ending {
+  /// That of the rank that failed first (128 plus a signal's number), or else `exit_stopped`. It is 0 only if all
+  /// finished and all of their output was written.
+  int status = 0;
+  Phase phase = Phase::finished;
+  std::uint64_t steps = 0;  ///< The most that a rank had made.
+  bool signalled = false;   ///< The user has asked this launcher to end.
+};
+
 class Supervisor {
  public:
   /// The ranks have `grace` seconds to end after a signal, and one may stay stopped for `timeout`.
-  Supervisor(std::vector<std::string> arguments, double grace, double timeout)
-      : arguments_(std::move(arguments)), grace_(grace), timeout_(timeout) {}
+  Supervisor(std::vector<std::string> arguments, std::vector<RankStart> ranks, double grace, double timeout,
+             SignalQueue& signals, Supervision supervision)
+      : arguments_(std::move(arguments)),
+        ranks_(std::move(ranks)),
+        grace_(grace),
+        timeout_(timeout),
+        signals_(signals),
+        supervision_(std::move(supervision)),
+        board_(ranks_.size()) {}
 
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
@@ -42,24 +72,22 @@ class Supervisor {
     for (const Child& child : children_) ::waitpid(child.pid, nullptr, 0);
   }
 
-  /// Returns the status of the rank that failed first (128 plus a signal's number), or else `exit_stopped`. It is 0
-  /// only if all finished and all of their output was written.
-  int run(std::vector<RankStart> ranks) {
+  Ending run() {
     (void)std::fflush(nullptr);
-    for (RankStart& rank : ranks) start(rank);
+    for (std::size_t index = 0; index < ranks_.size(); ++index) start(index);
     while (!children_.empty()) {
       serve();
+      if (supervision_.orders) follow_orders();
       watch_for_freezes();
-      if (!killed_ && kill_at_ && time_ >= *kill_at_) kill_the_rest();
+      if (failed_at_) wind_down();
+      if (kill_at_ && time_ >= *kill_at_) kill_the_rest();
     }
     output_.close();
     if (!report_.empty()) output_.say(report_);
     // A pager may take any time to read the rest, unless the job was told to end.
     for (const double ended = time_; output_.backed_up() && (signal_ == 0 || time_ < ended + wind_down_seconds);)
       serve();
-    if (status_ != 0 || failed_) return status_ != 0 ? status_ : 1;
-    if (stopped_) return exit_stopped;
-    return output_.error() == 0 ? 0 : output_.error() == EPIPE ? 128 + SIGPIPE : 1;
+    return ending();
   }
 
  private:
@@ -72,8 +100,40 @@ class Supervisor {
   struct Child {
     pid_t pid;
     int rank;
+    RankEntry* entry;
     std::optional<double> stopped_since = {};
+    double useful_at = 0;  ///< When it was last seen to have something to save.
+    bool killed = false;
   };
+
+  template <class Holds>
+  [[nodiscard]] bool any_entry(const Holds& holds) const {
+    for (std::size_t index = 0; index < ranks_.size(); ++index) {
+      if (holds(board_[index])) return true;
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool any_is(RankEntry::State state) const {
+    return any_entry([state](const RankEntry& entry) { return entry.state == state; });
+  }
+
+  [[nodiscard]] Ending ending() const {
+    Ending ending;
+    if (failed_at_) {
+      ending = {status_ != 0 ? status_ : 1,
+                own_error_ || any_is(RankEntry::State::failed) ? Phase::failed : Phase::lost};
+    } else if (stopped_) {
+      ending = {exit_stopped, board_[0].should_stop ? Phase::paused : Phase::stopped};
+    } else if (status_ != 0 || output_.error() != 0) {
+      ending.status = status_ != 0 ? status_ : output_.error() == EPIPE ? 128 + SIGPIPE : 1;
+    }
+    if (stopped_ && !board_[0].should_stop) ending.phase = Phase::stopped;
+    for (std::size_t index = 0; index < ranks_.size(); ++index)
+      ending.steps = std::max<std::uint64_t>(ending.steps, board_[index].steps);
+    ending.signalled = signal_ != 0 || (ending.status != 0 && user_signal_at_ && time_ < *user_signal_at_ + grace_);
+    return ending;
+  }
 
   static std::vector<char*> pointers(const std::vector<std::string>& texts) {
     std::vector<char*> list;
@@ -90,7 +150,14 @@ class Supervisor {
     return found && ::access(path.data(), X_OK) == 0 ? path.data() : "/proc/self/exe";
   }
 
-  void start(RankStart& rank) {
+  void start(std::size_t index) {
+    RankStart& rank = ranks_[index];
+    RankEntry& entry = board_[index];
+    entry.may_restart = static_cast<bool>(supervision_.orders);
+    entry.restarted = supervision_.restarted;
+    entry.may_grow = supervision_.may_grow;
+    rank.environment.set(board_variable, cat(board_.fd()));
+    rank.environment.set(entry_variable, cat(index));
     const pid_t launcher = ::getpid();
     if (output_is_terminal()) rank.environment.set("ACCEL_TERMINAL_OF", cat(launcher));
     const Fd out = output_.open(STDOUT_FILENO);
@@ -100,13 +167,14 @@ class Supervisor {
     const auto envp = pointers(rank.environment.entries());
     const std::string cannot_run = cat("accel: cannot run ", program_, " again as rank ", rank.rank, '\n');
     const pid_t pid = check_errno(::fork(), "starting a rank");
-    if (pid != 0) return children_.push_back({pid, rank.rank});
+    if (pid != 0) return children_.push_back({pid, rank.rank, &entry});
 
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != launcher) ::_exit(1);  // It died before the line above.
     if (rank.rank != 0) ::dup2(nothing.get(), STDIN_FILENO);
     ::dup2(out.get(), STDOUT_FILENO);
     ::dup2(err.get(), STDERR_FILENO);
+    ::fcntl(board_.fd(), F_SETFD, 0);
     signals_.restore();
     ::execve(program_.c_str(), argv.data(), envp.data());
     write_all(STDERR_FILENO, cannot_run);
@@ -136,6 +204,7 @@ class Supervisor {
     if (signal == SIGPIPE && signal_ != 0) return;  // Ctrl-C has ended `tee` too.
     signal_all(passed_on_as(signal));
     // The user signals mean whatever the program wants, so they start no clock.
+    if (signal == SIGUSR1) user_signal_at_ = time_;
     if (signal == SIGUSR1 || signal == SIGUSR2) return;
     signal_all(SIGCONT);  // A stopped rank cannot act on it.
     signal_ = signal;
@@ -151,30 +220,65 @@ class Supervisor {
       if (child == children_.end()) continue;
       child->stopped_since = WIFSTOPPED(status) ? std::optional(time_) : std::nullopt;
       if (WIFSTOPPED(status) || WIFCONTINUED(status)) continue;
-      note_exit(child->rank, status);
+      note_exit(*child, status);
       children_.erase(child);
     }
   }
 
   /// The control channel names a frozen rank, unless all are frozen or the others have finished.
   void watch_for_freezes() {
+    const double limit = timeout_ + (ranks_.size() == 1 ? 0 : 2 * wind_down_seconds);
     for (const Child& child : children_) {
-      if (failed_ || !child.stopped_since || time_ < *child.stopped_since + timeout_ + 2 * wind_down_seconds) continue;
-      failed_ = true;
+      if (failed_at_ || !child.stopped_since || time_ < *child.stopped_since + limit) continue;
+      note_failure();
       report_ = cat("rank ", child.rank, " is frozen: a signal stopped it more than ", timeout_,
                     " s ago. It is process ", child.pid, ". If that was meant, raise ACCEL_TIMEOUT.");
       kill_within(0);
     }
   }
 
-  void note_exit(int rank, int wait_status) {
+  /// A rank may be stuck although its job has failed, and no other may be here to end.
+  void follow_orders() {
+    const Ruling::Order order = supervision_.orders(!any_is(RankEntry::State::starting));
+    if (order == Ruling::Order::abort || any_is(RankEntry::State::lost_a_rank) || any_is(RankEntry::State::failed))
+      note_failure();
+    for (const Child& child : children_)
+      child.entry->should_stop = child.entry->should_stop || order == Ruling::Order::pause;
+  }
+
+  void note_failure() {
+    if (!failed_at_) failed_at_ = time_;
+    kill_within(std::max(grace_, wind_down_seconds));
+  }
+
+  /// A rank that is saving, or may yet come to, has until the grace time. Before a restart, none is waited for that
+  /// cannot learn of the failure.
+  void wind_down() {
+    const bool needs_saving =
+        any_is(RankEntry::State::lost_a_rank) && !any_entry([](const RankEntry& one) { return one.has_saved.load(); });
+    for (Child& child : children_) {
+      const RankEntry& entry = *child.entry;
+      const bool is_deaf = child.stopped_since || entry.state == RankEntry::State::starting;
+      const bool saves = !is_deaf && (entry.saving > 0 || (entry.could_save > 0 && needs_saving));
+      if (saves) child.useful_at = time_;
+      const double patience = supervision_.orders && is_deaf ? 0.05 : wind_down_seconds;
+      if (time_ >= std::max(failed_at_.value_or(0), child.useful_at) + patience) kill(child);
+    }
+  }
+
+  static void kill(Child& child) noexcept {
+    if (!std::exchange(child.killed, true)) ::kill(child.pid, SIGKILL);
+  }
+
+  void note_exit(const Child& child, int wait_status) {
+    const int rank = child.rank;
     const int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
     const int status = signal != 0 ? 128 + signal : WEXITSTATUS(wait_status);
     stopped_ = stopped_ || status == exit_stopped;
     if (status == 0 || status == exit_stopped) return;
-    failed_ = true;
-    kill_within(wind_down_seconds);
-    if (status_ != 0 || status == exit_other_rank_failed || (killed_ && signal == SIGKILL)) return;
+    note_failure();
+    own_error_ = own_error_ || (signal == 0 && child.entry->state != RankEntry::State::lost_a_rank);
+    if (status_ != 0 || status == exit_other_rank_failed || (child.killed && signal == SIGKILL)) return;
     status_ = status;
     if (signal != 0 && signal == passed_on_as(signal_)) {
       status_ = 128 + signal_;
@@ -192,15 +296,17 @@ class Supervisor {
   void kill_within(double seconds) { kill_at_ = std::min(kill_at_.value_or(time_ + seconds), time_ + seconds); }
 
   void kill_the_rest() {
-    if (children_.empty()) return;
-    if (signal_ != 0 && !failed_) {
+    if (children_.empty() || std::exchange(killed_, true)) return;
+    if (std::any_of(children_.begin(), children_.end(), [](const Child& child) { return child.entry->saving > 0; })) {
+      output_.say("a rank is killed before it has saved. To allow longer, raise ACCEL_GRACE.");
+    }
+    if (signal_ != 0 && !failed_at_) {
       status_ = 128 + signal_;
       report_ =
           cat("killed ", counted(children_.size(), "rank"), " that had not yet ended on ", describe(signal_),
               time_ < signalled_at_ + grace_ ? "." : cat(" after ", grace_, " s. To allow longer, raise ACCEL_GRACE."));
     }
-    killed_ = true;
-    signal_all(SIGKILL);
+    for (Child& child : children_) kill(child);
   }
 
   void signal_all(int signal) const noexcept {
@@ -211,11 +317,14 @@ class Supervisor {
   }
 
   std::vector<std::string> arguments_;
+  std::vector<RankStart> ranks_;
   std::string program_ = program();
   double grace_;
   double timeout_;
+  SignalQueue& signals_;
+  Supervision supervision_;
+  RankBoard board_;
   OutputForwarder output_;
-  SignalQueue signals_;
   std::vector<pollfd> entries_;
   Stopwatch clock_;
   double time_ = 0;
@@ -225,7 +334,9 @@ class Supervisor {
   int signal_ = 0;  // The last that asked the job to end.
   double signalled_at_ = 0;
   int status_ = 0;
-  bool failed_ = false;
+  std::optional<double> user_signal_at_;
+  std::optional<double> failed_at_;
+  bool own_error_ = false;  // A rank has chosen to exit with a failure.
   bool stopped_ = false;
   bool killed_ = false;
 };

@@ -13,6 +13,10 @@ namespace accel::detail {
 /// Holds `LaunchInfo::claim` once a process has taken that place, so that its descendants do not take it again.
 inline constexpr std::string_view claim_variable = "ACCEL_CLAIMED";
 
+/// The descriptor of the launcher's RankBoard, and the rank's place on it.
+inline constexpr std::string_view board_variable = "ACCEL_BOARD";
+inline constexpr std::string_view entry_variable = "ACCEL_BOARD_ENTRY";
+
 /// Makes a process the rank that `info` describes.
 inline void make_rank(Environment& env, const LaunchInfo& info, int launcher) {
   env.set("ACCEL_LAUNCHER_PID", cat(launcher));

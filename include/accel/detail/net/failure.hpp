@@ -11,10 +11,18 @@
 namespace accel::detail {
 
 struct Failure {
-  enum class Kind : std::uint8_t { job, timeout, mismatch };
+  enum class Kind : std::uint8_t {
+    job,  ///< The program's own error.
+    timeout,
+    mismatch,
+    lost,  ///< A rank has died, or its device or the network has failed.
+  };
 
   Kind kind = Kind::job;
   std::string text;
+
+  /// Whether the other ranks' state is sound, and the job may work if it is started again.
+  [[nodiscard]] bool lost_a_rank() const noexcept { return kind == Kind::lost || kind == Kind::timeout; }
 
   [[noreturn]] void raise() const {
     if (kind == Kind::timeout) throw TimeoutError(text);

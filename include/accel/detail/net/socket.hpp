@@ -109,7 +109,8 @@ inline bool prepare_connection(const Fd& socket) noexcept {
   return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
 }
 
-inline Fd listen_on(const Address& address) {
+/// Unless it `accepts`, the socket only holds its port, on which another of these can then listen.
+inline Fd listen_on(const Address& address, bool accepts = true) {
   int error = EADDRNOTAVAIL;
   for (const Endpoint& endpoint : resolve(address)) {
     Fd socket = open_socket(endpoint);
@@ -117,7 +118,8 @@ inline Fd listen_on(const Address& address) {
     (void)::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     const int off = 0;
     (void)::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-    if (::bind(socket.get(), endpoint.get(), endpoint.size) == 0 && ::listen(socket.get(), SOMAXCONN) == 0) {
+    if (::bind(socket.get(), endpoint.get(), endpoint.size) == 0 &&
+        (!accepts || ::listen(socket.get(), SOMAXCONN) == 0)) {
       return socket;
     }
     error = errno;
@@ -135,8 +137,9 @@ inline Fd accept_from(const Fd& listener) {
   return socket && prepare_connection(socket) ? std::move(socket) : Fd();
 }
 
-/// One attempt, of at most `seconds` for each of the host's addresses. An empty Fd if nobody answered.
-inline Fd try_connect(const Address& address, double seconds) {
+/// One attempt, of at most `seconds` for each of the host's addresses. An empty Fd if nobody answered, and
+/// then `why` gets an errno.
+inline Fd try_connect(const Address& address, double seconds, int* why = nullptr) {
   for (const Endpoint& endpoint : resolve(address)) {
     Fd socket = open_socket(endpoint);
     int error = ::connect(socket.get(), endpoint.get(), endpoint.size) == 0 ? 0 : errno;
@@ -145,6 +148,7 @@ inline Fd try_connect(const Address& address, double seconds) {
       (void)::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     }
     if (error == 0 && prepare_connection(socket)) return socket;
+    if (why != nullptr) *why = error;
     check_limits("connecting", error);
     if (error == EADDRNOTAVAIL && endpoint.storage.ss_family == AF_INET) {  // With IPv6 it can also mean "no address".
       throw SystemError(cat("connecting to ", address.text(), " failed: this host has no free port. ",

@@ -170,8 +170,15 @@ inline void check_interface(LaunchInfo& info, const Environment& env) {
 struct HostShare {
   int first_rank = 0;
   int world_size = 0;
-  Address address = {};  ///< Where the ranks meet.
+  Address address = {};    ///< Where the ranks meet.
+  std::string token = {};  ///< Tells them from those of the job's other attempts.
 };
+
+/// How the main host's own ranks call it. They may have no other name for it than `this_host`.
+inline std::string main_host_for_own_ranks(const Rendezvous& meeting) {
+  return listening_hosts(meeting) == std::vector{std::string(this_host)} ? std::string(this_host)
+                                                                         : meeting.address.host;
+}
 
 /// The hosts tell each other how many ranks they will start, on the port that their ranks meet on afterwards.
 inline HostShare exchange_rank_counts(const LaunchInfo& info, int ranks, std::string_view backend, double timeout) {
@@ -181,8 +188,7 @@ inline HostShare exchange_rank_counts(const LaunchInfo& info, int ranks, std::st
   request.payload = cat(ranks, ' ', backend);
   const Roster roster = meet_ranks(request);
   HostShare share{.address = request.address};
-  // The main host's ranks may have no other name for it.
-  if (request.listening_hosts == std::vector{std::string(this_host)}) share.address.host = this_host;
+  if (!request.listening_hosts.empty()) share.address.host = main_host_for_own_ranks(info.rendezvous);
   for (int index = 0; index < info.hosts; ++index) {
     const Host& host = roster.hosts[static_cast<std::size_t>(index)];
     const auto words = split(host.id, ' ');

@@ -85,7 +85,8 @@ class RendezvousClient {
   std::optional<Roster> read(Message& answer, Connection& connection) const {
     if (answer.type() == MessageType::failed) Failure::read(answer).raise();
     if (answer.type() == MessageType::refused && !request_.address_may_be_stale) {
-      throw JobError(cat(request_.address.text(), " belongs to another job. Choose another port with MASTER_PORT."));
+      throw JobError(cat(request_.address.text(), " belongs to another job. Choose another port with MASTER_PORT.",
+                         request_.noun == "host" ? " If that host has ACCEL_RESTARTS, all need it." : ""));
     }
     if (answer.type() != MessageType::welcome) return std::nullopt;
     Host own = *host_;

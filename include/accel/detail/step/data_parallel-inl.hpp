@@ -250,6 +250,7 @@ detail::State DataParallel<B>::state() {
   for (const Tensor& one : weights_->buffers())
     state.push_back(detail::whole_tensor("buffer/" + one.name, one.shape, one.data, false));
   state.push_back(detail::whole_tensor("accel/updates", {}, {&state_.data()->updates, DataType::i64}, false));
+  state.back().exposed = true;  // So that a later update is noticed.
   const DeviceSpan<LossScaler> scaler(&state_.data()->scaler, 1);
   const auto get = [this, scaler] {
     std::array copy{LossScaler::off()};
@@ -259,7 +260,9 @@ detail::State DataParallel<B>::state() {
   state.push_back(detail::scaler_tensor("accel/loss_scaler", get, [this, scaler](const LossScaler& value) {
     group_.copy(std::span(&value, 1), scaler);
   }));
+  state.back().source = {0, sizeof(detail::StepState), state_.data()};
   participation_->list(state);
+  state.push_back(feed_->backlog());
   return state;
 }
 

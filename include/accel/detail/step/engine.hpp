@@ -19,6 +19,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -194,6 +196,7 @@ class StepEngine final : BucketSender {
     trace_.begin_wait();
     stats_.contribute(requests | early_.delay() << delay_shift, ready_);
     stats_.reduce(reducer_.flush(stats_.record() + Field::squared_norm), decide);
+    calls_at_finish_ = group_.executor().job().calls().log().size();
     ready_.end_step();
     units_.end_passes();
     group_.executor().job().note_step(steps());
@@ -208,12 +211,29 @@ class StepEngine final : BucketSender {
     group_.stream().for_each_tile(plan_.segments.size(), ScaleGradients{reducer_.segments(), factor});
   }
 
+  /// How many of this rank's calls the newest step's record vouches for.
+  [[nodiscard]] std::uint64_t calls_at_finish() const noexcept { return calls_at_finish_; }
+
+  /// Whether the host has begun an update and not ended it. If it stays so, the weights are of no step.
+  [[nodiscard]] bool is_updating() const noexcept { return updating_; }
+  void begin_update() noexcept { updating_ = true; }
+
+  /// `watcher` is called at the end of each step, for as long as it lives.
+  void watch_steps(const std::shared_ptr<std::function<void()>>& watcher) {
+    std::erase_if(watchers_, [](const auto& one) { return one.expired(); });
+    watchers_.emplace_back(watcher);
+  }
+
   /// The gradients must have been cleared, by `reducer().clear()` or by a fused update.
   void end_step() {
     trace_.end(Span::update);
     memory_.release_gradients();
     units_.end_step();
     phase_ = StepPhase::idle;
+    updating_ = false;
+    for (const auto& watcher : watchers_) {
+      if (const auto living = watcher.lock()) (*living)();
+    }
   }
 
  private:
@@ -244,6 +264,9 @@ class StepEngine final : BucketSender {
   EarlySending<B> early_;
   std::mutex mutex_;
   StepPhase phase_ = StepPhase::idle;
+  bool updating_ = false;
+  std::vector<std::weak_ptr<std::function<void()>>> watchers_;
+  std::uint64_t calls_at_finish_ = 0;
   std::uint64_t passes_ = 0;
   std::uint64_t changes_ = 0;
   std::optional<std::uint64_t> resumed_at_;

@@ -18,9 +18,20 @@ template <class Bits>
 unsigned non_finite_among(std::string_view bytes, Bits infinity) noexcept {
   const auto minus_infinity = static_cast<Bits>(infinity | Bits{1} << (8 * sizeof(Bits) - 1));
   unsigned kinds = 0;
-  for (std::size_t at = 0; at < bytes.size(); at += sizeof(Bits)) {
+  const auto bits_at = [&](std::size_t at) {
     Bits bits = 0;
     std::memcpy(&bits, bytes.data() + at, sizeof bits);
+    return bits;
+  };
+  // A loop of fixed length with no branch is vectorised.
+  for (constexpr std::size_t block = 1024; bytes.size() >= block; bytes.remove_prefix(block)) {
+    Bits found = 0;
+    for (std::size_t at = 0; at < block; at += sizeof(Bits))
+      found |= static_cast<Bits>((bits_at(at) & infinity) == infinity);
+    if (found != 0) break;
+  }
+  for (std::size_t at = 0; at < bytes.size(); at += sizeof(Bits)) {
+    const Bits bits = bits_at(at);
     if ((bits & infinity) != infinity) continue;
     kinds |= bits == infinity ? has_infinity : bits == minus_infinity ? has_minus_infinity : has_nan;
   }

@@ -120,7 +120,8 @@ detail::State Optimizer<B>::state() {
   };
   const std::string name = label();
   state.push_back(detail::optional_number<double>(
-      detail::cat("optimizer/lr_scale", name.empty() ? "" : "/", name), 1, [this] { return lr_scale(); }, restore));
+      detail::cat("optimizer/lr_scale", name.empty() ? "" : "/", name), 1, [this] { return lr_scale(); }, restore,
+      true));
   return state;
 }
 

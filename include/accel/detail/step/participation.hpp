@@ -60,7 +60,7 @@ class Participation {
                                                      [this, t](std::uint64_t count) { loaded_missed_[t] = count; }));
       state.push_back(optional_number<std::uint64_t>(
           "accel/frozen/" + plan_.name_of(t), 0, [this, t] { return plan_.gradients[t].frozen ? 1U : 0U; },
-          [this, t](std::uint64_t frozen) { loaded_frozen_[t] = frozen != 0; }));
+          [this, t](std::uint64_t frozen) { loaded_frozen_[t] = frozen != 0; }, true));
     }
   }
 

@@ -40,13 +40,14 @@ struct StateTensor {
   enum class Role : std::uint8_t {
     trained,  ///< Weights, and an optimizer's state.
     buffer,
-    added,     ///< The program's own, of which rank 0's is saved.
-    per_rank,  ///< The program's own, of which every rank's is saved.
+    added,       ///< The program's own, of which rank 0's is saved.
+    replicated,  ///< The program's own, which every rank has alike and can save alone.
+    per_rank,    ///< The program's own, of which every rank's is saved.
   };
 
   TensorHeader header;
   std::vector<Piece> pieces = {};
-  bool on_host = false;
+  bool on_host = false;  ///< Of a computed value: `save` needs no device.
   bool sharded = false;  ///< Each byte is on one rank alone.
 
   /// In place of pieces, for a value that is computed. One of `u8` may change its size, and has no shape until saved.
@@ -54,8 +55,11 @@ struct StateTensor {
   std::function<void(const TensorHeader& saved, std::string_view)> load = {};
 
   Role role = Role::trained;
-  bool optional = false;  ///< It is left out if `save` returns nothing, and then `load` gets nothing.
-  bool frozen = false;    ///< Weights that were declared so.
+  bool optional = false;     ///< It is left out if `save` returns nothing, and then `load` gets nothing.
+  bool frozen = false;       ///< Weights that were declared so.
+  bool is_programs = false;  ///< The program has added it.
+  bool exposed = false;      ///< It should change only in an update, but the program can write it.
+  Piece source = {};  ///< For a computed value that may change before the next update: the memory that it comes from.
 
   [[nodiscard]] bool any_size() const noexcept { return save && header.type == DataType::u8; }
 };
@@ -80,7 +84,7 @@ inline StateTensor whole_tensor(std::string name, const std::vector<std::size_t>
 /// A number of 8 bytes that a checkpoint holds only if it is not `usual`.
 template <class Number>
 StateTensor optional_number(std::string name, Number usual, std::function<Number()> get,
-                            std::function<void(Number)> set) {
+                            std::function<void(Number)> set, bool on_host = false) {
   static_assert(sizeof(Number) == 8);
   const auto save = [usual, get = std::move(get)] {
     const Number value = get();
@@ -92,7 +96,7 @@ StateTensor optional_number(std::string name, Number usual, std::function<Number
     set(value);
   };
   const DataType type = std::is_integral_v<Number> ? DataType::i64 : DataType::f64;
-  return {.header = {std::move(name), {}, type}, .save = save, .load = load, .optional = true};
+  return {.header = {std::move(name), {}, type}, .on_host = on_host, .save = save, .load = load, .optional = true};
 }
 
 /// What changes in a LossScaler, as three doubles. `get` and `set` reach it in either kind of memory.

@@ -33,7 +33,7 @@ class StepStatsReducer {
         marks_at_(Field::requests + static_cast<std::size_t>(group.size())),
         size_(marks_at_ + plan.gradients.size()),
         device_(group.device(), 2 * size_),
-        host_(group.device(), 2 * depth * size_),
+        host_(group.device(), (depth + kept) * size_),
         guard_(group) {
     for (std::size_t i = 0; i < depth; ++i) arrived_.push_back(group.device().make_event());
   }
@@ -49,7 +49,7 @@ class StepStatsReducer {
   /// Begins a step's end by giving the device this rank's requests and marks. The compute stream waits from the last
   /// bucket to the decision, so the copies to and from the host are kept out of that stretch.
   void contribute(unsigned requests, const ReadyTracker& ready) {
-    double* const mine = host_.data() + (depth + steps_ % depth) * size_;
+    double* const mine = host_.data() + (kept + steps_ % depth) * size_;
     mine[Field::requests + static_cast<std::size_t>(group_.rank())] = requests;
     for (std::size_t t = 0; t < plan_.gradients.size(); ++t) {
       mine[marks_at_ + t] = plan_.gradients[t].frozen ? -1 : ready.marked_in_step(t) ? 1 : 0;
@@ -67,18 +67,35 @@ class StepStatsReducer {
                     .count = size_ - Field::loss,
                     .purpose = "the end of a step",
                     .caller = caller_};
+    const StepToken token{steps_, group_.executor().streams().failure_flag()};
+    stream.for_each(1, WriteToken{token, contribution()});
     group_.executor().enqueue({call, contribution() + Field::loss, record() + Field::loss}, stream);
-    stream.for_each(1, CloseRecord<Decide>{squares, record(), contribution(), decide});
+    stream.for_each(
+        1, CloseRecord<Decide>{squares, record(), contribution(), token, static_cast<double>(group_.size()), decide});
     group_.executor().streams().order(stream, group_.stream());
-    stream.copy(host_.data() + steps_ % depth * size_, record(), size_ * sizeof(double));
+    stream.copy(host_.data() + steps_ % kept * size_, record(), size_ * sizeof(double));
     stream.record(arrived_[steps_ % depth]);
     ++steps_;
   }
 
-  /// Waits for the record of one of the newest `depth` steps.
+  /// Waits for the record of one of the newest `depth` steps. If it has arrived, a failure of the job is left to the
+  /// next collective, so that the program comes to the end of every step that was applied.
   [[nodiscard]] const double* read(std::uint64_t step) {
-    group_.wait(arrived_[step % depth]);
-    return host_.data() + step % depth * size_;
+    try {
+      group_.wait(arrived_[step % depth]);
+    } catch (const JobError&) {
+      if (!arrived_[step % depth].done()) throw;
+    }
+    if (const double* values = if_valid(step)) return values;
+    Job& job = group_.executor().job();
+    job.lose_connection("the gradients of some rank did not arrive, so the step was not applied.", 3);
+    job.failure()->raise();
+  }
+
+  /// The record of a step that has arrived, or null if it is no longer kept or not all ranks reduced that step.
+  [[nodiscard]] const double* if_valid(std::uint64_t step) const noexcept {
+    const double* const values = host_.data() + step % kept * size_;
+    return step + kept >= steps_ && values[Field::valid_steps] == static_cast<double>(step + 1) ? values : nullptr;
   }
 
   /// The largest of the ranks' delays in a record.
@@ -103,6 +120,9 @@ class StepStatsReducer {
   }
 
  private:
+  /// The host may be `lag` steps past the last valid one, and a listener is as far behind that.
+  static constexpr std::size_t kept = 2 * lag;
+
   ProcessGroup<B>& group_;
   const BucketPlan& plan_;
   Caller caller_;

@@ -19,6 +19,22 @@
 
 namespace accel::detail {
 
+/// What a status says without naming ranks or parameters. A checkpoint may hold these.
+struct StatusNumbers {
+  double step, updates, verdict, loss, count, scale, norm, finite;
+
+  void give_to(StepStatus& status) const noexcept {
+    status.step = static_cast<std::uint64_t>(step);
+    status.updates = static_cast<std::uint64_t>(updates);
+    status.verdict = static_cast<Verdict>(static_cast<int>(verdict));
+    status.loss = loss;
+    status.count = count;
+    status.scale = static_cast<float>(scale);
+    status.norm = norm;
+    status.finite = finite != 0;
+  }
+};
+
 template <Backend B>
 class StatusLog {
  public:
@@ -61,14 +77,7 @@ class StatusLog {
     const double* record = stats_.read(step);
     StepStatus& status = ring_[step % ring_.size()];
     stats_.decode(record, status);
-    status.step = engine_.steps() - 1 - age;
-    status.updates = static_cast<std::uint64_t>(record[Field::updates]);
-    status.verdict = static_cast<Verdict>(static_cast<int>(record[Field::verdict]));
-    status.count = record[Field::count];
-    status.scale = static_cast<float>(record[Field::scale]);
-    const double per_item = status.count > 0 ? 1 / status.count : 0;
-    status.loss = status.count > 0 ? record[Field::loss] / status.count : 0;
-    status.norm = std::sqrt(record[Field::squared_norm]) * static_cast<double>(engine_.reducer().gain()) * per_item;
+    numbers_of(step, record).give_to(status);
     status.skip_requested_by.clear();
     status.stop_requested_by.clear();
     for (int rank = 0; rank < world_.size; ++rank) {
@@ -77,6 +86,19 @@ class StatusLog {
       if ((requests & stop_request) != 0) status.stop_requested_by.push_back(rank);
     }
     return status;
+  }
+
+  [[nodiscard]] StatusNumbers numbers_of(std::uint64_t step, const double* record) const {
+    const double count = record[Field::count];
+    const double per_item = count > 0 ? 1 / count : 0;
+    return {.step = static_cast<double>(engine_.steps() - stats_.steps() + step),
+            .updates = record[Field::updates],
+            .verdict = record[Field::verdict],
+            .loss = count > 0 ? record[Field::loss] / count : 0,
+            .count = count,
+            .scale = record[Field::scale],
+            .norm = std::sqrt(record[Field::squared_norm]) * static_cast<double>(engine_.reducer().gain()) * per_item,
+            .finite = record[Field::first_non_finite] < 0 ? 1.0 : 0.0};
   }
 
   /// Acts on the step that has just become old enough, which all ranks do at the same point.

@@ -44,7 +44,7 @@ class UnitSchedule final : SweptModel {
     try {
       if (std::uncaught_exceptions() == exceptions_) sweeps_.leave(number(), engine_.caller().where);
     } catch (const std::exception& error) {
-      group_.executor().job().fail(message_of(error));
+      group_.executor().job().fail(error);
     }
     sweeps_.drop(number());
   }

@@ -52,6 +52,7 @@ bool DataParallel<B>::begin_own_update(Optimizers optimizers) {
                   "Store them as f32 or bf16, or use one of accel's optimizers.");
   serve_other_models();
   if (status().verdict != Verdict::update) return false;
+  engine_->begin_update();
   engine_->unscale(&state_.data()->factor);
   if constexpr (Device::host_memory) group_.synchronize(group_.stream());
   return true;
@@ -86,6 +87,7 @@ void DataParallel<B>::prepare(Optimizers optimizers) {
 
 template <Backend B>
 void DataParallel<B>::update_weights(Optimizers optimizers) {
+  engine_->begin_update();
   const detail::BucketPlan& plan = engine_->plan();
   const auto update = [&](std::size_t first, std::size_t last) {
     for (Optimizer<B>* optimizer : optimizers) {
@@ -134,7 +136,10 @@ void DataParallel<B>::end_update() {
   group_.stream().for_each(engine_->plan().gradients.size(),
                            detail::CountUpdate{state_.data(), marks(), participation_->missed()});
   engine_->end_step();
-  if (check_every_ > 0 && engine_->steps() % check_every_ == 0) drift_->begin(engine_->steps(), engine_->caller());
+  try {
+    if (check_every_ > 0 && engine_->steps() % check_every_ == 0) drift_->begin(engine_->steps(), engine_->caller());
+  } catch (const JobError&) {  // NOLINT(bugprone-empty-catch): the step is applied, and the next collective throws.
+  }
   feed_->deliver(detail::StepStatsReducer<B>::lag);
 }
 

@@ -82,6 +82,7 @@ class WeightStore {
                                     : whole_tensor(std::move(name), parameter.shape, at.stored, false);
     tensor.frozen = parameter.frozen;
     tensor.sharded = at.sharded;
+    tensor.exposed = true;
     if (!at.sharded) return tensor;
     const std::size_t width = size_of(at.stored.type);
     for (const Run& run : gathers_.own[p]) {

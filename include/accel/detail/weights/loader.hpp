@@ -78,7 +78,8 @@ class WeightLoader : FileWork<B> {
     });
     agree();
     if (group_.any(source.has_value(), caller_)) return source;
-    auto found = Archive<B>(group_, path, caller_).find();
+    const CheckpointFolder folder(path);
+    auto found = Archive<B>(group_, folder, caller_).find();
     if (found) reader_ = found->holder;
     attempt(group_.rank() == reader_, [&] {
       if (!found) refuse_path(path);

@@ -121,7 +121,7 @@ class GlooSession {
   [[noreturn]] void explain(const Call& call, const std::exception& error) {
     Deadline deadline(job_, call);
     for (const double end = now() + 1; now() < end; sleep_for(0.005)) deadline.poll();
-    job_.fail(cat("Gloo: ", error.what(), ". Hosts must reach each other on every TCP port."));
+    job_.fail(cat("Gloo: ", error.what(), ". Hosts must reach each other on every TCP port."), Failure::Kind::lost);
     job_.failure()->raise();
   }
 

@@ -163,12 +163,10 @@ class NcclCommunicator {
     *done ? destroyer.join() : destroyer.detach();
   }
 
-  /// Whether this is the job's first failure. A broken connection is usually caused by another rank's death, so the
-  /// control channel is given time to name that. A killed process may close it only after its GPU has been released.
+  /// Whether this is the job's first failure. A killed process may close its control channel only after its GPU has
+  /// been released.
   bool fail_job(ncclResult_t result, const std::string& what) {
-    const double grace = result == ncclRemoteError ? 3 : result == ncclSystemError ? 0.25 : 0;
-    for (Stopwatch clock; clock.seconds() < grace && job_.failure() == nullptr;) sleep_for(10e-3);
-    job_.fail(what);
+    job_.lose_connection(what, result == ncclRemoteError ? 3 : result == ncclSystemError ? 0.25 : 0);
     return job_.failed_with(what) && job_.failure()->text.starts_with(who(job_.world()));
   }
 

@@ -48,7 +48,7 @@ class NcclWatchdog {
         if (in_flight_ && end_of_newest_.done()) in_flight_ = false;
       }
     } catch (const Error& error) {
-      job_.fail(error.message());
+      job_.fail(error);
     }
   }
 
@@ -65,7 +65,7 @@ class NcclWatchdog {
         }
       }
     } catch (const Error& error) {
-      job_.fail(error.message());
+      job_.fail(error);
       communicator_.abort();
     }
   }
