@@ -15,6 +15,7 @@ Runs accel and its peers in turns, 5 times, and writes the medians to out/bench.
   step          what a gradient step adds, against PyTorch DDP
   overlap       how much communication the backward pass hides, on a link of 1 Gbit/s
   sharding      memory, time and prefetching at each level of sharding, against FSDP2
+  recovery      a restart after a kill, the readiness for it, and checkpoints against memcpy and dd
   scaling       ten times the parameters, tensors and evaluation samples
   seq2seq       training the example, against PyTorch DDP
   reproducible  the example's reproducible mode, against its default
@@ -34,7 +35,7 @@ while (($#)); do
   esac
   shift
 done
-((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap sharding scaling seq2seq reproducible t5)
+((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap sharding recovery scaling seq2seq reproducible t5)
 
 packages=() targets=()
 for part in "${parts[@]}"; do
@@ -44,6 +45,7 @@ for part in "${parts[@]}"; do
     crowded) packages+=(libopenmpi-dev) targets+=(all_reduce_perf ompi_perf) ;;
     step) targets+=(step) ;;
     overlap | sharding) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
+    recovery) targets+=(recovery seq2seq) ;;
     scaling) packages+=(libbenchmark-dev) targets+=(step micro) ;;
     seq2seq | reproducible) packages+=(pocketsphinx-en-us) targets+=(seq2seq) ;;
     t5) packages+=(trans-de-en) targets+=(t5) ;;

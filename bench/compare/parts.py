@@ -4,6 +4,7 @@ from collections.abc import Callable
 from statistics import geometric_mean
 
 from .programs import accel, gloo, labelled, micro, mpich, open_mpi, sweep, torchrun
+from .recovery import recovery
 from .seq2seq import reproducible, seq2seq
 from .t5 import t5
 from .table import Columns, Finding, Table
@@ -153,5 +154,5 @@ def scaling() -> list[Table]:
 
 PARTS = {
     part.__name__: part
-    for part in (allreduce, bf16, crowded, step, overlap, sharding, scaling, seq2seq, reproducible, t5)
+    for part in (allreduce, bf16, crowded, step, overlap, sharding, recovery, scaling, seq2seq, reproducible, t5)
 }

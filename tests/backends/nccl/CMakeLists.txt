@@ -34,7 +34,7 @@ add_host_objects(nccl_suite_objects ${suite} ranks.cpp adoption_test.cpp capture
                  processes_test.cpp)
 add_host_objects(gpu_runner runner.cpp)
 
-add_host_objects(proof_objects fault_test.cpp step_test.cpp stop_poll_test.cpp units_test.cpp)
+add_host_objects(proof_objects fault_test.cpp gate_test.cpp step_test.cpp stop_poll_test.cpp units_test.cpp)
 target_include_directories(proof_objects PRIVATE ../../support/double)
 if(ACCEL_SANITIZE MATCHES thread)
   target_sources(proof_objects PRIVATE wait_test.cpp)

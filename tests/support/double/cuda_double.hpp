@@ -28,6 +28,7 @@ struct Settings {
   ///   kernel     the kernel hits an illegal address, which is reported later and ruins the device
   ///   network    the collective never ends, and its communicator reports ncclRemoteError
   ///   stall      the collective never ends, and nothing is reported
+  ///   garbage    this collective and all later ones end at once without their results, as after a peer's abort
   ///   drop-wait  the cudaStreamWaitEvent succeeds and does nothing
   std::string faults{};
 };

@@ -33,6 +33,7 @@ struct Communicator {
   bool blocking = true;
   bool joined = false;
   bool finalized = false;
+  bool gives_garbage = false;
   int polls_left = 0;
   ncclResult_t state = ncclInProgress;
   std::shared_ptr<Wire> wire{};
@@ -86,13 +87,15 @@ Transfer cut_short(const Lock& lock, Transfer transfer) {
 
 /// Puts a Transfer, or a group's messages, on the stream as one piece of work.
 template <class Load>
-void launch_one(Call& call, const Communicator& comm, ncclComm_t handle, const std::shared_ptr<Stream>& stream,
+void launch_one(Call& call, Communicator& comm, ncclComm_t handle, const std::shared_ptr<Stream>& stream,
                 const Load& load) {
   const bool broken = call.strikes("network", comm.device);
   const bool stalled = call.strikes("stall", comm.device) || broken;
+  comm.gives_garbage = call.strikes("garbage", comm.device) || comm.gives_garbage;
   ++call.gpu(comm.device).counters.collectives;
   auto& last = call->last_collectives[handle];  // A communicator's work runs in order, whatever its streams.
-  const auto run = [wire = comm.wire, load, handle, broken, stalled] {
+  const auto run = [wire = comm.wire, load, handle, broken, stalled, garbage = comm.gives_garbage] {
+    if (garbage) return;
     if (broken) {
       const Lock lock;
       const auto found = Library::get().communicators.find(handle);

@@ -46,12 +46,15 @@ class Bench:
 class Job:
     """One start of the program, in a folder that holds nothing else."""
 
-    def __init__(self, bench, folder, ranks, sharded=False, timeout=10 * DEADLINE):
+    def __init__(self, bench, folder, ranks, sharded=False, timeout=10 * DEADLINE, flags="", variables=None, under=()):
+        """`flags` override the usual ones."""
         self.folder, self.out, self.ranks = folder, folder / "out", ranks
         self.output = tempfile.TemporaryFile("a+")
+        words = f"{FLAGS} {flags} {'--sharded' * sharded}".split()
         self.process = start_session(
-            [bench.program, "--data", bench.data, "--out", self.out, *FLAGS.split(), *["--sharded"] * sharded],
-            {"ACCEL_NPROC": ranks, "ACCEL_BACKEND": "shm", "ACCEL_TIMEOUT": timeout, "TMPDIR": folder},
+            [*under, bench.program, "--data", bench.data, "--out", self.out, *words],
+            {"ACCEL_NPROC": ranks, "ACCEL_BACKEND": "shm", "ACCEL_TIMEOUT": timeout, "TMPDIR": folder}
+            | (variables or {}),
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=self.output,
@@ -104,10 +107,16 @@ class Job:
         files = {str(path.relative_to(self.folder)) for path in self.folder.rglob("*")}
         files -= {"out", *(f"out/{name}" for name in RESULTS)}
         if self.process.returncode not in (0, STOPPED):  # A kill just before the rename. The next run removes it.
-            files.discard("out/checkpoints/checkpoint.partial.sagemaker-ignore")
+            files = {name for name in files if not name.startswith("out/checkpoints/checkpoint.partial.")}
         strays = [name for name in files if not re.fullmatch(r"out/checkpoints/step-\d+\.safetensors", name)]
         require(not strays, "leftover", f"files are left: {strays}")
         return self.process.returncode if self.process.returncode >= 0 else 128 - self.process.returncode
+
+    def check_results(self, bench, last_step):
+        steps = [json.loads(line)["step"] for line in (self.out / "log.jsonl").read_text().splitlines()]
+        require(steps == list(range(1, last_step + 1)), "resume", f"the log has the steps {steps}")
+        for name in ("model.safetensors", "predictions.tsv"):
+            require((self.out / name).read_bytes() == (bench.unbroken / name).read_bytes(), "bits", f"{name} differs")
 
 
 @dataclass
@@ -184,10 +193,7 @@ def check_resume(bench, folder, plan, saved):
         require(job.end() == 0, "resume", "the same command failed")
         resumed_from = json.loads((job.out / "metrics.json").read_text())["resumed_from"]
         require(resumed_from == saved, "resume", f"it resumed from step {resumed_from}, not {saved}")
-        steps = [json.loads(line)["step"] for line in (job.out / "log.jsonl").read_text().splitlines()]
-        require(steps == list(range(1, STEPS + 1)), "resume", f"the log has the steps {steps}")
-        for name in ("model.safetensors", "predictions.tsv"):
-            require((job.out / name).read_bytes() == (bench.unbroken / name).read_bytes(), "bits", f"{name} differs")
+        job.check_results(bench, STEPS)
 
 
 def run(bench, plan):

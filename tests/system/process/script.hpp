@@ -48,7 +48,7 @@ class Script {
   template <class Moment>
   void play(const Moment& moment) const {
     for (const Cue& cue : cues_) {
-      if (cue.moment == accel::detail::cat(moment)) play(cue.moment, cue.action, cue.number);
+      if (cue.moment == accel::detail::cat(moment) && !play(cue.moment, cue.action, cue.number)) return;
     }
   }
 
@@ -59,7 +59,9 @@ class Script {
     int number;
   };
 
-  void play(std::string_view moment, std::string_view action, int number) const {
+  /// After `once`, the moment's other cues are carried out only in the first start that comes to it.
+  bool play(std::string_view moment, std::string_view action, int number) const {
+    const std::string once = accel::detail::cat("once-", rank_, '-', moment);
     if (action == "say") std::printf("rank %d is at %s\n", rank_, std::string(moment).c_str()), flush();
     if (action == "mutter") std::printf("no newline"), flush();
     if (action == "silence") ::close(STDOUT_FILENO);
@@ -70,10 +72,12 @@ class Script {
     if (action == "signal-launcher") ::kill(::getppid(), number);
     if (action == "ignore") (void)std::signal(number, SIG_IGN);
     if (action == "handle") (void)std::signal(number, [](int) { accel::detail::write_all(1, "the handler ran\n"); });
+    if (action == "once" && !accel::detail::Fd(::open(once.c_str(), O_CREAT | O_EXCL | O_WRONLY, 0600))) return false;
     if (action == "sleep") sleep(number);
     if (action == "fork" && ::fork() == 0) sleep(600), ::_exit(0);
     if (action == "worker") run_workers(number);
     if (action == "measure") measure();
+    return true;
   }
 
   static void flush() { (void)std::fflush(stdout); }

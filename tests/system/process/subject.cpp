@@ -73,7 +73,9 @@ int train(Group& group, const Script& script, std::size_t steps, const Environme
   if (const auto folder = env.text("SUBJECT_CHECKPOINTS")) {
     const auto every = static_cast<std::size_t>(env.integer("SUBJECT_EVERY", 0, 99).value_or(0));
     checkpoints.emplace(ddp, optimizer, accel::CheckpointOptions{*folder, every});
-    checkpoints->add_bytes("cues", [&] { return script.play("save"), ""; }, [](std::string_view) {});
+    if (!env.has("SUBJECT_SURVIVES")) {
+      checkpoints->add_bytes("cues", [&] { return script.play("save"), ""; }, [](std::string_view) {});
+    }
   }
 
   const bool prints = env.has("SUBJECT_PRINTS");
