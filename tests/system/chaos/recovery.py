@@ -23,11 +23,14 @@ from network import Network
 from support.processes import eventually, is_saving, send, session_members
 from trial import DEADLINE, Bench, Broken, Job, require
 
-STEPS = 64
-FLAGS = f"--epochs 8 --max-steps {STEPS}"
+STEPS = {"shm": 64, "gloo": 64, "double": 16}  # The double runs kernels slowly.
 FAULTS = ("a kill", "two kills at once", "a freeze", "a kill in a save", "a kill in recovery")
 HOST_FAULTS = ("a host cut off", "a host killed")
 PROGRAMS = {"double": "build/tests/seq2seq_on_double"}
+
+
+def flags_for(backend):
+    return f"--epochs 8 --max-steps {STEPS[backend]}"
 
 
 class Run:
@@ -38,7 +41,8 @@ class Run:
         self.faults = [rng.choice(FAULTS + HOST_FAULTS * 2 * (backend == "gloo")) for _ in range(3)]
         self.every = 4 if "a kill in a save" in self.faults else rng.choice([0, 0, 7])
         self.sharded = self.every > 0 and rng.random() < 0.3
-        self.flags = f"{FLAGS} --checkpoint-every {self.every}" + " --background-saves" * (rng.random() < 0.4)
+        self.steps = STEPS[backend]
+        self.flags = f"{flags_for(backend)} --checkpoint-every {self.every}" + " --background-saves" * (rng.random() < 0.4)
         self.ranks = rng.choice({"shm": (2, 3, 4, 8), "gloo": (1, 2), "double": (2, 3)}[backend])
         self.timeout = 4 if {"a freeze", "a host cut off"} & set(self.faults) else 10 * DEADLINE
         self.variables = {"ACCEL_RESTARTS": 20, "ACCEL_BACKEND": backend.replace("double", "nccl")}
@@ -116,8 +120,8 @@ class Run:
         """Returns the faults that landed and made the job start again."""
         landed = []
         # Hosts return early enough to find the job still there.
-        last = STEPS // 2 if self.network else STEPS
-        for fault, step in zip(self.faults, sorted(self.rng.sample(range(1, last, 4), 3)), strict=True):
+        last = self.steps // 2 if self.network else self.steps
+        for fault, step in zip(self.faults, sorted(self.rng.sample(range(1, last, 3), 3)), strict=True):
             if not self.wait_for(lambda step=step: self.jobs[0].logged_steps() >= step):
                 break
             time.sleep(self.rng.uniform(0, 0.02))
@@ -133,7 +137,7 @@ class Run:
     def check(self):
         self.wait_for(lambda: False)
         require({job.end() for job in self.jobs} == {0}, "report", "the job failed")
-        self.jobs[0].check_results(self.bench, STEPS)
+        self.jobs[0].check_results(self.bench, self.steps)
 
 
 def attempt(bench, backend, seed):
@@ -171,7 +175,7 @@ def main():
         bench = Bench(program, Path(name, "words.tsv"), folder / "out")
         write_data(bench.data)
         on_gpu = {"ACCEL_BACKEND": "nccl", "CUDA_DOUBLE_GPUS": 1} if options.backend == "double" else {}
-        with Job(bench, folder, ranks=1, flags=FLAGS, variables=on_gpu) as job:
+        with Job(bench, folder, ranks=1, flags=flags_for(options.backend), variables=on_gpu) as job:
             require(job.end() == 0, "report", "the unbroken run failed")
         while (missing := options.faults - landed.total()) > 0 and not broken:
             seeds = [f"{options.seed}/{number}" for number in range(index, index + (missing + 2) // 3)]

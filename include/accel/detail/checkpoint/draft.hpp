@@ -42,10 +42,12 @@ class Draft {
       data_bytes_ += header_.tensors.back().bytes();
       if (is_divisible(entries_[e])) divisible_bytes_ += entries_[e].header.bytes();
     }
+    data_start_ = with_length(encode_header(header_)).size();
   }
 
   [[nodiscard]] const Header& header() const noexcept { return header_; }
   [[nodiscard]] const std::vector<StateTensor>& entries() const noexcept { return entries_; }
+  [[nodiscard]] std::size_t data_start() const noexcept { return data_start_; }
   [[nodiscard]] std::size_t data_bytes() const noexcept { return data_bytes_; }
 
   /// This rank's, in the file's order. Computed values are borrowed.
@@ -101,6 +103,7 @@ class Draft {
   const std::vector<StateTensor>& entries_;
   std::vector<std::string> computed_;
   std::vector<std::size_t> saved_;  // The entry of each of the header's tensors.
+  std::size_t data_start_ = 0;
   std::size_t data_bytes_ = 0;
   std::size_t divisible_bytes_ = 0;
 };

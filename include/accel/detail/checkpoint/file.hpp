@@ -30,25 +30,6 @@ inline void sync_to_disk(const Fd& fd, std::string_view doing) {
   if (::fsync(fd.get()) != 0 && errno != EINVAL && errno != ENOTSUP) throw_errno(doing);
 }
 
-inline void write_at(int fd, std::size_t at, std::string_view bytes, std::string_view doing) {
-  while (!bytes.empty()) {
-    const auto written = ::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(at));
-    if (written < 0 && errno == EINTR) continue;
-    at += static_cast<std::size_t>(check_errno(written, doing));
-    bytes.remove_prefix(static_cast<std::size_t>(written));
-  }
-}
-
-/// An NFS client may send a whole page for a few changed bytes, over what another host wrote there, unless a part of
-/// the file is locked.
-inline void mark_as_shared(int fd, int rank) noexcept {
-  struct flock byte{};
-  byte.l_type = F_WRLCK;
-  byte.l_start = rank;
-  byte.l_len = 1;
-  (void)::fcntl(fd, F_OFD_SETLK, &byte);
-}
-
 /// A file in `folder` that has no name yet, so that even SIGKILL leaves nothing. Where the file system has no such
 /// files it is called `partial`, which the next save replaces. It always gets its name by a rename from that one,
 /// which is how SageMaker expects a whole file to appear.

@@ -6,6 +6,7 @@
 #include <accel/detail/checkpoint/file_work.hpp>
 #include <accel/detail/checkpoint/pieces.hpp>
 #include <accel/detail/checkpoint/writer.hpp>
+#include <accel/detail/device/cpu/streaming_copy.hpp>
 #include <accel/device/buffer.hpp>
 
 #include <algorithm>
@@ -102,7 +103,7 @@ class Saver : FileWork<B> {
     Background& work = *background_;
     try {
       work.extents = work.draft.extents(writers(), group_.world());
-      copy_aside(work.extents);
+      copy_aside(work.extents, work.draft.data_start());
       if (writes()) work.thread = std::thread([this, &work] { write_in_background(work); });
     } catch (const std::system_error& error) {
       background_.reset();
@@ -241,26 +242,31 @@ class Saver : FileWork<B> {
     return writes() && !contents_.entries()[extent.entry].save;
   }
 
+  static bool is_large(const Extent& extent) noexcept { return extent.bytes >= OutputFile::large_run; }
+
   void reserve_for(const std::vector<Extent>& extents) {
     std::size_t bytes = 0;
-    for (const Extent& extent : extents) bytes += is_copied(extent) ? extent.bytes : 0;
+    for (const Extent& extent : extents)
+      bytes += is_copied(extent) ? extent.bytes + (is_large(extent) ? OutputFile::page : 0) : 0;
     if (bytes <= copy_.size()) return;
     copy_ = {group_.device(), 0};
     copy_ = {group_.device(), bytes};
   }
 
-  /// Afterwards the extents name the copy.
-  void copy_aside(std::vector<Extent>& extents) {
+  /// Afterwards the extents name the copy, in which a large one starts as far into a page as it will in the file.
+  void copy_aside(std::vector<Extent>& extents, std::size_t data_start) {
     reserve_for(extents);
     char* to = copy_.data();
     for (Extent& extent : extents) {
+      if (is_copied(extent) && is_large(extent))
+        to += (data_start + extent.at - reinterpret_cast<std::uintptr_t>(to)) % OutputFile::page;
       if (extent.address == nullptr) {
         read(extent, [&](std::size_t at, std::string_view bytes) {
           if (writes()) bytes.copy(to + (at - extent.at), bytes.size());
         });
       } else if (is_copied(extent)) {
-        extent.on_host ? (void)std::memcpy(to, extent.address, extent.bytes)
-                       : group_.stream().copy(to, extent.address, extent.bytes);
+        extent.on_host || B::Device::host_memory ? streaming_copy(to, extent.address, extent.bytes)
+                                                 : group_.stream().copy(to, extent.address, extent.bytes);
       }
       if (is_copied(extent)) extent.address = std::exchange(to, to + extent.bytes);
     }
@@ -271,7 +277,7 @@ class Saver : FileWork<B> {
     try {
       std::optional<CheckpointWriter> writer;
       open(writer, work.draft);
-      for (const Extent& extent : work.extents) writer->write(extent.entry, extent.at, {extent.address, extent.bytes});
+      writer->write(work.extents);
       work.finite = commit(*writer, work.draft, work.request);
     } catch (...) {
       work.error = std::current_exception();

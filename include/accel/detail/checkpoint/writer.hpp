@@ -6,6 +6,7 @@
 
 #include <accel/detail/checkpoint/draft.hpp>
 #include <accel/detail/checkpoint/folder.hpp>
+#include <accel/detail/checkpoint/output_file.hpp>
 #include <accel/detail/control/group_context.hpp>
 #include <accel/detail/step/non_finite.hpp>
 
@@ -17,6 +18,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -37,38 +39,39 @@ class CheckpointWriter {
         doing_(cat("saving ", quote(folder.path_of(draft.header().steps)))),
         kinds_(draft.entries().size(), '\0') {
     attempt([&] {
-      data_start_ = with_length(encode_header(draft.header())).size();
       if (!leads()) return;
       if (team != nullptr) partial = PendingFile::unique_partial_name();
-      file_.emplace(opened(), doing_, partial, team != nullptr);
-      if (team != nullptr) check_errno(::ftruncate(fd(), static_cast<off_t>(data_start_ + draft.data_bytes())), doing_);
+      const int fd = file_.emplace(opened(), doing_, partial, team != nullptr).fd();
+      output_.emplace(fd, doing_).reserve(draft.data_start() + draft.data_bytes());
     });
     if (team == nullptr) return;
-    partial = meet(leads() && !error_ ? partial : "")[0];
+    partial = meet(output_ && !error_ ? partial : "")[0];
     attempt([&] {
       if (!leads() && !partial.empty()) shared_ = folder.open_for_writing(partial, doing_);
-      if (fd() >= 0) mark_as_shared(fd(), team->world().rank);
+      if (shared_) output_.emplace(shared_.get(), doing_);
+      if (output_) output_->mark_as_shared(team->world().rank);
     });
   }
 
   /// `at` counts from the start of the data.
   void write(std::size_t entry, std::size_t at, std::string_view bytes) {
-    constexpr std::size_t in_cache = std::size_t{1} << 18U;
-    const DataType type = draft_.entries()[entry].header.type;
-    if (at != end_of_run_) end_run(at);
-    for (; !bytes.empty() && fd() >= 0 && !error_; bytes.remove_prefix(std::min(in_cache, bytes.size()))) {
-      const std::string_view part = bytes.substr(0, in_cache);
-      run_crc_.add(part);
-      if (!is_integer(type) && !draft_.entries()[entry].save) {
-        kinds_[entry] = static_cast<char>(static_cast<unsigned>(kinds_[entry]) | non_finite_in(part, type));
-      }
-      attempt([&] { write_at(fd(), data_start_ + end_of_run_, part, doing_); });
-      end_of_run_ += part.size();
-      unflushed_ += part.size();
-      if (unflushed_ < 2 * checkpoint_chunk) continue;
-      (void)::sync_file_range(fd(), 0, 0, SYNC_FILE_RANGE_WRITE);  // The disk works while the rest is copied.
-      unflushed_ = 0;
-    }
+    inspect(entry, at, bytes);
+    attempt([&] {
+      if (output_) output_->write(draft_.data_start() + at, bytes);
+    });
+  }
+
+  /// For extents in host memory, which other threads write while this one sums them.
+  void write(const std::vector<Extent>& extents) {
+    std::vector<OutputFile::Run> runs;
+    for (const Extent& extent : extents)
+      runs.push_back({draft_.data_start() + extent.at, {extent.address, extent.bytes}});
+    attempt([&] {
+      if (!output_) return;
+      output_->write_all(runs, [&] {
+        for (const Extent& extent : extents) inspect(extent.entry, extent.at, {extent.address, extent.bytes});
+      });
+    });
   }
 
   /// Only the rank that has `opened` throws the writers' errors, and returns what `check` says.
@@ -81,15 +84,13 @@ class CheckpointWriter {
     const bool finite = check(kinds);
     Header header = draft_.header();
     header.data_crc = crc_;
-    write_at(fd(), 0, with_length(encode_header(header)), doing_);
-    file_->publish(
-        std::string(base_name(folder_.path_of(header.steps))));  // NOLINT(bugprone-unchecked-optional-access)
+    output_.value().write(0, with_length(encode_header(header)));
+    file_.value().publish(std::string(base_name(folder_.path_of(header.steps))));
     return finite;
   }
 
  private:
   [[nodiscard]] bool leads() const noexcept { return team_ == nullptr || team_->world().rank == 0; }
-  [[nodiscard]] int fd() const noexcept { return file_ ? file_->fd() : shared_.get(); }
 
   template <class Work>
   void attempt(const Work& work) {
@@ -98,6 +99,22 @@ class CheckpointWriter {
     } catch (const Error& error) {
       error_ = std::current_exception();
       message_ = error.message();
+    } catch (const std::system_error& error) {
+      message_ = cat(doing_, " failed: no thread could be started (", error.code().message(), ')');
+      error_ = std::make_exception_ptr(SystemError(message_));
+    }
+  }
+
+  void inspect(std::size_t entry, std::size_t at, std::string_view bytes) {
+    constexpr std::size_t in_cache = std::size_t{1} << 18U;
+    const StateTensor& tensor = draft_.entries()[entry];
+    if (at != end_of_run_) end_run(at);
+    end_of_run_ += bytes.size();
+    for (; !bytes.empty() && !error_; bytes.remove_prefix(std::min(in_cache, bytes.size()))) {
+      run_crc_.add(bytes.substr(0, in_cache));
+      if (is_integer(tensor.header.type) || tensor.save) continue;
+      const unsigned kinds = non_finite_in(bytes.substr(0, in_cache), tensor.header.type);
+      kinds_[entry] = static_cast<char>(static_cast<unsigned>(kinds_[entry]) | kinds);
     }
   }
 
@@ -116,6 +133,7 @@ class CheckpointWriter {
     attempt([&] {
       if (shared_) sync_to_disk(shared_, doing_);
     });
+    if (shared_) output_.reset();
     shared_ = {};  // On NFS, what was written is visible to other hosts once the file is closed.
     kinds_.erase(kinds_.find_last_not_of('\0') + 1);
     NonFiniteKinds kinds;
@@ -140,11 +158,10 @@ class CheckpointWriter {
   std::string doing_;
   std::optional<PendingFile> file_;
   Fd shared_;  // Rank 0's file, on another rank.
-  std::size_t data_start_ = 0;
+  std::optional<OutputFile> output_;
   std::size_t end_of_run_ = 0;  // A run is bytes that were written one after another.
   Crc32 run_crc_;
   std::uint32_t crc_ = 0;  // What the earlier runs add to the file's checksum.
-  std::size_t unflushed_ = 0;
   std::string kinds_;
   std::exception_ptr error_;
   std::string message_;
