@@ -149,6 +149,8 @@ torchrun_restart() {
     exec "$@"' "${hello:?}" "$@"
 }
 
+torchrun_with_restart() { torchrun_static --max-restarts 1 "$@"; }
+
 static_agent() { on "$1" "${torchrun[@]}" --nnodes 2 --node-rank "$2" --nproc-per-node 2 --master-addr algo-1 "${@:3}"; }
 torchrun_two_hosts() { on_both static_agent "$@"; }
 torchrun_name_on_loopback() { as_on_debian torchrun_two_hosts "$@"; }
@@ -299,6 +301,7 @@ batch() {
 
 srun() { slurm srun --nodes 1 --ntasks 2 "$@"; }
 srun_two_hosts_uneven() { slurm srun --nodes 2 --ntasks 3 "$@"; }
+srun_twice() { srun_two_hosts_uneven "$@" || srun_two_hosts_uneven "$@"; }
 sbatch_around_srun() { batch --nodes=2 --ntasks=4 sh -c 'srun "$@"; exit' script "$@"; }
 
 # A heterogeneous step numbers its ranks by component, and lists its nodes by name.

@@ -52,6 +52,20 @@ try_stop() {
   ((status == 0)) && compgen -G "$scratch/run/checkpoints/*[-0]$(wc -l <"$log").*" >/dev/null
 }
 
+# Kills a rank of such a run. The launcher's own restart must resume from no earlier than the newest step in the log.
+try_loss() {
+  local log=$scratch/run/log.jsonl status=0 job logged=0 pid
+  rm -rf "$scratch/run"
+  "$1" "$seq2seq" --data "$scratch/pairs.tsv" --out "$scratch/run" --epochs 100000 --global-batch 8 --checkpoint-every 0 \
+    >"$scratch/out" 2>&1 &
+  job=$!
+  eventually test -s "$log" -o ! -d "/proc/$job" && [[ -s $log ]] && logged=$(wc -l <"$log") && signal_one_rank KILL &&
+    eventually grep -q 'resuming after' "$scratch/out" || status=1
+  for pid in $(pgrep --exact seq2seq); do kill -KILL "$pid" 2>/dev/null; done
+  wait "$job" || (($? != 77)) || return 77
+  ((status == 0)) && (($(grep -oPm1 'resuming after \K\d+' "$scratch/out") >= logged))
+}
+
 # Usage: report CASE WHAT COMMAND...
 report() {
   local began=$SECONDS status=0 verdict
@@ -76,6 +90,9 @@ for row in "${stops[@]}"; do
   [[ stop_$launcher =~ $2 && ($1 == full || $quick == quick) ]] || continue
   # shellcheck disable=SC2086
   report "stop_$launcher" "$how" try_stop "$launcher" $how
+done
+for launcher in torchrun_with_restart srun_twice; do
+  if [[ loss_$launcher =~ $2 ]]; then report "loss_$launcher" "a rank is killed" try_loss "$launcher"; fi
 done
 for row in "${cases[@]}"; do
   read -r launcher ranks quick <<<"$row"

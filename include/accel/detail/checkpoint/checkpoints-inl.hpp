@@ -218,6 +218,9 @@ bool Checkpoints<B>::interrupted() {
 
 template <Backend B>
 void Checkpoints<B>::save() {
+  // The program may have changed a rate since `after`, and survivors on another host must not save the old one.
+  if (snapshot_ && follows_steps_ && !save_due_ && steps() == steps_ && !models_->have_stepped())
+    snapshot_->take(steps_);
   if (write(*saver_, options_.keep, good_, options_.background)) good_ = {steps(), steps() + 1};
   may_write_ = true;
   save_due_ = false;
