@@ -34,3 +34,17 @@ TEST_CASE("replicated state, and checkpoints in the background and by rank") {
     });
   }
 }
+
+TEST_CASE("an optimizer's own array, which is not copied") {
+  const test::Scratch folder;
+  accel::launch_threads<accel::Shm>(2, [&](accel::ProcessGroup<accel::Shm>& group) {
+    std::vector<float> weights(2);
+    std::vector<float> momentum(2);
+    std::vector<float> average(2);
+    accel::DataParallel ddp(group, {{"weights", {2}, weights.data()}});
+    accel::Checkpoints checkpoints(ddp, {.directory = folder.path()});
+    checkpoints.add_replicated("momentum", momentum, accel::Changes::only_in_update);
+    checkpoints.add_replicated({"average", {2}, average.data()}, accel::Changes::at_any_time);
+    CHECK(checkpoints.resume() == 0);
+  });
+}

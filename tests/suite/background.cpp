@@ -86,6 +86,16 @@ TEST_CASE("weights that are not finite in one rank's part are named, and the fil
   });
 }
 
+TEST_CASE("ranks whose weights differ do not write a mixture of them") {
+  in_a_folder(3, {}, [](Group& group, const Scratch& folder) {
+    ToyRun run(group, {});
+    Checkpoints checkpoints(run.ddp, run.optimizer, {.directory = folder.path(), .background = true, .by_rank = true});
+    (void)checkpoints.resume(run.sampler);
+    if (group.is_main()) write(group, run.model.data(3), Floats(300, 7));
+    check_throws<accel::NumericError>([&] { checkpoints.save(); }, {"'p3' on rank 0 differs"});
+  });
+}
+
 TEST_CASE("the destructor waits for a save, and one that fails there fails the job") {
   const Scratch folder;
   const auto save = [&](Group& group) {

@@ -56,15 +56,25 @@ class Trial {
   }
 
  private:
+  static void unless_lost(FunctionRef<void()> action) {
+    try {
+      action();
+    } catch (const accel::JobError& error) {
+      if (error.message().find("failed: it is gone") == std::string::npos) throw;
+    }
+  }
+
   void start(int ranks, const Scratch& folder, FunctionRef<void(Run&)> action) {
     std::atomic<int> configurations = 0;  // `run_ranks` may have several, which must not share checkpoints.
     const auto body = [&](Group& group) {
       INFO("program ", program_.seed, ", rank ", group.rank(), " of ", ranks);
-      const int configuration = group.all_reduce(group.is_main() ? configurations++ : 0);
-      Run run(group, program_, expected_, folder / std::to_string(configuration), starts_ == 0);
-      action(run);
+      unless_lost([&] {
+        const int configuration = group.all_reduce(group.is_main() ? configurations++ : 0);
+        Run run(group, program_, expected_, folder / std::to_string(configuration), starts_ == 0);
+        action(run);
+      });
     };
-    run_ranks(ranks, body, timeout);
+    unless_lost([&] { run_ranks(ranks, body, timeout); });
     ++starts_;
   }
 

@@ -95,7 +95,7 @@ TEST_CASE("whichever rank is lost in a step, the others save the very file that 
     const Scratch folder;
     const std::string log =
         run_and_lose(folder, victim, [&](Group& group, auto options) { train(group, options, victim); });
-    check_mentions(log, {"has saved the 3 steps that were finished"});
+    check_mentions(log, {"has saved the 3 steps made so far"});
     REQUIRE(folder.listing() == name_at(3));
     CHECK((folder.read(name_at(3)) == expected));
   }
@@ -155,6 +155,7 @@ TEST_CASE("where the step's state cannot be had, survivors save nothing and say 
                 "its own 'per_rank/n'");
   check_refused({.between = [](Group& group, ToyRun& run) { write(group, run.model.data(3), Floats(300, 1)); }},
                 "had changed 'model/p3'");
+  check_refused({.between = [](Group& /*group*/, ToyRun& run) { run.ddp.sync_weights(); }}, "sync_weights()");
   const auto leaves_update = [](Group& group, ToyRun& run) {
     run.passes(run.sampler.step(3));
     run.ddp.step([&] { lose_in_logging(group, run); });
@@ -181,6 +182,79 @@ TEST_CASE("nothing is saved after the program's own error, on request, or in a f
   }
 }
 
+/// Three steps of an optimizer of the program's own, and then rank 1 is lost. `add` declares that optimizer's array.
+std::string lose_after_own_updates(FunctionRef<void(Checkpoints&, Floats&)> add,
+                                   FunctionRef<void(Group&, Floats&)> then) {
+  const Scratch folder;
+  const std::string log = run_and_lose(folder, 1, [&](Group& group, const auto& options) {
+    Model model = Model::zeros(group, {4});
+    Ddp ddp(group, model.parameters);
+    Floats momentum(ddp.shard().state_size);
+    Checkpoints checkpoints(ddp, options);
+    add(checkpoints, momentum);
+    for (std::size_t step = checkpoints.resume(); step < 3; ++step) {
+      model.backward(ddp.backward_pass(), {Floats(4, 1)});
+      ddp.step([&] { ++momentum[0]; });
+      (void)checkpoints.after(step);
+    }
+    then(group, momentum);
+    lose(group, 1);
+    group.barrier();
+  });
+  return '[' + folder.listing() + "] " + log;
+}
+
+TEST_CASE("an array that is not copied is saved only if it was declared to change in updates alone, and did") {
+  const auto declare = [](Checkpoints& checkpoints, Floats& array) {
+    checkpoints.add_replicated("momentum", array, accel::Changes::only_in_update);
+  };
+  const auto nothing = [](Group& /*group*/, Floats& /*array*/) {};
+  check_mentions(lose_after_own_updates(declare, nothing), {'[' + name_at(3) + ']'});
+  check_mentions(lose_after_own_updates(declare, [](Group& /*group*/, Floats& array) { ++array[0]; }),
+                 {"[] ", "had changed 'user/momentum'"});
+  check_mentions(
+      lose_after_own_updates(
+          [](Checkpoints& checkpoints, Floats& array) { checkpoints.add_sharded("momentum", array); }, nothing),
+      {"[] ", "was not added with add_replicated"});
+}
+
+TEST_CASE("of two Checkpoints that are in use together neither saves alone, but an earlier phase's is no hindrance") {
+  for (const bool together : {true, false}) {
+    const Scratch folder;
+    const Scratch other;
+    const std::string log = run_and_lose(folder, 1, [&](Group& group, const auto& options) {
+      Checkpoints first(group, {.directory = other.path()});
+      (void)first.after(first.resume());
+      first.save();
+      Checkpoints second(group, options);
+      (void)second.after(second.resume());
+      if (together) (void)first.after(1);
+      lose(group, 1);
+      group.barrier();
+    });
+    CHECK(folder.listing() == (together ? "" : name_at(1)));
+    CHECK(other.listing() == name_at(1));
+  }
+}
+
+TEST_CASE("survivors keep the last checkpoint that all ranks made, even one that was still being written") {
+  const Scratch folder;
+  (void)captured_log([&] {
+    CHECK_THROWS(run_ranks(3, [&](Group& group) {
+      Floats values(1 << 22);
+      Checkpoints checkpoints(group, {.directory = folder.path(), .keep = 1, .background = true});
+      checkpoints.add_replicated("values", values);
+      for (std::size_t step = checkpoints.resume(); step < 3; ++step) {
+        (void)checkpoints.after(step);
+        if (step < 2) checkpoints.save();
+      }
+      lose(group, 1);
+      group.barrier();
+    }));
+  });
+  CHECK(folder.listing() == name_at(2) + ' ' + name_at(3));
+}
+
 TEST_CASE("an optimizer that is destroyed before the checkpoints is not read") {
   const Scratch folder;
   const std::string log = run_and_lose(folder, 1, [](Group& group, const auto& options) {
@@ -198,6 +272,30 @@ TEST_CASE("an optimizer that is destroyed before the checkpoints is not read") {
   });
   check_mentions(log, {"destroyed before the Checkpoints"});
   CHECK(folder.listing().empty());
+}
+
+TEST_CASE("a stop that the program has asked for comes at the same step, whenever a rank is lost before it") {
+  const auto train = [](Group& group, const accel::CheckpointOptions& options, std::size_t lost_in) {
+    ToyRun run(group, {});
+    int heard = 0;
+    run.ddp.on_status([&](const accel::StepStatus& /*status*/) {
+      if (++heard == 2) run.ddp.request_stop();
+    });
+    Checkpoints checkpoints(run.ddp, run.optimizer, options);
+    checkpoints.add_replicated("heard", heard);
+    for (const auto& step : run.sampler.steps(checkpoints.resume(run.sampler), 9)) {
+      if (step.index() == lost_in) lose(group, 1);
+      run.step(step);
+      if (checkpoints.after(step).stopping) return (void)CHECK(step.index() == 6);
+    }
+    FAIL_CHECK("it did not stop");
+  };
+  for (const std::size_t step : {2U, 4U, 6U}) {
+    const Scratch folder;
+    (void)run_and_lose(folder, 1, [&](Group& group, const auto& options) { train(group, options, step); });
+    (void)run_between(2, folder.read(name_at(step)), step, 7,
+                      [&](Group& group, const Scratch& next) { train(group, {next.path()}, 9); });
+  }
 }
 
 TEST_CASE("a listener's state hears of each step once, across a lost rank") {

@@ -24,6 +24,7 @@ namespace accel {
 namespace detail {
 
 class CheckpointFolder;
+class Companions;
 class Contents;
 class Counted;
 struct Header;
@@ -53,6 +54,12 @@ struct CheckpointOptions {
   bool background = false;
   /// If all ranks see the directory, each writes its part of the file. Otherwise rank 0 writes all of it.
   bool by_rank = false;
+};
+
+/// When an array of `add_replicated` is written.
+enum class Changes : std::uint8_t {
+  at_any_time,     ///< It is copied at the end of every step.
+  only_in_update,  ///< Only by the function that is given to `step` or `apply`, so it needs no copy.
 };
 
 struct CheckpointOutcome {
@@ -116,10 +123,16 @@ class Checkpoints {
 
   /// Like `add` and `add_bytes`, for state that all ranks have alike whenever they call `after`. Any of them can then
   /// save it alone. `after` copies it each time, so `save` must be quick, and make no collective call.
-  void add_replicated(const Tensor& tensor) { add_own(own(tensor), true); }
+  void add_replicated(const Tensor& tensor, Changes changes = Changes::at_any_time) {
+    add_own(own(tensor), true, changes);
+  }
+  template <WritableView V>
+    requires ElementView<V>
+  void add_replicated(const std::string& name, V& array, Changes changes = Changes::at_any_time) {
+    add_own(own(name, array), true, changes);
+  }
   template <class State>
-    requires(!std::is_const_v<State>) && (std::is_arithmetic_v<State> || std::is_same_v<State, LossScaler> ||
-                                          (WritableView<State> && ElementView<State>))
+    requires(!std::is_const_v<State>) && (std::is_arithmetic_v<State> || std::is_same_v<State, LossScaler>)
   void add_replicated(const std::string& name, State& state) {
     add_own(own(name, state), true);
   }
@@ -209,7 +222,7 @@ class Checkpoints {
   static detail::StateTensor own(const std::string& name, LossScaler& scaler);
   static detail::StateTensor own(const char* call, const std::string& name, std::function<std::string()> save,
                                  std::function<void(std::string_view)> load);
-  void add_own(detail::StateTensor tensor, bool replicated);
+  void add_own(detail::StateTensor tensor, bool replicated, Changes changes = Changes::at_any_time);
   void add_row(const std::string& name, const detail::Operand& array);
   void add_model(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer);
   void add_by_parameter(const std::string& name, const DataParallel<B>* ddp, const detail::Operand& array);
@@ -223,6 +236,7 @@ class Checkpoints {
   [[nodiscard]] detail::Header header(std::size_t steps) const;
   [[nodiscard]] std::vector<std::string> compute(bool only_replicated) const;
   void compare_ranks(const std::vector<std::string>& computed, bool only_replicated);
+  void spot_check_replicas();
   bool write(detail::Saver<B>& saver, std::size_t keep, const StepRange& good, bool in_background);
   std::size_t start(const DistributedSampler* sampler, bool may_be_new);
   void restore_newest();
@@ -241,11 +255,13 @@ class Checkpoints {
   std::unique_ptr<detail::StopPoll<B>> poll_;          // Null unless signals or accel's launcher stop the run.
   std::unique_ptr<detail::StepSnapshot<B>> snapshot_;  // Null unless a rank can save alone.
   std::string why_not_alone_;
+  std::unique_ptr<detail::Companions> companions_;
   std::shared_ptr<std::function<void()>> step_watcher_;
   std::unique_ptr<detail::Counted> could_save_;
   std::optional<DistributedSampler> sampler_;
   std::string settings_;   // Those that a resumed run may change, with a warning.
   std::size_t steps_ = 0;  // Finished, at the last `after`.
+  std::size_t resumed_at_ = 0;
   std::optional<Moment> saved_at_;
   StepRange good_{};       // Where the newest checkpoint with finite values is.
   bool save_due_ = false;  // Until it has been made, which may wait or fail.

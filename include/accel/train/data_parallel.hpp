@@ -18,6 +18,7 @@
 #include <atomic>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -192,8 +193,8 @@ class DataParallel {
 
   /// Likewise. Two steps later `stopping()` becomes true on all ranks.
   void request_stop() noexcept {
-    requests_ |= detail::stop_request;
-    asked_to_stop_ = true;
+    program_stops_ = true;
+    pass_on_stop();
   }
   [[nodiscard]] bool stopping() const noexcept;
 
@@ -216,6 +217,12 @@ class DataParallel {
   void check_replicas(Where where = Where::current());
 
   // The rest is for accel itself.
+
+  /// Like `request_stop`, for a stop that a resumed run must not repeat.
+  void pass_on_stop() noexcept {
+    requests_ |= detail::stop_request;
+    asked_to_stop_ = true;
+  }
 
   [[nodiscard]] detail::StepEngine<B>& engine() const noexcept { return *engine_; }
   [[nodiscard]] const detail::WeightSync<B>& weight_sync() const noexcept { return *weights_; }
@@ -286,6 +293,9 @@ class DataParallel {
   std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
   std::atomic<unsigned> requests_ = 0;
   std::atomic<bool> asked_to_stop_ = false;
+  std::atomic<bool> program_stops_ = false;
+  std::uint64_t stops_at_ = 0;  // The steps that will have been made when this rank's request takes effect, or 0.
+  std::uint64_t resumed_stops_at_ = 0;  // The same from a checkpoint, and so on all ranks.
 };
 
 }  // namespace accel

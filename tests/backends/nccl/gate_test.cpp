@@ -22,7 +22,7 @@ void train(Group& group, const Scratch& folder, const std::string& fault, int ex
   accel::Sgd optimizer(trainer.ddp, {.lr = 1.0});
   int on_host = 0;
   accel::Checkpoints checkpoints(trainer.ddp, optimizer,
-                                 {.directory = folder.path(), .stop_on_signals = false, .by_rank = true});
+                                 {.directory = folder.path(), .every = 100, .stop_on_signals = false});
   checkpoints.add_replicated("steps", on_host);
   const std::size_t first = checkpoints.resume();
   if (fault.empty()) {

@@ -57,8 +57,8 @@ class Learner {
   void add_to(accel::Checkpoints<Backend>& checkpoints, bool is_main) {
     const std::string name = "model" + std::to_string(m_);
     if (!ddp_) {
-      for (const auto& one : parameters_) checkpoints.add({name + one.name, one.shape, one.data});
-      return checkpoints.add(name + "velocity", velocity_);
+      for (const auto& one : parameters_) checkpoints.add_replicated({name + one.name, one.shape, one.data});
+      return checkpoints.add_replicated(name + "velocity", velocity_);
     }
     if (!is_main) optimizer_ ? checkpoints.add(name, *ddp_, *optimizer_) : checkpoints.add(name, *ddp_);
     if (second_) checkpoints.add(*second_);
@@ -82,7 +82,9 @@ class Learner {
   void check_statuses() {
     if (!ddp_) return;
     ddp_->settle();
-    CHECK(heard_ == made_);
+    // After a lost rank it first hears of up to two steps that the survivors had not told of.
+    const std::size_t earlier = program_.loses_ranks() ? std::min<std::size_t>(heard_.size() - made_.size(), 2) : 0;
+    CHECK(decltype(made_)(heard_.begin() + static_cast<std::ptrdiff_t>(earlier), heard_.end()) == made_);
   }
 
   /// Puts the weights that accel holds where the next phase and the comparison find them.

@@ -33,6 +33,9 @@ struct Program {
   std::size_t save_every;
   bool saves_frozen_weights = true;
 
+  /// Whether a crash is one rank's. Otherwise all leave at the step's end.
+  [[nodiscard]] bool loses_ranks() const { return !new_data && seed % 4 != 0; }
+
   explicit Program(std::uint64_t number) : seed(number) {
     Dice dice{seed};
     data.options = {dice.between(5, 30), dice.between(2, 10), dice.between(1, 4), seed};

@@ -66,7 +66,9 @@ class Run {
       if (is_due(Interruption::Kind::stop) && main != nullptr && group_.rank() == group_.size() - 1)
         main->request_stop();
       for (Learner& learner : learners) learner.begin_spell(step, step == first);
-      for (const auto& [time, action] : schedule(step, learners)) action();
+      std::multimap<double, Action> actions = schedule(step, learners);
+      if (is_due(Interruption::Kind::crash) && program_.loses_ranks()) add_loss(actions, step);
+      for (const auto& [time, action] : actions) action();
       ++steps_made;
       const auto stops = [&] {
         return (program_.new_data ? checkpoints->after(sampler_.step(step)) : checkpoints->after(step - first))
@@ -83,7 +85,9 @@ class Run {
     if (program_.interruptions.empty()) return nullptr;
     const accel::CheckpointOptions options{.directory = folder_ + "/phase" + std::to_string(phase),
                                            .every = program_.save_every,
-                                           .frozen_weights = program_.saves_frozen_weights};
+                                           .frozen_weights = program_.saves_frozen_weights,
+                                           .background = Dice{program_.seed, 17}.one_in(3),
+                                           .by_rank = Dice{program_.seed, 18}.one_in(3)};
     const bool from_model = learners[0].optimizer() != nullptr && program_.seed % 2 == 0;
     auto checkpoints = from_model ? std::make_unique<Checkpoints>(*learners[0].ddp(), *learners[0].optimizer(), options)
                                   : std::make_unique<Checkpoints>(group_, options);
@@ -146,6 +150,16 @@ class Run {
       });
     }
     return actions;
+  }
+
+  /// One rank is lost at any point of the step. The next start resumes from whatever has been saved.
+  void add_loss(std::multimap<double, Action>& actions, std::size_t step) {
+    Dice dice{program_.seed, 16, step};
+    if (dice.below(size_of(group_)) != rank_of(group_)) return;
+    actions.emplace(8 * dice.fraction() * dice.fraction(), [this] {
+      group_.executor().job().fail("it is gone", accel::detail::Failure::Kind::lost);
+      group_.executor().job().check();
+    });
   }
 
   void call(std::size_t kind, Learner& learner) {

@@ -89,6 +89,12 @@ class Rules(JobTest):
             self.assertEqual(resumes(job), [5] * restarts, job.log)
             self.assertIn(why, job.log)
 
+    def test_a_signal_that_comes_with_a_lost_rank_still_stops_the_job(self):
+        for how in ("signal=15", "signal-launcher=15", "signal-launcher=10"):
+            job = self.launch(3, "train", 20, f"1:5:{how}", "2:5:sleep=1", "2:5:signal=9", **KEPT)
+            self.assertEqual((job.wait(), resumes(job)), ([STOPPED], []), job.log)
+            self.assertIn("not restarted, as a signal has asked it to stop", job.log)
+
     def test_a_lone_rank_restarts_from_its_newest_checkpoint(self):
         job = self.launch(1, "train", 20, *once(0, 7, "signal=9"), SUBJECT_EVERY=5, **KEPT)
         self.assertEqual((job.wait(), resumes(job)), ([0], [5]), job.log)
@@ -140,14 +146,36 @@ class Hosts(JobTest):
             job.expect(f"only 2 of its 3 ranks, as host {victim} did not come back")
             job.expect("resuming after")
             self.await_steps(job)
+            self.start_host(job, victim, port, ACCEL_RESTART_WAIT=2)  # It is turned away, and the job goes on.
+            self.assertEqual(job.wait(3), [1], job.log)
             self.start_host(job, victim, port)
             self.assertTrue(eventually(lambda job=job: len(resumes(job)) == 2, DEADLINE), job.log)
             self.assertEqual(job.log.count("a host has returned, so the job goes on with 3 ranks"), 3, job.log)
             self.await_steps(job)
             job.processes[1].terminate()
-            self.assertEqual(sorted(job.wait()), [-signal.SIGKILL, STOPPED, STOPPED, STOPPED], job.log)
+            self.assertEqual(sorted(job.wait()), [-signal.SIGKILL, 1, STOPPED, STOPPED, STOPPED], job.log)
             saved = job.expect(r"stopped by a signal after (\d+) steps")[1]
             self.assertIn(f"rank 0 made {saved} updates", job.out)
+
+    def test_a_signal_to_a_launcher_that_waits_for_a_host_stops_all(self):
+        job, port = self.new_job(), free_port()
+        for host in range(3):
+            self.start_host(job, host, port, ACCEL_RESTART_WAIT=600)
+        self.await_steps(job)
+        job.processes[2].kill()
+        self.assertTrue(eventually(lambda: len(job.living()) == 2, DEADLINE))
+        job.processes[1].terminate()
+        self.assertEqual(job.wait(0, 1), [STOPPED, STOPPED], job.log)
+
+    def test_a_second_launcher_for_a_host_does_not_disturb_the_job(self):
+        job, port = self.new_job(), free_port()
+        for host in range(3):
+            self.start_host(job, host, port)
+        self.await_steps(job)
+        self.start_host(job, 1, port, ACCEL_TIMEOUT=2)
+        self.assertEqual(job.wait(3), [1])
+        self.await_steps(job)
+        self.assertEqual(resumes(job), [])
 
     def test_hosts_with_other_settings_are_refused(self):
         for restarts, why in ((3, "the hosts disagree"), (0, "ACCEL_RESTARTS, all need it")):

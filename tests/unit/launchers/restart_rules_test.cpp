@@ -15,7 +15,7 @@ constexpr RestartSettings elastic{.limit = 5, .min_ranks = 1, .wait = 10, .timeo
 
 /// A letter for each host, of two ranks, says how its part in the second attempt stands:
 ///   S starting   r running   d done   s stopped   p paused   L lost   F failed   g lost, and it lacks a GPU
-///   n a new launcher   ? silent   x refuses connections
+///   T told to end by a signal   n a new launcher   ? silent   x refuses connections
 Situation situation(std::string_view hosts, double quiet_for = 0, std::string members = "") {
   if (members.empty()) members.assign(hosts.size(), '1');
   const int ranks = 2 * static_cast<int>(std::ranges::count(members, '1'));
@@ -23,7 +23,7 @@ Situation situation(std::string_view hosts, double quiet_for = 0, std::string me
   Situation now{.heard = {}, .quiet_for = quiet_for};
   for (const char letter : hosts) {
     now.gone.push_back(letter == 'x');
-    const auto phase = static_cast<Phase>(std::string_view("nSrdspLF").find(letter == 'g' ? 'L' : letter));
+    const auto phase = static_cast<Phase>(std::string_view("nSrdsTpLF").find(letter == 'g' ? 'L' : letter));
     auto& report = now.heard.emplace_back();
     if (letter == '?' || letter == 'x') continue;
     report = {letter == 'n' ? Attempt{} : attempt, phase, 60, letter == 'g' ? 1 : 2, letter == 'g'};
@@ -49,6 +49,8 @@ TEST_CASE("a job restarts once every host's ranks have ended, unless it is over"
   CHECK(outcome(situation("dd?")) == "end 0");
   CHECK(outcome(situation("?dd")) == "wait");  // Rank 0 may not have written its results.
   CHECK(outcome(situation("?sL")) == "end 75");
+  CHECK(outcome(situation("pTp")) == "end 75");
+  check_mentions(outcome(situation("LT?")), {"end 75", "a signal has asked"});
   check_mentions(outcome(situation("LFL")), {"end 1", "the program itself"});
 }
 
@@ -69,6 +71,8 @@ TEST_CASE("restarts end at the limit, and when three in a row get no further") {
   CHECK(outcome(stuck) == "2 ranks, restart 2");
   report.steps = 50;
   check_mentions(outcome(stuck), {"end 1", "3 restarts in a row got no further than 50 steps"});
+  report.has_advanced = true;
+  CHECK(outcome(stuck) == "2 ranks, restart 2");
 }
 
 TEST_CASE("a missing host or GPU is waited for, and then done without if that is allowed") {

@@ -12,6 +12,7 @@
 #include <accel/detail/checkpoint/survival-inl.hpp>
 #include <accel/train/checkpoints.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -72,10 +73,11 @@ void Checkpoints<B>::add(Optimizer<B>& optimizer) {
 }
 
 template <Backend B>
-void Checkpoints<B>::add_own(detail::StateTensor tensor, bool replicated) {
+void Checkpoints<B>::add_own(detail::StateTensor tensor, bool replicated, Changes changes) {
   tensor.header.name.insert(0, "user/");
   tensor.role = replicated ? detail::StateTensor::Role::replicated : detail::StateTensor::Role::added;
   tensor.is_programs = true;
+  tensor.exposed = changes == Changes::only_in_update;
   contents_->add(std::move(tensor));
 }
 
@@ -140,7 +142,7 @@ void Checkpoints<B>::add_by_parameter(const std::string& name, const DataParalle
   detail::State state;
   detail::list_by_parameter(state, detail::cat(model->prefix(), "user/", name, '/'), model->ddp->engine().plan(), shard,
                             {array.data, array.type}, array.on_host);
-  for (detail::StateTensor& tensor : state) tensor.is_programs = tensor.exposed = true;
+  for (detail::StateTensor& tensor : state) tensor.is_programs = true;
   contents_->add(std::move(state));
 }
 
@@ -222,7 +224,8 @@ void Checkpoints<B>::save() {
   if (snapshot_ && follows_steps_ && !save_due_ && steps() == steps_ && !models_->have_stepped())
     snapshot_->take(steps_);
   if (write(*saver_, options_.keep, good_, options_.background)) good_ = {steps(), steps() + 1};
-  may_write_ = true;
+  companions_->note_use();
+  if (steps() > resumed_at_) group_.executor().job().entry().has_advanced = true;
   save_due_ = false;
   saved_at_ = moment();
 }
@@ -258,14 +261,16 @@ bool Checkpoints<B>::hears_signal() {
       poll_->asks() || !models_->have_stepped() || (B::Device::host_memory && models_->carried_stop());
   if (!poll_->after_step(must_ask, caller_)) return false;
   std::vector<std::uint8_t> flags(static_cast<std::size_t>(group_.size()));
-  group_.all_gather(std::array<std::uint8_t, 1>{signalled()}, flags, caller_);
+  group_.all_gather(std::array<std::uint8_t, 1>{poll_->has_had_signal()}, flags, caller_);
   std::vector<int> ranks;
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (flags[static_cast<std::size_t>(rank)] != 0) ranks.push_back(rank);
   }
   if (group_.is_main()) {
-    detail::notice("stopping after step ", steps_ - 1, " at the request of ",
-                   group_.executor().context().name_ranks(ranks), '.');
+    detail::notice(
+        "stopping after step ", steps_ - 1,
+        ranks.empty() ? " to take in a host" : " at the request of " + group_.executor().context().name_ranks(ranks),
+        '.');
   }
   return true;
 }
@@ -296,7 +301,8 @@ template <Backend B>
 std::vector<std::string> Checkpoints<B>::compute(bool only_replicated) const {
   std::vector<std::string> computed;
   for (const detail::StateTensor& entry : contents_->entries()) {
-    const bool wanted = entry.save && (!only_replicated || entry.role == detail::StateTensor::Role::replicated);
+    const bool wanted =
+        entry.save && !entry.only_alone && (!only_replicated || entry.role == detail::StateTensor::Role::replicated);
     computed.push_back(wanted ? entry.save() : "");
   }
   return computed;
@@ -313,6 +319,24 @@ void Checkpoints<B>::compare_ranks(const std::vector<std::string>& computed, boo
   why_not_alone_ = detail::quote(unequal) + " differs among the ranks";
   snapshot_.reset();
   could_save_.reset();
+}
+
+/// Compares a few bytes of each weight tensor, and all of them only if those differ.
+template <Backend B>
+void Checkpoints<B>::spot_check_replicas() {
+  std::uint64_t hash = 0;
+  std::string sample;
+  for (const detail::StateTensor& entry : contents_->entries()) {
+    if (!entry.exposed || entry.is_programs || entry.sharded) continue;
+    const std::size_t bytes = entry.header.bytes();
+    sample.resize(std::min<std::size_t>(bytes, 64));
+    detail::copy_pieces(group_, entry, (bytes - sample.size()) / 2, sample, true);
+    hash = detail::mix(hash, detail::hash(sample));
+  }
+  std::array extremes{static_cast<std::int64_t>(hash), static_cast<std::int64_t>(~hash)};
+  group_.all_reduce(extremes, ReduceOp::max, caller_);
+  if (extremes[0] == ~extremes[1]) return;
+  for (const auto& model : models_->all()) model.ddp->check_replicas(caller_.where);
 }
 
 /// Returns whether all that was saved is known to be finite, or is meant not to be.
@@ -333,14 +357,15 @@ bool Checkpoints<B>::write(detail::Saver<B>& saver, std::size_t keep, const Step
     model.ddp->sync_buffers(caller_.where);
     if (!in_background) model.ddp->check_replicas(caller_.where);
   }
+  if (in_background) spot_check_replicas();
   group_.synchronize();
   std::vector<std::string> computed = compute(false);
   compare_ranks(computed, false);
-  const auto check = [this, finite, steps = steps()](const detail::NonFiniteKinds& kinds) {
-    return inspection_->judge(kinds, steps) && finite;
-  };
-  typename detail::Saver<B>::Request request{header(steps()), std::move(computed), {keep, false, good}, check};
+  typename detail::Saver<B>::Request request{header(steps()), std::move(computed), {keep, !finite, good}, {}};
   if (!in_background) return saver.save(std::move(request));
+  request.check = [this, steps = steps()](const detail::NonFiniteKinds& kinds) {
+    return inspection_->judge(kinds, steps);
+  };
   saver.begin(std::move(request));
   return false;
 }

@@ -90,7 +90,7 @@ class Draft {
  private:
   /// Whether any rank's copy will do.
   static bool is_divisible(const StateTensor& entry) noexcept {
-    return entry.role == StateTensor::Role::trained && !entry.sharded && !entry.save;
+    return entry.role == StateTensor::Role::trained && !entry.is_programs && !entry.sharded && !entry.save;
   }
 
   /// Where a rank's share of those begins. No element is cut.

@@ -26,7 +26,8 @@ class FileWork {
     try {
       work();
     } catch (const SystemError& error) {
-      error_ = cat('S', error.message(), " (on ", group_.executor().context().host(group_.rank()).name, ").");
+      const std::string where = cat(" (on ", group_.executor().context().host(group_.rank()).name, ").");
+      error_ = cat('S', error.message(), error.message().ends_with(").") ? "" : where);
     } catch (const UsageError& error) {
       error_ = cat('U', error.message());
     } catch (const NumericError& error) {

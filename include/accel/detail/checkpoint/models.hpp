@@ -206,7 +206,7 @@ class Models {
   }
 
   void request_stop() const noexcept {
-    for (const Model& model : models_) model.ddp->request_stop();
+    for (const Model& model : models_) model.ddp->pass_on_stop();
   }
 
   /// On this rank. A model whose phase ends would not carry its request to the other ranks in time.

@@ -5,6 +5,7 @@
 #include <accel/detail/base/lines.hpp>
 #include <accel/detail/checkpoint/archive.hpp>
 #include <accel/detail/checkpoint/base_weights.hpp>
+#include <accel/detail/checkpoint/companions.hpp>
 #include <accel/detail/checkpoint/inspection.hpp>
 #include <accel/detail/checkpoint/models.hpp>
 #include <accel/detail/checkpoint/sampler_record.hpp>
@@ -40,6 +41,11 @@ std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be
   detail::require(!contents_->sealed(), "resume() was called twice. Call it once, before the first step.");
   models_->require_added_are_fresh();
   models_->require_claims_added();
+  for (const detail::StateTensor& entry : contents_->entries()) {
+    detail::require(!entry.exposed || !models_->all().empty(), detail::quote(entry.header.name),
+                    " changes only in an update, but ",
+                    "these Checkpoints hold no DataParallel that could tell when that is. Leave out only_in_update.");
+  }
   sampler_may_be_new_ = may_be_new;
   if (sampler != nullptr) sampler_ = *sampler;
   settings_ = models_->settings();
@@ -61,15 +67,18 @@ std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be
       caller_);
   caller_.owner = group_.executor().context().new_owner(detail::Owner::Kind::checkpoints);
   saver_->set_caller(caller_);
-  may_write_ = options_.every > 0 || options_.stop_on_signals || options_.by_rank;
-  if (may_write_) saver_->claim();
-  may_write_ = may_write_ || group_.executor().job().entry().may_restart;
+  const detail::Job& job = group_.executor().job();
+  const bool saves_by_itself = options_.every > 0 || options_.stop_on_signals;
+  if (saves_by_itself || options_.by_rank) saver_->claim();
+  may_write_ = saves_by_itself || job.entry().may_restart;
+  companions_ = std::make_unique<detail::Companions>(group_.executor().streams().checkpoints(), job, saves_by_itself);
   if (options_.by_rank) saver_->write_by_rank();
   if (options_.background) saver_->reserve(options_.frozen_weights);
   group_.synchronize();
   inspection_ = std::make_unique<detail::Inspection<B>>(group_, *contents_, caller_);
   restore_newest();
   models_->end_step();
+  resumed_at_ = steps_;
   prepare_to_survive();
   resumed_ = true;
   return steps_;

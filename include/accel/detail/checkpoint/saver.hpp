@@ -83,11 +83,11 @@ class Saver : FileWork<B> {
     if (copy_.size() > 0) std::memset(copy_.data(), 0, copy_.size());
   }
 
-  /// Returns what the request's check says.
+  /// Returns whether what was saved is surely usable.
   bool save(Request request) {
     const Draft draft = draft_of(request);
     std::optional<CheckpointWriter> writer;
-    if (writes()) open(writer, draft);
+    if (writes()) open(writer, draft, request.check);
     for (const Extent& extent : draft.extents(writers(), group_.world())) {
       read(extent, [&](std::size_t at, std::string_view bytes) {
         if (writer) writer->write(extent.entry, at, bytes);
@@ -149,11 +149,12 @@ class Saver : FileWork<B> {
     const std::vector<std::uint64_t> saved = folder_.list();
     if (!saved.empty() && saved.back() >= draft.header().steps) return false;
     CheckpointWriter writer(
-        folder_, draft, nullptr, [&]() -> const Fd& { return folder; }, PendingFile::unique_partial_name());
+        folder_, draft, request.check, nullptr, [&]() -> const Fd& { return folder; },
+        PendingFile::unique_partial_name());
     for (const Extent& extent : draft.extents(Writers::this_one, group_.world())) {
       read(extent, [&](std::size_t at, std::string_view bytes) { writer.write(extent.entry, at, bytes); });
     }
-    (void)writer.finish(request.check);
+    (void)writer.finish();
     folder_.prune(folder, request.retention);
     return true;
   }
@@ -193,13 +194,13 @@ class Saver : FileWork<B> {
     return {std::move(request.header), contents_, std::move(request.computed)};
   }
 
-  void open(std::optional<CheckpointWriter>& writer, const Draft& draft) {
-    writer.emplace(folder_, draft, team_.get(), [this]() -> const Fd& { return folder_.claim(); });
+  void open(std::optional<CheckpointWriter>& writer, const Draft& draft, const FiniteCheck& check) {
+    writer.emplace(folder_, draft, check, team_.get(), [this]() -> const Fd& { return folder_.claim(); });
   }
 
   bool commit(CheckpointWriter& writer, const Draft& draft, const Request& request) {
     Retention retention = request.retention;
-    retention.doubtful = !writer.finish(request.check);
+    retention.doubtful = !writer.finish() || retention.doubtful;
     if (!group_.is_main()) return true;
     if (job().failure() == nullptr) folder_.supersede_after(draft.header().steps);  // Later ones may be survivors'.
     folder_.prune(folder_.claim(), retention);
@@ -212,7 +213,8 @@ class Saver : FileWork<B> {
     attempt(true, [&] { finite = result(); });
     agree();
     // A resume looks on every host. Rank 0's file is safe by now, so trouble elsewhere is only worth a warning.
-    attempt(!group_.is_main() && group_.world().local_rank == 0, [&] { folder_.supersede_after(steps); });
+    attempt(!group_.is_main() && group_.world().local_rank == 0 && job().failure() == nullptr,
+            [&] { folder_.supersede_after(steps); });
     if (!error_.empty()) warn(std::exchange(error_, {}).substr(1));
     return !group_.any(!finite, caller_);
   }
@@ -276,7 +278,7 @@ class Saver : FileWork<B> {
   void write_in_background(Background& work) noexcept {
     try {
       std::optional<CheckpointWriter> writer;
-      open(writer, work.draft);
+      open(writer, work.draft, work.request.check);
       writer->write(work.extents);
       work.finite = commit(*writer, work.draft, work.request);
     } catch (...) {

@@ -24,9 +24,10 @@ namespace accel::detail {
 inline std::string why_not_alone(const Contents& contents, int ranks) {
   for (const StateTensor& entry : contents.entries()) {
     const std::string name = quote(entry.header.name);
-    if (entry.role == StateTensor::Role::added) return name + " was not added with add_replicated";
     if (entry.role == StateTensor::Role::per_rank) return "each rank has its own " + name;
     if (entry.sharded && ranks > 1) return "each rank has only a shard of " + name;
+    if (entry.is_programs && entry.role != StateTensor::Role::replicated)
+      return name + " was not added with add_replicated";
   }
   return {};
 }
@@ -71,6 +72,7 @@ class StepSnapshot {
       checked_calls = std::max(checked_calls, models_.all()[m].ddp->engine().calls_at_finish());
     }
     slot.accumulating = models_.are_accumulating();
+    slot.rewrites = rewrites();
     slot.steps = steps;
 
     const bool is_checked = checked_calls == group_.executor().job().calls().log().size();
@@ -87,6 +89,7 @@ class StepSnapshot {
     if (steps == 0) return {};
     Slot& slot = slots_[steps % slots_.size()];
     require(slot.steps == steps, "it had run too far ahead of its device");
+    require(slot.rewrites == rewrites(), "sync_weights() had been called since the end of the step");
     require(!slot.accumulating, "a model had gradients that its step had yet to apply");
     for (const auto& model : models_.all()) require(!model.ddp->engine().is_updating(), "an update was cut off");
     for (const bool samples : {true, false}) {
@@ -131,6 +134,7 @@ class StepSnapshot {
     std::vector<std::string> computed;
     std::vector<Unheard> unheard;  ///< By model.
     bool accumulating = false;
+    std::uint64_t rewrites = 0;
   };
 
   static constexpr std::size_t short_run = SnapshotBytes::usual_bytes;
@@ -138,6 +142,13 @@ class StepSnapshot {
   static bool runs_ahead([[maybe_unused]] ProcessGroup<B>& group) {
     if constexpr (Device::host_memory) return !group.stream().is_inline();
     return true;
+  }
+
+  /// An aborted broadcast leaves garbage, which the samples could miss.
+  [[nodiscard]] std::uint64_t rewrites() const noexcept {
+    std::uint64_t sum = 0;
+    for (const auto& model : models_.all()) sum += model.ddp->engine().rewrites();
+    return sum;
   }
 
   /// Returns the bytes of the device's copy.
@@ -154,7 +165,7 @@ class StepSnapshot {
       };
       add(entry.source.address, entry.source.bytes, false);
       if (entry.save && entry.on_host && entry.source.bytes == 0) captured_.push_back(e);
-      if (entry.role != StateTensor::Role::trained) {
+      if (entry.role != StateTensor::Role::trained && !entry.exposed) {
         for (const Piece& piece : entry.pieces) add(piece.address, piece.bytes, false);
       }
       const std::size_t samples = entry.exposed && !entry.pieces.empty()

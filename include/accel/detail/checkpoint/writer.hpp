@@ -31,10 +31,11 @@ class CheckpointWriter {
  public:
   /// With `team`, a collective call on a group that has no other use, whose rank 0 has `opened`. Otherwise this rank
   /// has. No error is thrown before `finish`, so that a rank always makes its collective calls.
-  CheckpointWriter(const CheckpointFolder& folder, const Draft& draft, GroupContext* team,
+  CheckpointWriter(const CheckpointFolder& folder, const Draft& draft, FiniteCheck check, GroupContext* team,
                    const std::function<const Fd&()>& opened, std::string partial = PendingFile::partial_name)
       : folder_(folder),
         draft_(draft),
+        check_(std::move(check)),
         team_(team),
         doing_(cat("saving ", quote(folder.path_of(draft.header().steps)))),
         kinds_(draft.entries().size(), '\0') {
@@ -74,14 +75,14 @@ class CheckpointWriter {
     });
   }
 
-  /// Only the rank that has `opened` throws the writers' errors, and returns what `check` says.
-  bool finish(const FiniteCheck& check) {
+  /// Only the rank that has `opened` throws the writers' errors, and returns what the check says.
+  bool finish() {
     end_run(0);
     NonFiniteKinds kinds{kinds_};
     if (team_ != nullptr) kinds = combine_with_team();
     if (!leads()) return true;
     if (error_) std::rethrow_exception(error_);
-    const bool finite = check(kinds);
+    const bool finite = !check_ || check_(kinds);
     Header header = draft_.header();
     header.data_crc = crc_;
     output_.value().write(0, with_length(encode_header(header)));
@@ -112,7 +113,7 @@ class CheckpointWriter {
     end_of_run_ += bytes.size();
     for (; !bytes.empty() && !error_; bytes.remove_prefix(std::min(in_cache, bytes.size()))) {
       run_crc_.add(bytes.substr(0, in_cache));
-      if (is_integer(tensor.header.type) || tensor.save) continue;
+      if (!check_ || is_integer(tensor.header.type) || tensor.save) continue;
       const unsigned kinds = non_finite_in(bytes.substr(0, in_cache), tensor.header.type);
       kinds_[entry] = static_cast<char>(static_cast<unsigned>(kinds_[entry]) | kinds);
     }
@@ -145,8 +146,8 @@ class CheckpointWriter {
       kinds.push_back(report.text());
       const std::string failure = report.text();
       if (failure.empty() || error_) continue;
-      error_ = std::make_exception_ptr(
-          SystemError(cat(failure, ", in the part of ", team_->name_ranks({rank}), " on ", team_->host(rank).name)));
+      error_ = std::make_exception_ptr(SystemError(
+          cat(failure, ", in the part of ", team_->name_ranks({rank}), " (on ", team_->host(rank).name, ").")));
     }
     crc_ ^= own;
     return kinds;
@@ -154,6 +155,7 @@ class CheckpointWriter {
 
   const CheckpointFolder& folder_;
   const Draft& draft_;
+  FiniteCheck check_;  // Empty if the values have been looked at already.
   GroupContext* team_;
   std::string doing_;
   std::optional<PendingFile> file_;

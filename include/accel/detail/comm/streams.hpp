@@ -14,11 +14,13 @@
 #include <cstddef>
 #include <cstring>
 #include <exception>
+#include <memory>
 #include <utility>
 #include <vector>
 
 namespace accel::detail {
 
+struct CheckpointsUse;
 class ModelMemory;
 
 template <Backend B>
@@ -79,6 +81,9 @@ class Streams {
 
   /// The models whose memory these streams write.
   [[nodiscard]] std::vector<ModelMemory*>& models() noexcept { return models_; }
+
+  /// The rank's Checkpoints that have been resumed.
+  [[nodiscard]] std::vector<std::shared_ptr<CheckpointsUse>>& checkpoints() noexcept { return checkpoints_; }
 
   [[nodiscard]] Sweeps<B>& sweeps() noexcept { return sweeps_; }
   [[nodiscard]] bool has_sweeps() const noexcept { return sweeps_.has_models(); }
@@ -217,6 +222,7 @@ class Streams {
   Job& job_;
   std::vector<B*> backends_;
   std::vector<ModelMemory*> models_;
+  std::vector<std::shared_ptr<CheckpointsUse>> checkpoints_;
   Sweeps<B> sweeps_;
   CallGuard::Threads calling_threads_;
   Event fence_;

@@ -28,9 +28,11 @@ struct alignas(64) RankEntry {
   // Written by the rank.
   std::atomic<State> state;
   std::atomic<std::uint64_t> steps;
-  std::atomic<int> could_save;  ///< Checkpoints that would save if a rank were lost.
-  std::atomic<int> saving;      ///< Checkpoints that are being written without the program's waiting for them.
-  std::atomic<bool> has_saved;  ///< Since a rank was lost.
+  std::atomic<int> could_save;       ///< Checkpoints that would save if a rank were lost.
+  std::atomic<int> saving;           ///< Checkpoints that are being written without the program's waiting for them.
+  std::atomic<bool> has_saved;       ///< Since a rank was lost.
+  std::atomic<bool> has_had_signal;  ///< It was asked to stop, but the job failed first.
+  std::atomic<bool> has_advanced;    ///< It has saved a later step than it resumed from.
 
   // Written by the launcher.
   std::atomic<bool> may_restart;

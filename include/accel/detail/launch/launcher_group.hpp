@@ -154,24 +154,31 @@ class LauncherGroup {
     listener_->add_interest(entries);  // NOLINT(bugprone-unchecked-optional-access)
     (void)::poll(entries.data(), entries.size(), 20);
     for (auto& [connection, hello] : listener_->arrivals()) {  // NOLINT(bugprone-unchecked-optional-access)
-      const std::lock_guard lock(mutex_);
-      if (leader_ == me_ && !hello.host_id.empty()) connection.send(RestartCodec::encode(answer(hello)));
+      if (const auto ruling = answer(hello)) connection.send(RestartCodec::encode(*ruling));
+      while (connection.interest().events != POLLIN && await(connection.fd(), POLLOUT, answer_seconds))
+        connection.flush();
     }
   }
 
-  Ruling answer(const Hello& hello) {
+  std::optional<Ruling> answer(const Hello& hello) {
+    const std::lock_guard lock(mutex_);
+    if (leader_ != me_ || hello.host_id.empty()) return std::nullopt;
     if (hello.host_name != terms_ || hello.rank >= hosts_ || hello.rank == me_) {
-      const Ruling refusal{
-          Ruling::Order::end, 1,
+      const std::string why =
           hello.rank == me_ ? cat("two launchers say that they are host ", me_, '.')
                             : cat("the hosts disagree. Host ", me_, " has ", terms_, ", but host ", hello.rank, " has ",
-                                  hello.host_name, ". Give all the same, and check that each sees its GPUs.")};
-      if (plan_.attempt.number == 0 && hello.size == hosts_) ruling_ = refusal;  // A running job is left alone.
-      return refusal;
+                                  hello.host_name, ". Give all the same, and check that each sees its GPUs.");
+      // Of two that disagree, the one that has yet to run gives way.
+      if (plan_.attempt.number == 0 && hello.size == hosts_) ruling_ = {Ruling::Order::end, 1, why};
+      return Ruling{Ruling::Order::refuse, 1, why};
     }
     Peer& peer = peers_[hello.rank];
     const auto report = RestartCodec::decode<HostReport>(Message::parse(hello.host_id));
-    peer = {report.launcher, report, time_ = clock_.seconds()};
+    time_ = clock_.seconds();
+    // A second launcher for a host gets its place only when the first has fallen silent.
+    if (is_present(peer) && peer.address.text() != report.launcher.text() && plan_.attempt.number > 0)
+      return std::nullopt;
+    peer = {report.launcher, report, time_};
     if (ruling_.order != Ruling::Order::end) decide();
     peer.knows_of_end = ruling_.order == Ruling::Order::end;
     return ruling_for(report);
@@ -199,6 +206,10 @@ class LauncherGroup {
     }
     if (reply->type() != MessageType::text) return false;
     Ruling ruling = RestartCodec::decode<Ruling>(std::move(*reply));
+    if (ruling.order == Ruling::Order::refuse) {
+      if (number > 0) return false;
+      ruling.order = Ruling::Order::end;
+    }
     // An order for an attempt that is over must not hit the next.
     if (number == mine_.attempt.number || ruling.order == Ruling::Order::end) adopt(std::move(ruling));
     return true;

@@ -65,10 +65,11 @@ enum class Phase : std::uint8_t {
   starting,
   running,
   finished,
-  stopped,  ///< By a signal.
-  paused,   ///< Stopped to take in a host.
-  lost,     ///< The job lost a rank.
-  failed,   ///< By the program's own error.
+  stopped,    ///< By a signal to a rank.
+  signalled,  ///< The user has asked the job to end, however its ranks did.
+  paused,     ///< Stopped to take in a host.
+  lost,       ///< The job lost a rank.
+  failed,     ///< By the program's own error.
 };
 
 struct HostReport {
@@ -78,7 +79,8 @@ struct HostReport {
   int ranks = 0;               ///< That it can start now.
   bool lacks_devices = false;  ///< It had more in that attempt.
   Address launcher = {};
-  Address ranks_meet = {};  ///< If it has rank 0.
+  Address ranks_meet = {};    ///< If it has rank 0.
+  bool has_advanced = false;  ///< It has saved a later step than it resumed from.
 
   [[nodiscard]] bool is_busy() const noexcept { return phase == Phase::starting || phase == Phase::running; }
 };
@@ -97,6 +99,7 @@ struct Ruling {
     pause,     ///< Save and stop after a step.
     abort,     ///< The attempt cannot succeed.
     end,
+    refuse,  ///< The two launchers are not of one job.
   };
 
   Order order = Order::carry_on;
@@ -135,6 +138,10 @@ class RestartRules {
     if (last_.number == 0) return first_plan();
     if (is_busy()) return {while_busy()};
     if (in_phase(Phase::failed)) return {Order::end, 1, "the job is not restarted, as the program itself has failed."};
+    if (in_phase(Phase::signalled)) {
+      return {Order::end, exit_stopped,
+              in_phase(Phase::lost) ? "the job is not restarted, as a signal has asked it to stop." : ""};
+    }
     if (in_phase(Phase::stopped) && !in_phase(Phase::paused)) return {Order::end, exit_stopped};
     const std::size_t main = last_.members.find('1');
     if (is_current(main) && report(main).phase == Phase::finished && !in_phase(Phase::lost)) return {Order::end};
@@ -178,7 +185,8 @@ class RestartRules {
   /// Ranks that have joined learn of a failure by themselves. Those that have not would wait until the timeout.
   [[nodiscard]] Order while_busy() const {
     const bool never_starts = now_.planned.number != last_.number && any(&RestartRules::is_late);
-    const bool never_joins = in_phase(Phase::starting) && now_.has_heard_all && any(&RestartRules::is_silent);
+    const bool never_joins = in_phase(Phase::starting) &&
+                             (in_phase(Phase::signalled) || (now_.has_heard_all && any(&RestartRules::is_silent)));
     if (in_phase(Phase::lost) || in_phase(Phase::failed) || never_starts || never_joins) return Order::abort;
     return any(&RestartRules::is_newcomer) ? Order::pause : Order::carry_on;
   }
@@ -217,12 +225,16 @@ class RestartRules {
 
   [[nodiscard]] Ruling next_plan() const {
     Attempt next = last_;
+    bool has_advanced = false;  // A later phase of a run may count its steps from 0 again.
     for (std::size_t host = 0; host < now_.heard.size(); ++host) {
-      if (is_current(host)) next.best_steps = std::max(next.best_steps, report(host).steps);
+      if (!is_current(host)) continue;
+      next.best_steps = std::max(next.best_steps, report(host).steps);
+      has_advanced = has_advanced || report(host).has_advanced;
     }
     const bool restarts = !in_phase(Phase::paused) || in_phase(Phase::lost);
     next.restarts += restarts ? 1 : 0;
-    next.stalls = next.best_steps > last_.best_steps ? 0 : next.stalls + (restarts && last_.number > 1 ? 1 : 0);
+    next.stalls =
+        has_advanced || next.best_steps > last_.best_steps ? 0 : next.stalls + (restarts && last_.number > 1 ? 1 : 0);
     if (next.restarts > settings_.limit) {
       return {Order::end, 1, cat("the job is not restarted again, as ACCEL_RESTARTS is ", settings_.limit, '.')};
     }

@@ -4,6 +4,7 @@
 
 #include <accel/detail/base/log.hpp>
 #include <accel/detail/launch/launcher_group.hpp>
+#include <accel/detail/launch/launcher_watch.hpp>
 #include <accel/detail/launch/plan.hpp>
 #include <accel/detail/launch/supervisor.hpp>
 
@@ -11,6 +12,7 @@
 #include <csignal>
 #include <cstddef>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -38,35 +40,52 @@ class Restarts {
   int run(const Run& run_ranks) {
     for (Reminder reminder;;) {
       const Ruling ruling = group_.update(report_);
-      if (ruling.order == Ruling::Order::end) {
-        if (!ruling.text.empty()) notice(ruling.text);
-        return report_.phase == Phase::idle || status_ == 0 || (status_ == exit_stopped && ruling.status != 0)
-                   ? ruling.status
-                   : status_;
-      }
-      if (ruling.plan && ruling.order != Ruling::Order::abort) {
-        if (!follow(*ruling.plan, run_ranks)) return status_;
+      if (ruling.order == Ruling::Order::end) return conclude(ruling);
+      if (now() > leave_at_) return conclude({Ruling::Order::end, exit_stopped});
+      if (ruling.plan && ruling.order != Ruling::Order::abort && report_.phase != Phase::signalled) {
+        follow(*ruling.plan, run_ranks);
         reminder = {};
         continue;
       }
       if (reminder.due()) notice("host ", info_.host, " is waiting for the job's other hosts and devices.");
       (void)await(signals_.fd(), POLLIN, 0.005);
       while (const int signal = signals_.next()) {
-        if (signal != SIGCHLD && signal != SIGUSR2) return 128 + signal;
+        if (signal == SIGCHLD || signal == SIGUSR2 || signal == SIGPIPE) continue;
+        if (report_.phase == Phase::idle) return 128 + signal;
+        report_.phase == Phase::signalled ? (void)(leave_at_ = 0) : note_signal();
       }
       if (report_.ranks < all_ranks_ && now() > counted_at_ + 1) count_devices();
     }
   }
 
  private:
-  /// Says false if a signal has ended the job.
-  bool follow(const Plan& plan, const Run& run_ranks) {
+  /// The other hosts must hear of it, or they would go on without this one.
+  void note_signal() {
+    if (ending_.has_saved) notice("the job is not restarted, as a signal has asked it to stop.");
+    report_.phase = Phase::signalled;
+    leave_at_ = now() + grace_from(Environment::current());
+  }
+
+  /// A failure of this host's own ranks says more than the ruling, unless their work is saved and the user stops the
+  /// job.
+  [[nodiscard]] int conclude(const Ruling& ruling) const {
+    if (!ruling.text.empty() && report_.phase != Phase::signalled) notice(ruling.text);
+    if (report_.phase == Phase::idle && ruling.text.empty()) notice("the job has ended without this host.");
+    if (ending_.has_saved && ruling.status == exit_stopped) return exit_stopped;
+    const bool has_failed = ending_.status != 0 && ending_.status != exit_stopped;
+    return report_.phase != Phase::idle && (has_failed || report_.phase == Phase::signalled) ? ending_.status
+                                                                                             : ruling.status;
+  }
+
+  void follow(const Plan& plan, const Run& run_ranks) {
     const Attempt before = std::exchange(report_.attempt, plan.attempt);
     ranks_ = plan.ranks[static_cast<std::size_t>(info_.host)];
+    ending_ = {};
     report_.steps = 0;
+    report_.has_advanced = false;
     report_.lacks_devices = ranks_ > report_.ranks;
     report_.phase = ranks_ == 0 ? Phase::idle : report_.lacks_devices ? Phase::lost : Phase::starting;
-    if (report_.phase != Phase::starting) return true;
+    if (report_.phase != Phase::starting) return;
     tell_of(plan.attempt, before);
 
     HostShare share{std::accumulate(plan.ranks.begin(), plan.ranks.begin() + info_.host, 0), plan.attempt.ranks,
@@ -78,12 +97,12 @@ class Restarts {
       return ruling.plan || ruling.order == Ruling::Order::end ? Ruling::Order::abort : ruling.order;
     };
     const bool may_grow = plan.attempt.members.find('0') != std::string::npos;
-    const Ending ending = run_ranks(share, ranks_, {orders, plan.attempt.number > 1, may_grow});
-    status_ = ending.status;
-    if (ending.phase == Phase::lost && !ending.signalled) count_devices();
-    report_.phase = ending.phase;
-    report_.steps = ending.steps;
-    return !ending.signalled;
+    ending_ = run_ranks(share, ranks_, {orders, plan.attempt.number > 1, may_grow});
+    if (ending_.phase == Phase::lost && !ending_.signalled) count_devices();
+    report_.phase = ending_.phase;
+    report_.steps = ending_.steps;
+    report_.has_advanced = ending_.has_advanced;
+    if (ending_.signalled && ending_.status != 0) note_signal();
   }
 
   void tell_of(const Attempt& attempt, const Attempt& before) const {
@@ -127,7 +146,8 @@ class Restarts {
   SignalQueue& signals_;
   int all_ranks_;
   int ranks_ = 0;  // In the newest attempt.
-  int status_ = 0;
+  Ending ending_;
+  double leave_at_ = std::numeric_limits<double>::max();
   double counted_at_ = 0;
   HostReport report_;
   LauncherGroup group_;

@@ -47,8 +47,10 @@ struct Ending {
   /// finished and all of their output was written.
   int status = 0;
   Phase phase = Phase::finished;
-  std::uint64_t steps = 0;  ///< The most that a rank had made.
-  bool signalled = false;   ///< The user has asked this launcher to end.
+  std::uint64_t steps = 0;    ///< The most that a rank had made.
+  bool has_saved = false;     ///< The survivors of a lost rank have.
+  bool has_advanced = false;  ///< A rank has saved a later step than it resumed from.
+  bool signalled = false;     ///< The user has asked the job to end.
 };
 
 class Supervisor {
@@ -131,7 +133,10 @@ class Supervisor {
     if (stopped_ && !board_[0].should_stop) ending.phase = Phase::stopped;
     for (std::size_t index = 0; index < ranks_.size(); ++index)
       ending.steps = std::max<std::uint64_t>(ending.steps, board_[index].steps);
-    ending.signalled = signal_ != 0 || (ending.status != 0 && user_signal_at_ && time_ < *user_signal_at_ + grace_);
+    ending.has_advanced = any_entry([](const RankEntry& entry) { return entry.has_advanced.load(); });
+    ending.has_saved = any_entry([](const RankEntry& entry) { return entry.has_saved.load(); });
+    ending.signalled = signal_ != 0 || any_entry([](const RankEntry& entry) { return entry.has_had_signal.load(); }) ||
+                       (ending.status != 0 && user_signal_at_ && time_ < *user_signal_at_ + grace_);
     return ending;
   }
 

@@ -158,6 +158,7 @@ void DataParallel<B>::finish() {
   units_->send_gradients(true, engine_->caller().where);
   engine_->serve_sweeps(true);
   if (engine_->in_pass()) losses_->end_pass();
+  if (program_stops_ && stops_at_ == 0) stops_at_ = engine_->steps() + detail::StepStatsReducer<B>::depth;
   engine_->finish(requests_.exchange(0),
                   detail::DecideStep{state_.data(), static_cast<std::size_t>(group_.size()),
                                      static_cast<double>(engine_->reducer().gain()), clip_norm_});
@@ -197,7 +198,7 @@ void DataParallel<B>::settle() {
 
 template <Backend B>
 bool DataParallel<B>::stopping() const noexcept {
-  return log_->stopping();
+  return log_->stopping() || (resumed_stops_at_ != 0 && engine_->steps() >= resumed_stops_at_);
 }
 
 template <Backend B>
@@ -225,6 +226,7 @@ template <Backend B>
 void DataParallel<B>::sync_weights(Where where) {
   engine_->units().require_closed("sync_weights()");
   engine_->serve_sweeps(false);
+  engine_->note_rewrite();
   weights_->broadcast_weights(engine_->caller(where));
   if constexpr (Device::host_memory) group_.synchronize();
 }
@@ -263,6 +265,13 @@ detail::State DataParallel<B>::state() {
   state.back().source = {0, sizeof(detail::StepState), state_.data()};
   participation_->list(state);
   state.push_back(feed_->backlog());
+  const auto stops_at = [this]() -> std::uint64_t {
+    if (stops_at_ == 0 && program_stops_) return engine_->steps() + detail::StepStatsReducer<B>::depth;
+    return stops_at_ > engine_->steps() ? stops_at_ : 0;
+  };
+  state.push_back(detail::optional_number<std::uint64_t>(
+      "accel/stops_at", 0, stops_at, [this](std::uint64_t steps) { stops_at_ = resumed_stops_at_ = steps; }, true));
+  state.back().only_alone = true;
   return state;
 }
 

@@ -218,6 +218,10 @@ class StepEngine final : BucketSender {
   [[nodiscard]] bool is_updating() const noexcept { return updating_; }
   void begin_update() noexcept { updating_ = true; }
 
+  /// Counts the times that accel has written the weights outside an update.
+  void note_rewrite() noexcept { ++rewrites_; }
+  [[nodiscard]] std::uint64_t rewrites() const noexcept { return rewrites_; }
+
   /// `watcher` is called at the end of each step, for as long as it lives.
   void watch_steps(const std::shared_ptr<std::function<void()>>& watcher) {
     std::erase_if(watchers_, [](const auto& one) { return one.expired(); });
@@ -269,6 +273,7 @@ class StepEngine final : BucketSender {
   std::uint64_t calls_at_finish_ = 0;
   std::uint64_t passes_ = 0;
   std::uint64_t changes_ = 0;
+  std::uint64_t rewrites_ = 0;
   std::optional<std::uint64_t> resumed_at_;
   OptimizerRoster roster_{plan_};
 };

@@ -57,6 +57,7 @@ struct StateTensor {
   Role role = Role::trained;
   bool optional = false;     ///< It is left out if `save` returns nothing, and then `load` gets nothing.
   bool frozen = false;       ///< Weights that were declared so.
+  bool only_alone = false;   ///< Only survivors save it.
   bool is_programs = false;  ///< The program has added it.
   bool exposed = false;      ///< It should change only in an update, but the program can write it.
   Piece source = {};  ///< For a computed value that may change before the next update: the memory that it comes from.

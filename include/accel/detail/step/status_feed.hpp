@@ -42,7 +42,7 @@ class StatusFeed {
   void deliver(std::size_t spared) {
     if (!listener_) return backlog_.clear();
     require_outside("a step, settle() or a save");
-    while (!backlog_.empty()) {
+    while (!backlog_.empty() && static_cast<std::uint64_t>(backlog_.front().step) + spared < engine_.steps()) {
       StepStatus status;
       backlog_.front().give_to(status);
       backlog_.erase(backlog_.begin());
