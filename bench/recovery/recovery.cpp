@@ -1,5 +1,5 @@
-// What checkpoints and the readiness to lose a rank cost. A step here is only the reduction and AdamW, so it is as short
-// as a step of such a model can be, and keeps every core and the memory busy.
+// What checkpoints and the readiness to lose a rank cost. A step here is only the reduction and AdamW, so it is as
+// short as a step of such a model can be, and keeps every core and the memory busy.
 #include "../common/flags.hpp"
 #include "../common/measure.hpp"
 
@@ -66,18 +66,23 @@ class Run {
   std::size_t steps;
 };
 
-double seconds_of(const timespec& time) { return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9; }
+double seconds_of(const timespec& time) {
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+}
 
 /// The ranks that would write copy their parts at once, between warm buffers of huge pages.
 double memcpy_seconds(Group& group, const Options& options) {
   const std::size_t whole = 12 * options.weights;
-  const std::size_t bytes = options.checkpoints.by_rank ? whole / static_cast<std::size_t>(group.size()) : group.is_main() ? whole : 1;
+  const std::size_t bytes = options.checkpoints.by_rank ? whole / static_cast<std::size_t>(group.size())
+                            : group.is_main()           ? whole
+                                                        : 1;
   accel::Buffer<char, accel::Cpu> from(group.device(), bytes);
   accel::Buffer<char, accel::Cpu> to(group.device(), bytes);
   std::memset(from.data(), 1, bytes);
   std::vector<double> times(4);
   for (double& time : times) {
-    time = group.all_reduce(seconds_for(group, [&] { std::memcpy(to.data(), from.data(), bytes); }), accel::ReduceOp::max);
+    time =
+        group.all_reduce(seconds_for(group, [&] { std::memcpy(to.data(), from.data(), bytes); }), accel::ReduceOp::max);
   }
   return median({times.begin() + 1, times.end()});
 }
@@ -99,7 +104,8 @@ void time_save(Group& group, const Options& options) {
   const double longest = group.all_reduce(pause, accel::ReduceOp::max);
   if (!group.is_main()) return;
   // A file gets its name, and so its ctime, when it is on the disk.
-  std::printf("memcpy %.1f pause %.1f disk %.1f\n", copy * 1e3, longest * 1e3, (seconds_of(saved.st_ctim) - seconds_of(start)) * 1e3);
+  std::printf("memcpy %.1f pause %.1f disk %.1f\n", copy * 1e3, longest * 1e3,
+              (seconds_of(saved.st_ctim) - seconds_of(start)) * 1e3);
 }
 
 /// The two runs take turns in short blocks. A second pair, made in the other order, evens out where their memory lies.
@@ -142,7 +148,8 @@ int main(int argc, char** argv) {
     };
     const std::vector<Flag> flags{
         {0, "what", "WORD", "time a save, time the readiness, or only train [save]", choose},
-        {0, "directory", "FOLDER", "a new folder for the checkpoints", [&](std::string_view path) { options.checkpoints.directory = path; }},
+        {0, "directory", "FOLDER", "a new folder for the checkpoints",
+         [&](std::string_view path) { options.checkpoints.directory = path; }},
         {0, "weights", "N", "of the model [25000000]", number_into(options.weights, 1000, 4'000'000'000)},
         {0, "tensors", "N", "that they are in [100]", number_into(options.tensors, 1, 1000)},
         {0, "sharded", "", "divide the optimizer's state", switch_on(options.sharded)},

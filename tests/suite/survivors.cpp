@@ -94,7 +94,7 @@ TEST_CASE("whichever rank is lost in a step, the others save the very file that 
   for (const int victim : {0, 2}) {
     const Scratch folder;
     const std::string log =
-        run_and_lose(folder, victim, [&](Group& group, auto options) { train(group, options, victim); });
+        run_and_lose(folder, victim, [&](Group& group, const auto& options) { train(group, options, victim); });
     check_mentions(log, {"has saved the 3 steps made so far"});
     REQUIRE(folder.listing() == name_at(3));
     CHECK((folder.read(name_at(3)) == expected));
@@ -222,7 +222,7 @@ TEST_CASE("of two Checkpoints that are in use together neither saves alone, but 
   for (const bool together : {true, false}) {
     const Scratch folder;
     const Scratch other;
-    const std::string log = run_and_lose(folder, 1, [&](Group& group, const auto& options) {
+    (void)run_and_lose(folder, 1, [&](Group& group, const auto& options) {
       Checkpoints first(group, {.directory = other.path()});
       (void)first.after(first.resume());
       first.save();

@@ -42,7 +42,8 @@ class Run:
         self.every = 4 if "a kill in a save" in self.faults else rng.choice([0, 0, 7])
         self.sharded = self.every > 0 and rng.random() < 0.3
         self.steps = STEPS[backend]
-        self.flags = f"{flags_for(backend)} --checkpoint-every {self.every}" + " --background-saves" * (rng.random() < 0.4)
+        self.flags = f"{flags_for(backend)} --checkpoint-every {self.every}"
+        self.flags += " --background-saves" * (rng.random() < 0.4)
         self.ranks = rng.choice({"shm": (2, 3, 4, 8), "gloo": (1, 2), "double": (2, 3)}[backend])
         self.timeout = 4 if {"a freeze", "a host cut off"} & set(self.faults) else 10 * DEADLINE
         self.variables = {"ACCEL_RESTARTS": 20, "ACCEL_BACKEND": backend.replace("double", "nccl")}

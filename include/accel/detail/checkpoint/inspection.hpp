@@ -70,8 +70,8 @@ class Inspection {
     for (std::size_t e = 0; e < entries_.size() && group_.size() > 1; ++e) {
       const StateTensor& entry = entries_[e];
       const bool replicated = entry.role == StateTensor::Role::replicated;
-      if (!(replicated || (entry.role == StateTensor::Role::added && !only_replicated)) || known_[e].told_of_difference)
-        continue;
+      const bool is_compared = replicated || (entry.role == StateTensor::Role::added && !only_replicated);
+      if (!is_compared || known_[e].told_of_difference) continue;
       Crc32 crc;
       crc.add(computed[e]);
       read_pieces(group_, entry, [&](std::string_view bytes) { crc.add(bytes); });

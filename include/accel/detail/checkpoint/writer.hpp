@@ -65,6 +65,7 @@ class CheckpointWriter {
   /// For extents in host memory, which other threads write while this one sums them.
   void write(const std::vector<Extent>& extents) {
     std::vector<OutputFile::Run> runs;
+    runs.reserve(extents.size());
     for (const Extent& extent : extents)
       runs.push_back({draft_.data_start() + extent.at, {extent.address, extent.bytes}});
     attempt([&] {

@@ -77,7 +77,7 @@ class RankBoard {
   static std::shared_ptr<RankEntry> entry(int fd, std::size_t index) {
     if (::fcntl(fd, F_GET_SEALS) != seals) return std::make_shared<RankEntry>();
     const Fd file(fd);
-    const auto entries = map(fd, index + 1);
+    auto entries = map(fd, index + 1);
     return {entries, entries.get() + index};
   }
 

@@ -1,6 +1,5 @@
 /// @file
-/// Starts this host's ranks as an exec of the running program, and watches them until the last has gone.
-/// The kernel kills the ranks if the launcher dies, so none is left behind even after SIGKILL.
+/// Starts this host's ranks, passes signals on to them, and watches them until the last has gone.
 #pragma once
 
 #include <accel/detail/base/clock.hpp>
@@ -8,16 +7,14 @@
 #include <accel/detail/base/log.hpp>
 #include <accel/detail/control/rank_board.hpp>
 #include <accel/detail/launch/output_forwarder.hpp>
+#include <accel/detail/launch/rank_process.hpp>
 #include <accel/detail/launch/restart_rules.hpp>
 #include <accel/detail/launch/signal_queue.hpp>
 #include <accel/detail/launchers/own.hpp>
 #include <accel/job/exit_status.hpp>
-#include <accel/job/terminal.hpp>
 
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -29,11 +26,6 @@
 #include <vector>
 
 namespace accel::detail {
-
-struct RankStart {
-  int rank;  ///< For messages. Rank 0 alone gets standard input.
-  Environment environment;
-};
 
 /// For a job that may restart.
 struct Supervision {
@@ -140,21 +132,6 @@ class Supervisor {
     return ending;
   }
 
-  static std::vector<char*> pointers(const std::vector<std::string>& texts) {
-    std::vector<char*> list;
-    list.reserve(texts.size() + 1);
-    for (const std::string& text : texts) list.push_back(const_cast<char*>(text.c_str()));
-    list.push_back(nullptr);
-    return list;
-  }
-
-  /// By its real path, so that `ps` shows its name, unless a rebuild has replaced the file.
-  static std::string program() {
-    std::array<char, 4096> path{};
-    const bool found = ::readlink("/proc/self/exe", path.data(), path.size() - 1) > 0;
-    return found && ::access(path.data(), X_OK) == 0 ? path.data() : "/proc/self/exe";
-  }
-
   void start(std::size_t index) {
     RankStart& rank = ranks_[index];
     RankEntry& entry = board_[index];
@@ -163,27 +140,7 @@ class Supervisor {
     entry.may_grow = supervision_.may_grow;
     rank.environment.set(board_variable, cat(board_.fd()));
     rank.environment.set(entry_variable, cat(index));
-    const pid_t launcher = ::getpid();
-    if (output_is_terminal()) rank.environment.set("ACCEL_TERMINAL_OF", cat(launcher));
-    const Fd out = output_.open(STDOUT_FILENO);
-    const Fd err = output_.open(STDERR_FILENO);
-    const Fd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-    const auto argv = pointers(arguments_);
-    const auto envp = pointers(rank.environment.entries());
-    const std::string cannot_run = cat("accel: cannot run ", program_, " again as rank ", rank.rank, '\n');
-    const pid_t pid = check_errno(::fork(), "starting a rank");
-    if (pid != 0) return children_.push_back({pid, rank.rank, &entry});
-
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (::getppid() != launcher) ::_exit(1);  // It died before the line above.
-    if (rank.rank != 0) ::dup2(nothing.get(), STDIN_FILENO);
-    ::dup2(out.get(), STDOUT_FILENO);
-    ::dup2(err.get(), STDERR_FILENO);
-    ::fcntl(board_.fd(), F_SETFD, 0);
-    signals_.restore();
-    ::execve(program_.c_str(), argv.data(), envp.data());
-    write_all(STDERR_FILENO, cannot_run);
-    ::_exit(127);
+    children_.push_back({start_rank(arguments_, rank, output_, signals_, board_.fd()), rank.rank, &entry});
   }
 
   void serve() {
@@ -323,7 +280,6 @@ class Supervisor {
 
   std::vector<std::string> arguments_;
   std::vector<RankStart> ranks_;
-  std::string program_ = program();
   double grace_;
   double timeout_;
   SignalQueue& signals_;
