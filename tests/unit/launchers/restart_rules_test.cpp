@@ -61,6 +61,8 @@ TEST_CASE("ranks that can never meet are not left to wait for the timeout") {
   Situation handing_out = situation("Snn");
   handing_out.planned = handing_out.heard[0].value().attempt;
   CHECK(outcome(handing_out) == "wait");
+  handing_out.heard[0].value().phase = Phase::lost;  // The others may be starting their ranks at this moment.
+  CHECK(outcome(handing_out) == "abort");
 }
 
 TEST_CASE("restarts end at the limit, and when three in a row get no further") {

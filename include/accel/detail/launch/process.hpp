@@ -198,7 +198,9 @@ class Process {
   [[nodiscard]] std::shared_ptr<Job> join_job(const LaunchInfo& info,
                                               std::shared_ptr<RankEntry> entry = std::make_shared<RankEntry>()) const {
     (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);
-    return std::make_shared<Job>(make_join_request(info, timeout_), Reporting::print, std::make_shared<StopRequest>(),
+    JoinRequest request = make_join_request(info, timeout_);
+    if (entry->may_restart) request.address_may_be_stale = true;  // Rank 0 of an earlier attempt may be there.
+    return std::make_shared<Job>(std::move(request), Reporting::print, std::make_shared<StopRequest>(),
                                  std::move(entry));
   }
 

@@ -128,9 +128,10 @@ class RestartRules {
     }
   }
 
-  /// Whether ranks of the newest attempt are running, or about to.
+  /// Whether ranks of the newest attempt are running, or may be about to: a host can have the plan and not yet have
+  /// said so.
   [[nodiscard]] bool is_busy() const {
-    const bool is_handing_out = now_.planned.number == last_.number && !any_ended() && any(&RestartRules::is_late);
+    const bool is_handing_out = now_.planned.number == last_.number && any(&RestartRules::is_late);
     return is_handing_out || in_phase(Phase::starting) || in_phase(Phase::running);
   }
 
@@ -173,7 +174,6 @@ class RestartRules {
     return hosts;
   }
   [[nodiscard]] bool any(Test test) const { return !hosts_that(test).empty(); }
-  [[nodiscard]] bool any_ended() const { return any(&RestartRules::has_ended); }
 
   [[nodiscard]] bool in_phase(Phase phase) const {
     for (std::size_t host = 0; host < now_.heard.size(); ++host) {
@@ -184,7 +184,8 @@ class RestartRules {
 
   /// Ranks that have joined learn of a failure by themselves. Those that have not would wait until the timeout.
   [[nodiscard]] Order while_busy() const {
-    const bool never_starts = now_.planned.number != last_.number && any(&RestartRules::is_late);
+    const bool never_starts =
+        (now_.planned.number != last_.number || any(&RestartRules::has_ended)) && any(&RestartRules::is_late);
     const bool never_joins = in_phase(Phase::starting) &&
                              (in_phase(Phase::signalled) || (now_.has_heard_all && any(&RestartRules::is_silent)));
     if (in_phase(Phase::lost) || in_phase(Phase::failed) || never_starts || never_joins) return Order::abort;

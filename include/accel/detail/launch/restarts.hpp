@@ -42,8 +42,8 @@ class Restarts {
       const Ruling ruling = group_.update(report_);
       if (ruling.order == Ruling::Order::end) return conclude(ruling);
       if (now() > leave_at_) return conclude({Ruling::Order::end, exit_stopped});
-      if (ruling.plan && ruling.order != Ruling::Order::abort && report_.phase != Phase::signalled) {
-        follow(*ruling.plan, run_ranks);
+      if (ruling.plan) {
+        follow(*ruling.plan, ruling.order == Ruling::Order::abort, run_ranks);
         reminder = {};
         continue;
       }
@@ -77,14 +77,15 @@ class Restarts {
                                                                                              : ruling.status;
   }
 
-  void follow(const Plan& plan, const Run& run_ranks) {
+  void follow(const Plan& plan, bool is_over, const Run& run_ranks) {
     const Attempt before = std::exchange(report_.attempt, plan.attempt);
     ranks_ = plan.ranks[static_cast<std::size_t>(info_.host)];
-    ending_ = {};
+    if (report_.phase == Phase::signalled) return;
+    ending_ = {1, Phase::lost};  // Unless its ranks run.
     report_.steps = 0;
     report_.has_advanced = false;
     report_.lacks_devices = ranks_ > report_.ranks;
-    report_.phase = ranks_ == 0 ? Phase::idle : report_.lacks_devices ? Phase::lost : Phase::starting;
+    report_.phase = ranks_ == 0 ? Phase::idle : report_.lacks_devices || is_over ? Phase::lost : Phase::starting;
     if (report_.phase != Phase::starting) return;
     tell_of(plan.attempt, before);
 
