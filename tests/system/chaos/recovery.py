@@ -137,7 +137,8 @@ class Run:
 
     def check(self):
         self.wait_for(lambda: False)
-        require({job.end() for job in self.jobs} == {0}, "report", "the job failed")
+        statuses = [job.end() for job in self.jobs]
+        require(not any(statuses), "report", f"the launchers ended with {statuses}")
         self.jobs[0].check_results(self.bench, self.steps)
 
 

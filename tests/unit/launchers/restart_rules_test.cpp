@@ -58,6 +58,9 @@ TEST_CASE("ranks that can never meet are not left to wait for the timeout") {
   CHECK(outcome(situation("?SS")) == "abort");
   CHECK(outcome(situation("?rr")) == "wait");
   CHECK(outcome(situation("nSS")) == "abort");
+  Situation rivals = situation("Srr");
+  rivals.heard[0].value().attempt.token = "another leader's";
+  CHECK(outcome(rivals) == "abort");
   Situation handing_out = situation("Snn");
   handing_out.planned = handing_out.heard[0].value().attempt;
   CHECK(outcome(handing_out) == "wait");
@@ -80,6 +83,9 @@ TEST_CASE("restarts end at the limit, and when three in a row get no further") {
 TEST_CASE("a missing host or GPU is waited for, and then done without if that is allowed") {
   CHECK(outcome(situation("L?L", 9)) == "wait");
   CHECK(outcome(situation("L?L", 11)) == "4 ranks, restart 2");
+  Situation just_met = situation("LL?", 11);
+  just_met.is_settled = false;
+  CHECK(outcome(just_met) == "wait");
   CHECK(outcome(situation("LgL", 9)) == "wait");
   CHECK(outcome(situation("LgL", 11)) == "5 ranks, restart 2");
   check_mentions(outcome(situation("L?L", 11), {.limit = 5, .wait = 10}),

@@ -132,6 +132,7 @@ class LauncherGroup {
   void decide() {
     time_ = clock_.seconds();
     Situation situation{.heard = {}, .planned = plan_.attempt, .has_heard_all = time_ > leading_since_ + silence};
+    situation.is_settled = time_ > newest_arrival_ + answer_seconds;
     for (const Peer& peer : peers_) {
       situation.heard.push_back(is_present(peer) ? peer.report : std::nullopt);
       situation.gone.push_back(peer.gone);
@@ -142,8 +143,8 @@ class LauncherGroup {
     situation.quiet_for = time_ - busy_until_;
     Ruling ruling = rules.rule();
     if (ruling.plan) {
-      ruling.plan->token = random_token();
-      if (hosts_ == 1) ruling.plan->ranks_meet = local_address(ruling.plan->token);
+      ruling.plan->attempt.token = random_token();
+      if (hosts_ == 1) ruling.plan->ranks_meet = local_address(ruling.plan->attempt.token);
     }
     adopt(std::move(ruling));
   }
@@ -178,6 +179,7 @@ class LauncherGroup {
     // A second launcher for a host gets its place only when the first has fallen silent.
     if (is_present(peer) && peer.address.text() != report.launcher.text() && plan_.attempt.number > 0)
       return std::nullopt;
+    if (!is_present(peer)) newest_arrival_ = time_;
     peer = {report.launcher, report, time_};
     if (ruling_.order != Ruling::Order::end) decide();
     peer.knows_of_end = ruling_.order == Ruling::Order::end;
@@ -268,6 +270,7 @@ class LauncherGroup {
   double time_ = 0;
   double leading_since_ = 0;
   double busy_until_ = 0;
+  double newest_arrival_ = -answer_seconds;
 
   std::vector<std::jthread> threads_;
 };

@@ -36,11 +36,11 @@ class RestartCodec {
   void all(auto&... fields) { (one(fields), ...); }
 
   void one(Address& a) { all(a.host, a.port, a.name); }
-  void one(Attempt& a) { all(a.number, a.restarts, a.stalls, a.best_steps, a.ranks, a.full_ranks, a.members); }
+  void one(Attempt& a) { all(a.number, a.restarts, a.stalls, a.best_steps, a.ranks, a.full_ranks, a.members, a.token); }
   void one(HostReport& r) {
     all(r.attempt, r.phase, r.steps, r.ranks, r.lacks_devices, r.launcher, r.ranks_meet, r.has_advanced);
   }
-  void one(Plan& p) { all(p.attempt, p.ranks, p.launchers, p.ranks_meet, p.token); }
+  void one(Plan& p) { all(p.attempt, p.ranks, p.launchers, p.ranks_meet); }
   void one(Ruling& r) { all(r.order, r.status, r.text, r.plan); }
 
   void one(std::string& text) { reads_ ? (void)(text = message_.text()) : message_.add(text); }

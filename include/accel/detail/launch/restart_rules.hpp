@@ -55,6 +55,7 @@ struct Attempt {
   int ranks = 0;
   int full_ranks = 0;        ///< Of the first attempt.
   std::string members = {};  ///< By host, '1' if it has ranks.
+  std::string token = {};    ///< Its own. Two launchers that both took themselves to lead may have used one number.
 
   [[nodiscard]] bool has(std::size_t host) const noexcept { return host < members.size() && members[host] == '1'; }
 };
@@ -90,7 +91,6 @@ struct Plan {
   std::vector<int> ranks = {};  ///< By host.
   std::vector<Address> launchers = {};
   Address ranks_meet = {};
-  std::string token = {};  ///< Keeps out the ranks of other attempts.
 };
 
 struct Ruling {
@@ -115,6 +115,7 @@ struct Situation {
   Attempt planned = {};         ///< The newest that this launcher can hand out.
   double quiet_for = 0;         ///< Seconds for which no host has been busy.
   bool has_heard_all = true;    ///< It has decided for long enough to have heard whoever can reach it.
+  bool is_settled = true;       ///< No host has only just come into view, which others may be about to.
 };
 
 class RestartRules {
@@ -161,6 +162,9 @@ class RestartRules {
   [[nodiscard]] bool is_late(std::size_t host) const { return last_.has(host) && is_free(host) && !is_current(host); }
   [[nodiscard]] bool is_silent(std::size_t host) const { return last_.has(host) && !now_.heard[host]; }
   [[nodiscard]] bool is_newcomer(std::size_t host) const { return !last_.has(host) && can_run(host); }
+  [[nodiscard]] bool is_rival(std::size_t host) const {
+    return now_.heard[host] && report(host).attempt.number == last_.number && report(host).attempt.token != last_.token;
+  }
   [[nodiscard]] bool has_ended(std::size_t host) const { return is_current(host) && is_free(host); }
   [[nodiscard]] bool is_awaited(std::size_t host) const {
     return (last_.has(host) || last_.number == 0) && (!can_run(host) || report(host).lacks_devices);
@@ -188,7 +192,8 @@ class RestartRules {
         (now_.planned.number != last_.number || any(&RestartRules::has_ended)) && any(&RestartRules::is_late);
     const bool never_joins = in_phase(Phase::starting) &&
                              (in_phase(Phase::signalled) || (now_.has_heard_all && any(&RestartRules::is_silent)));
-    if (in_phase(Phase::lost) || in_phase(Phase::failed) || never_starts || never_joins) return Order::abort;
+    if (in_phase(Phase::lost) || in_phase(Phase::failed) || never_starts || never_joins || any(&RestartRules::is_rival))
+      return Order::abort;
     return any(&RestartRules::is_newcomer) ? Order::pause : Order::carry_on;
   }
 
@@ -245,7 +250,7 @@ class RestartRules {
                   counted(next.best_steps, "step"), '.')};
     }
     const std::vector<int> awaited = hosts_that(&RestartRules::is_awaited);
-    if (!awaited.empty() && now_.quiet_for < settings_.wait) return {};
+    if (!awaited.empty() && (now_.quiet_for < settings_.wait || !now_.is_settled)) return {};
 
     Plan plan = plan_for(next);
     const int fewest = settings_.min_ranks > 0 ? settings_.min_ranks : last_.full_ranks;

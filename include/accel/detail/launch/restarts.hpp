@@ -70,11 +70,13 @@ class Restarts {
   /// job.
   [[nodiscard]] int conclude(const Ruling& ruling) const {
     if (!ruling.text.empty() && report_.phase != Phase::signalled) notice(ruling.text);
-    if (report_.phase == Phase::idle && ruling.text.empty()) notice("the job has ended without this host.");
+    if (report_.phase == Phase::idle || (report_.phase == Phase::lost && ruling.status == 0)) {
+      if (ruling.text.empty()) notice("the job has ended without this host.");
+      return ruling.status;
+    }
     if (ending_.has_saved && ruling.status == exit_stopped) return exit_stopped;
     const bool has_failed = ending_.status != 0 && ending_.status != exit_stopped;
-    return report_.phase != Phase::idle && (has_failed || report_.phase == Phase::signalled) ? ending_.status
-                                                                                             : ruling.status;
+    return has_failed || report_.phase == Phase::signalled ? ending_.status : ruling.status;
   }
 
   void follow(const Plan& plan, bool is_over, const Run& run_ranks) {
@@ -90,7 +92,7 @@ class Restarts {
     tell_of(plan.attempt, before);
 
     HostShare share{std::accumulate(plan.ranks.begin(), plan.ranks.begin() + info_.host, 0), plan.attempt.ranks,
-                    plan.ranks_meet, plan.token};
+                    plan.ranks_meet, plan.attempt.token};
     if (info_.host == 0 && info_.hosts > 1) share.address.host = main_host_for_own_ranks(info_.rendezvous);
     const auto orders = [this](bool have_joined) {
       if (have_joined) report_.phase = Phase::running;
