@@ -1,5 +1,5 @@
 /// @file
-/// The model of peers/step_torch.py: a stack of square linear layers, whose loss is the mean square of its output.
+/// The model of peers/step_lean.py: a stack of square linear layers, whose loss is the mean square of its output.
 /// Its passes take anything that has DataParallel's `use` and `weights`, or those and a BackwardPass's members.
 #pragma once
 

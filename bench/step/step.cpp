@@ -1,5 +1,5 @@
 // What accel adds to forward and backward: a whole step (reduce, unscale, overflow check, clip, AdamW) minus zeroing,
-// forward and backward alone. With no flags it is the work of peers/step_torch.py.
+// forward and backward alone. With no flags it is the work of peers/step_lean.py.
 #include "../common/flags.hpp"
 #include "../common/internals.hpp"
 #include "../common/measure.hpp"
@@ -208,6 +208,10 @@ bool parse(int argc, char** argv, Options& o) {
     require(name == "f16" || name == "bf16", "Choose f16 or bf16.");
     o.ddp.buckets.wire_type = name == "f16" ? accel::DataType::f16 : accel::DataType::bf16;
   };
+  const auto take_bucket = [&](std::string_view size) {
+    o.ddp.buckets.automatic_bytes = size == "auto";
+    o.ddp.buckets.bytes = size == "auto" ? std::nullopt : std::optional(byte_size(size));
+  };
   const auto take_level = [&](std::string_view name) {
     constexpr std::array<std::string_view, 4> names{"none", "optimizer", "gradients", "weights"};
     const auto level = std::find(names.begin(), names.end(), name) - names.begin();
@@ -223,8 +227,7 @@ bool parse(int argc, char** argv, Options& o) {
        {0, "width", "N", "inputs and outputs of a layer (724)", number_into(o.shape.width, 1, 32768)},
        {0, "rows", "N", "samples on each rank (1)", number_into(o.shape.rows, 1, 32768)},
        {0, "steps", "N", "to take the median of (9)", number_into(o.steps, 1, 1'000'000)},
-       {0, "bucket", "SIZE", "of a bucket (25M on GPUs, 1M on CPUs)",
-        [&](std::string_view size) { o.ddp.buckets.bytes = byte_size(size); }},
+       {0, "bucket", "SIZE", "of a bucket, or auto (25M on GPUs, 1M on CPUs)", take_bucket},
        {0, "wire", "f16|bf16", "send gradients in 16 bits", take_wire},
        {0, "overlap", "", "also find how much the backward pass hides, or with sharded weights the forward",
         switch_on(o.overlap)}});

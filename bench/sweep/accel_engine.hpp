@@ -46,6 +46,12 @@ class AccelEngine final : public Engine {
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override { return allocate_on(group_.device(), bytes); }
 
+  std::shared_ptr<std::byte> allocate_registered(std::size_t bytes) override {
+    require(B::Device::host_memory,
+            "accel does not register buffers with NCCL, so -R would change nothing. Leave it out.");
+    return keep(group_.template make_buffer<std::byte>(bytes));
+  }
+
   void upload(std::byte* to, const std::byte* from, std::size_t bytes) override {
     group_.copy(std::span(from, bytes), accel::DeviceSpan(to, bytes));
   }

@@ -64,13 +64,24 @@ class Engine : public Caller {
   virtual double combine(double value, ReduceOp op) = 0;
 
   virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) { return allocate_on(accel::Cpu(), bytes); }
+
+  /// A collective call, for memory that the library allocates.
+  virtual std::shared_ptr<std::byte> allocate_registered(std::size_t /*bytes*/) {
+    throw accel::UsageError("this library has no buffers of its own. Leave -R out.");
+  }
+
   virtual void upload(std::byte* to, const std::byte* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
   virtual void download(std::byte* to, const std::byte* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
 
  protected:
   template <class Device>
   static std::shared_ptr<std::byte> allocate_on(const Device& device, std::size_t bytes) {
-    const auto buffer = std::make_shared<accel::Buffer<std::byte, Device>>(device, bytes);
+    return keep(accel::Buffer<std::byte, Device>(device, bytes));
+  }
+
+  template <class Device>
+  static std::shared_ptr<std::byte> keep(accel::Buffer<std::byte, Device> memory) {
+    const auto buffer = std::make_shared<accel::Buffer<std::byte, Device>>(std::move(memory));
     return {buffer, buffer->data()};
   }
 };

@@ -83,6 +83,8 @@ std::vector<Flag> flags_of(SweepOptions& o) {
       {0, "rotate", "0|1", "move through the buffer from call to call (1 on GPUs, 0 on CPUs)",
        [&](Text t) { o.rotate = number(t, 0, 1) == 1; }},
       {0, "in-place", "", "leave out the out-of-place half", switch_on(o.in_place_only)},
+      {'R', "local_register", "0|1|2", "1 or 2 uses buffers that the backend allocated (0)",
+       number_into(o.registration, 0, 2)},
       {0, "raw", "", "on NCCL, also time the same call without accel", switch_on(o.raw)},
       {'T', "timeout", "SECONDS", "how long to wait for a rank", [&](Text t) { o.timeout = number(t, 1e-3, 1e9); }},
       {'J', "output_file", "FILE", "also write the results as JSON", [&](Text t) { o.json = t; }},

@@ -19,8 +19,8 @@ class Sweep {
         scatters_(options.operation == Operation::reduce_scatter),
         parts_(gathers_ || scatters_ ? static_cast<std::size_t>(site.ranks) : 1),
         capacity_(std::max<std::size_t>(options.max_bytes, 1)),
-        send_(options.in_place_only ? nullptr : engine.allocate(capacity_)),
-        receive_(engine.allocate(capacity_)) {}
+        send_(options.in_place_only ? nullptr : allocate()),
+        receive_(allocate()) {}
 
   /// A memory page that was never written is shared with all others, and would be read from the cache.
   void prepare(DataType type, ReduceOp op) {
@@ -40,6 +40,10 @@ class Sweep {
 
  private:
   static std::size_t part_bytes(const Request& request) { return request.count * size_of(request.type); }
+
+  std::shared_ptr<std::byte> allocate() {
+    return options_.registration != 0 ? engine_.allocate_registered(capacity_) : engine_.allocate(capacity_);
+  }
 
   Timings measure(Caller& caller, const Request& shape) {
     Timings timings;

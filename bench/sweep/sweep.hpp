@@ -31,6 +31,7 @@ struct SweepOptions {
   std::optional<double> timeout;
   std::optional<bool> rotate;
   bool in_place_only = false;
+  int registration = 0;  ///< 1 or 2 for buffers that the backend allocated.
   bool raw = false;
   std::string json;
 };

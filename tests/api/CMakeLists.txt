@@ -2,6 +2,7 @@ accel_add_test(api_tests every_name.cpp weights_and_batches.cpp)
 target_sources(api_tests PRIVATE fine_tuning.cpp)
 target_sources(api_tests PRIVATE sharding.cpp)
 target_sources(api_tests PRIVATE recovery.cpp)
+target_sources(api_tests PRIVATE buffers.cpp)
 
 # tests/system/packaging compiles the CUDA half with nvcc. This target serves clang-tidy.
 if(TARGET accel_nccl_double)

@@ -32,12 +32,19 @@ int terminal_columns() {
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
-double peak_megabytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("VmHWM:")) return std::round(std::stod(line.substr(6)) * 1024 / 1e6);
+double megabytes_in(const char* path, std::string_view field) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(field)) return std::stod(line.substr(field.size())) * 1024 / 1e6;
   }
-  return std::numeric_limits<double>::quiet_NaN();
+  return 0;
+}
+
+/// Ranks read each other's gradients in shared memory. Each counts only its share of such pages.
+double peak_megabytes() {
+  const double others =
+      megabytes_in("/proc/self/status", "RssShmem:") - megabytes_in("/proc/self/smaps_rollup", "Pss_Shmem:");
+  return std::round(megabytes_in("/proc/self/status", "VmHWM:") - others);
 }
 
 double number_or_nan(const Json& value) {

@@ -84,6 +84,13 @@ class ProcessGroup {
   /// The same for the ranks of each host.
   [[nodiscard]] ProcessGroup split_by_host(Caller caller = Where::current());
 
+  /// A collective call, which waits for the streams. It gives zeroed memory on which this group's collectives may be
+  /// faster, when every rank passes the same places of it. Ranks may ask for different counts.
+  template <class T>
+  [[nodiscard]] Buffer<T, Device> make_buffer(std::size_t count, Caller caller = Where::current()) {
+    return Buffer<T, Device>(allocate(detail::buffer_bytes(count, sizeof(T)), caller));
+  }
+
   /// Copies after the work on `stream()`, and waits.
   template <View V>
   [[nodiscard]] auto to_host(const V& view) {
@@ -326,6 +333,7 @@ class ProcessGroup {
   void exchange_parts(const Divided& send, const Divided& receive, Stream* on, const Caller& caller);
   void exchange(std::span<const Transfer> batch, Stream* on, const Caller& caller);
 
+  detail::Allocation<Device> allocate(std::size_t bytes, const Caller& caller);
   void copy_memory(const Operand& from, const Operand& to);
 
   /// Goes in bounded pieces, so that one long list costs no rank `size()` times its length in memory.

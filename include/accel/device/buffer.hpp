@@ -10,20 +10,26 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 namespace accel {
 
 namespace detail {
 
+inline std::size_t buffer_bytes(std::size_t count, std::size_t item_bytes) {
+  require(count <= PTRDIFF_MAX / item_bytes, "a Buffer of ", count, " items of ", item_bytes,
+          " bytes cannot exist. Is the count negative?");
+  return count * item_bytes;
+}
+
 /// A Buffer without its type, so that all of them share one instantiation.
 template <Device D>
 class Allocation {
  public:
-  Allocation(const D& device, std::size_t count, std::size_t item_bytes, Memory where)
-      : memory_(nullptr, Free{device, count * item_bytes, where}) {
-    require(count <= PTRDIFF_MAX / item_bytes, "a Buffer of ", count, " items of ", item_bytes,
-            " bytes cannot exist. Is the count negative?");
-    if (count != 0) memory_.reset(device.allocate(count * item_bytes, where));
+  /// It takes `given`, if that is not null, in place of the device's memory.
+  Allocation(const D& device, std::size_t bytes, Memory where, std::shared_ptr<void> given = {})
+      : memory_(given.get(), Free{device, bytes, where, given}) {
+    if (!given && bytes != 0) memory_.reset(device.allocate(bytes, where));
   }
 
   [[nodiscard]] void* data() const noexcept { return memory_.get(); }
@@ -34,7 +40,8 @@ class Allocation {
     D device;
     std::size_t bytes;
     Memory where;
-    void operator()(void* memory) const noexcept { device.deallocate(memory, bytes, where); }
+    std::shared_ptr<void> given;
+    void operator()(void* memory) noexcept { given ? given.reset() : device.deallocate(memory, bytes, where); }
   };
 
   std::unique_ptr<void, Free> memory_;
@@ -47,7 +54,8 @@ template <class T, Device D, Memory Where = Memory::device>
   requires std::is_trivially_copyable_v<T>
 class Buffer {
  public:
-  Buffer(const D& device, std::size_t count) : memory_(device, count, sizeof(T), Where) {}
+  Buffer(const D& device, std::size_t count) : memory_(device, detail::buffer_bytes(count, sizeof(T)), Where) {}
+  explicit Buffer(detail::Allocation<D> memory) noexcept : memory_(std::move(memory)) {}
 
   [[nodiscard]] T* data() noexcept { return static_cast<T*>(memory_.data()); }
   [[nodiscard]] const T* data() const noexcept { return static_cast<T*>(memory_.data()); }

@@ -20,6 +20,8 @@ struct BucketOptions {
   /// Send buckets during the backward pass even on a rank that has other groups or messages. The program promises to
   /// use neither between its last pass's first `ready` and the step's end.
   bool always_overlap = false;
+  /// In place of `bytes`: time the group's allreduce at start-up, and take the size that suits it and the model.
+  bool automatic_bytes = false;
 };
 
 }  // namespace accel

@@ -6,6 +6,7 @@
 #include <accel/comm/backend.hpp>
 #include <accel/comm/shm/shm.hpp>
 
+#include <cstddef>
 #include <memory>
 #include <span>
 
@@ -32,6 +33,7 @@ class Gloo {
 
   void run(const detail::Collective& collective, Cpu::Stream& stream);
   void exchange(std::span<const detail::PeerTransfer> transfers, Cpu::Stream& stream);
+  [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
 
   void check() const noexcept {}  // Every wait watches the job's first failure.
   void abort() noexcept;

@@ -6,6 +6,7 @@
 #include <accel/device/cpu/cpu.hpp>
 #include <accel/job/world.hpp>
 
+#include <cstddef>
 #include <memory>
 #include <span>
 
@@ -33,6 +34,7 @@ class Shm {
 
   void run(const detail::Collective& collective, Cpu::Stream& stream);
   void exchange(std::span<const detail::PeerTransfer> transfers, Cpu::Stream& stream);
+  [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
 
   // The engine's waits watch the job's first failure, so there is nothing more to check or to stop.
   void check() const noexcept {}

@@ -14,16 +14,20 @@ namespace accel::detail {
 
 inline constexpr int close_on_fork_mark = SIGSTKFLT;
 
+template <class Visitor>
+void for_each_descriptor(const Visitor& visit) noexcept {
+  DIR* const all = ::opendir("/proc/self/fd");
+  if (all == nullptr) return;
+  while (const dirent* entry = ::readdir(all)) visit(parse_number<int>(entry->d_name).value_or(-1));
+  ::closedir(all);
+}
+
 /// The numbers stay taken, as the child has copies of the objects that own them.
 inline void replace_marked_descriptors() noexcept {
   const Fd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
-  DIR* const all = ::opendir("/proc/self/fd");
-  if (all == nullptr) return;
-  while (const dirent* entry = ::readdir(all)) {
-    const int fd = parse_number<int>(entry->d_name).value_or(-1);
+  for_each_descriptor([&](int fd) {
     if (::fcntl(fd, F_GETSIG) == close_on_fork_mark) ::dup3(nothing.get(), fd, O_CLOEXEC);
-  }
-  ::closedir(all);
+  });
 }
 
 inline void close_on_fork(int fd) noexcept {

@@ -2,6 +2,7 @@
 /// What a backend is asked to do, with the memory that it names.
 #pragma once
 
+#include <accel/core/view.hpp>
 #include <accel/detail/control/call.hpp>
 
 #include <cstddef>
@@ -16,6 +17,14 @@ struct Range {
   std::size_t count;
 };
 
+/// Adds `count` elements at `place` to a list, as a part of its last range if they follow that.
+inline void append_range(std::vector<Range>& ranges, AnyPointer place, std::size_t count) {
+  if (ranges.empty() || (AnyPointer(ranges.back().data, place.type) + ranges.back().count).address != place.address) {
+    ranges.push_back({place.address, 0});
+  }
+  ranges.back().count += count;
+}
+
 /// The memory of each rank's part of a whole. Ranks agree on the parts' sizes, but may cut them into other ranges.
 using Parts = std::vector<std::vector<Range>>;
 
@@ -25,6 +34,7 @@ struct Collective {
   void* receive = nullptr;
   std::span<const Range> ranges = {};  ///< If not empty, an all_reduce in place of each, and of nothing else.
   const Parts* parts = nullptr;        ///< If given, a reduce_scatter or all_gather of these, in place.
+  bool outlasts_cache = false;  ///< A hint: what an all_gather receives is not read before the cache has lost it.
 };
 
 /// One message of a batch, to or from another rank.

@@ -80,6 +80,12 @@ class CollectiveExecutor {
     refuse_capture(stream, collective.call);
     take_turn(collective.call);
     group_.begin(collective.call);
+    if constexpr (Device::host_memory) {
+      if (stream.is_inline()) {  // The caller would only wait for a worker, and waking that takes longer than a call.
+        streams_->synchronize(streams_->communication());
+        return backend_.run(collective, stream);
+      }
+    }
     streams_->order(stream, streams_->communication());
     backend_.run(collective, streams_->communication());
     streams_->order(streams_->communication(), stream);

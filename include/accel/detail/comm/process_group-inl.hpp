@@ -90,6 +90,17 @@ ProcessGroup<B> ProcessGroup<B>::split_by_host(Caller caller) {
 }
 
 template <Backend B>
+auto ProcessGroup<B>::allocate(std::size_t bytes, const Caller& caller) -> detail::Allocation<Device> {
+  std::array most{static_cast<std::int64_t>(bytes)};
+  run({.operation = Operation::all_reduce, .op = ReduceOp::max, .purpose = "a buffer", .caller = caller}, most, most);
+  if constexpr (requires { backend().allocate(bytes, bytes); }) {
+    return {device(), bytes, Memory::device, backend().allocate(bytes, static_cast<std::size_t>(most[0]))};
+  } else {
+    return {device(), bytes, Memory::device};
+  }
+}
+
+template <Backend B>
 void ProcessGroup<B>::copy_memory(const Operand& from, const Operand& to) {
   if (from.on_host && to.on_host) {
     synchronize(stream());

@@ -34,7 +34,7 @@ class BucketExchange {
         table_(table),
         caller_(caller),
         in_place_(plan.wire_type == plan.gradient_type && (!plan.sharded || TakesParts<B>)),
-        buffer_(group.device(), place_buckets() * size_of(plan.wire_type)) {
+        buffer_(group.template make_buffer<std::byte>(place_buckets() * size_of(plan.wire_type), caller)) {
     follow_plan(caller);
     // A sum can overflow f16 when every rank's value fits, and a backend's mean rounds 1/N to the wire's type.
     const bool casts = plan.wire_type != plan.gradient_type;

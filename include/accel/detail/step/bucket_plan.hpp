@@ -103,6 +103,7 @@ class BucketPlan {
   std::size_t gradient_slots;
   std::size_t weight_slots;
   std::size_t bucket_bytes;
+  bool automatic_bytes;
 
   BucketPlan(std::vector<Parameter> list, const BucketOptions& options, std::size_t default_bytes,
              const Reduction& reduction)
@@ -116,7 +117,9 @@ class BucketPlan {
         whole_tensors(sharded && reduction.whole_tensors),
         gradient_slots(sharding >= Sharding::gradients ? reduction.gradient_slots : 0),
         weight_slots(reduction.weight_slots),
-        bucket_bytes(options.bytes.value_or(default_bytes)) {
+        bucket_bytes(options.bytes.value_or(default_bytes)),
+        automatic_bytes(options.automatic_bytes) {
+    require(!automatic_bytes || !options.bytes, "the buckets have both `bytes` and `automatic_bytes`. Give one.");
     require_held(parameters, unit_of, reduction.sharding);
     require(wire_type == gradient_type || (gradient_type == DataType::f32 && is_16_bit(wire_type)), "wire_type is ",
             accel::name_of(wire_type), " for ", accel::name_of(gradient_type),
@@ -191,6 +194,7 @@ class BucketPlan {
     text += cat("gradients are ", accel::name_of(gradient_type), ", sent as ", accel::name_of(wire_type),
                 sharded ? cat(", sharded at the level ", detail::name_of(sharding)) : "",
                 whole_tensors ? " in whole tensors\n" : "\n");
+    text += automatic_bytes ? "the bucket size is automatic\n" : "the bucket size is fixed\n";
     for (const UnitInfo& unit : units) text += cat("the next unit is ", quote(unit.name), '\n');
     if (sharding == Sharding::weights) text += cat("a bucket has up to ", bucket_bytes, " bytes\n");
     for (const GradientInfo& info : gradients)

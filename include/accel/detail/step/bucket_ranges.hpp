@@ -75,14 +75,6 @@ inline std::vector<Range> ranges_in(AnyPointer wire, const std::vector<Range>& r
   return moved;
 }
 
-/// Adds `count` elements at `place` to a list, as a part of its last range if they follow that.
-inline void append_range(std::vector<Range>& ranges, AnyPointer place, std::size_t count) {
-  if (ranges.empty() || (AnyPointer(ranges.back().data, place.type) + ranges.back().count).address != place.address) {
-    ranges.push_back({place.address, 0});
-  }
-  ranges.back().count += count;
-}
-
 /// Where the segments of each rank are, in a bucket of a sharded plan. `locate(segment)` gives an AnyPointer.
 template <class Locate>
 Parts parts_of(const BucketPlan& plan, std::size_t b, std::size_t ranks, const Locate& locate) {

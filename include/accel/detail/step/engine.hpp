@@ -6,6 +6,7 @@
 
 #include <accel/detail/comm/agreement.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
+#include <accel/detail/step/bucket_size.hpp>
 #include <accel/detail/step/early_sending.hpp>
 #include <accel/detail/step/gradient_reducer.hpp>
 #include <accel/detail/step/late_write_check.hpp>
@@ -49,7 +50,7 @@ class StepEngine final : BucketSender {
   StepEngine(ProcessGroup<B>& group, std::vector<Parameter> parameters, const BucketOptions& options, ReduceOp op,
              Where where, const Reduction& reduction = {}, std::span<const Tensor> buffers = {})
       : group_(group),
-        plan_(std::move(parameters), options, std::size_t{Device::host_memory ? 1U : 25U} << 20U, reduction),
+        plan_(make_plan(std::move(parameters), options, reduction, where)),
         shard_(plan_.sharded
                    ? cut_shards(plan_, static_cast<std::size_t>(group.rank()), static_cast<std::size_t>(group.size()))
                    : cut_shards(plan_, 0, 1)),
@@ -241,6 +242,15 @@ class StepEngine final : BucketSender {
   }
 
  private:
+  BucketPlan make_plan(std::vector<Parameter> parameters, const BucketOptions& options, const Reduction& reduction,
+                       const Where& where) {
+    BucketPlan plan(std::move(parameters), options, std::size_t{Device::host_memory ? 1U : 25U} << 20U, reduction);
+    if (!options.automatic_bytes || group_.size() == 1) return plan;
+    require_same(group_, "the model", plan.describe(), where);
+    const std::size_t bytes = measure_bucket_bytes(group_, plan, where);
+    return {std::move(plan.parameters), options, bytes, reduction};
+  }
+
   Caller agree_on_model(const Where& where) {
     require_same(group_, "the model", plan_.describe(), where);
     Owner owner = group_.executor().context().new_owner(Owner::Kind::model);

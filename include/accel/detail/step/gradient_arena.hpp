@@ -31,7 +31,10 @@ inline std::size_t place_gradients(BucketPlan& plan, void* arena) {
   for (BucketPlan::GradientInfo& info : plan.gradients) {
     const std::size_t unit = unit_of(info);
     if (plan.in_arena(info)) info.gradient = take(unit == no_unit ? used : in_unit[unit], info.size);
-    if (unit != no_unit) info.shard = take(used, info.own_size);
+  }
+  // Shards differ in size from rank to rank. They come last, so that all else has the same place on every rank.
+  for (BucketPlan::GradientInfo& info : plan.gradients) {
+    if (unit_of(info) != no_unit) info.shard = take(used, info.own_size);
   }
   for (Segment& segment : plan.segments) {
     segment.gradient = (plan.gradients[segment.tensor].gradient + segment.offset).address;

@@ -29,8 +29,11 @@ class WeightGather {
         tiles_(group.device(), 0),
         guard_(group) {
     std::vector<CopyTile> tiles;
+    // Weights that are gathered in the update are next read after the rest of it, which fills the cache.
+    const bool outlast_cache = plan.sharding < Sharding::weights && plan.segments.size() * segment_size >= (4U << 20U);
     for (const Gather& gather : store.gathers()) {
       keeping_.push_back(TakesParts<B> ? route_in_place(gather, tiles) : route_by_wire(gather, true, tiles));
+      keeping_.back().collective.outlasts_cache = outlast_cache;
       if (plan.sharding == Sharding::weights) serving_.push_back(route_by_wire(gather, false, tiles));
     }
     tiles_ = upload(group, tiles);

@@ -29,13 +29,14 @@ class WeightStore {
     bool sharded = false;  ///< Only the owner of a run may change it.
   };
 
-  /// Gives the weights that accel holds their first values, where this rank stores them.
-  WeightStore(ProcessGroup<B>& group, const BucketPlan& plan)
+  /// A collective call. Gives the weights that accel holds their first values, where this rank stores them.
+  WeightStore(ProcessGroup<B>& group, const BucketPlan& plan, const Caller& caller)
       : group_(group),
         plan_(plan),
         gathers_(plan, static_cast<std::size_t>(group.rank()), static_cast<std::size_t>(group.size())),
         places_(plan.parameters.size()),
-        memory_(group.device(), lay_out(nullptr)),
+        memory_(plan.sharded ? group.template make_buffer<std::byte>(lay_out(nullptr), caller)
+                             : Buffer<std::byte, typename B::Device>(group.device(), lay_out(nullptr))),
         guard_(group) {
     require_usable(plan);
     lay_out(memory_.data());
@@ -126,18 +127,25 @@ class WeightStore {
       Place& at = places_[p] = {one.data, one.working_copy ? one.working_copy : one.data};
       if (!one.working_type) continue;
       const std::size_t size = element_count(one);
-      const DataType type = one.frozen ? working_type(p) : DataType::f32;
+      const DataType type = stored_type(p);
       at.sharded = plan_.in_slot(p) || (plan_.sharded && !one.frozen);
       at.whole = !plan_.in_slot(p) && (!at.sharded || type == working_type(p));
       at.working = take(plan_.in_slot(p) ? in_unit[plan_.unit_of[p]] : used, size, working_type(p));
-      at.stored =
-          at.whole && type == working_type(p) ? at.working : take(used, at.whole ? size : gathers_.own_size(p), type);
+      if (at.whole) at.stored = type == working_type(p) ? at.working : take(used, size, type);
+    }
+    // Shards differ in size from rank to rank. They come last, so that all else has the same place on every rank.
+    for (std::size_t p = 0; p < places_.size(); ++p) {
+      if (!places_[p].whole) places_[p].stored = take(used, gathers_.own_size(p), stored_type(p));
     }
     return used;
   }
 
   [[nodiscard]] DataType working_type(std::size_t p) const {
     return plan_.parameters[p].working_type.value_or(DataType::f32);
+  }
+
+  [[nodiscard]] DataType stored_type(std::size_t p) const {
+    return plan_.parameters[p].frozen ? working_type(p) : DataType::f32;
   }
 
   void initialize(std::size_t p) {

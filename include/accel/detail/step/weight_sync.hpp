@@ -24,7 +24,7 @@ class WeightSync {
       : group_(group),
         plan_(plan),
         buffers_(std::move(buffers)),
-        store_(group, plan),
+        store_(group, plan, caller),
         gather_(group, plan, store_, caller),
         targets_(upload(group, store_.weight_table())),
         copies_(upload(group, copy_tiles())),

@@ -6,6 +6,8 @@
 #include <accel/detail/comm/gloo/peer_connections.hpp>
 #include <accel/detail/comm/shm/engine.hpp>
 
+#include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -44,6 +46,10 @@ class GlooEngine {
     }
     if (other_hosts_.empty()) return local_.exchange(same_host_);
     (peers_ ? *peers_ : peers_.emplace(group_)).run(other_hosts_, [this] { local_.exchange(same_host_); });
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most) {
+    return hosts_ ? nullptr : local_.allocate(bytes, most);
   }
 
   void abort() noexcept { aborted_ = true; }

@@ -32,6 +32,10 @@ ACCEL_INLINE void Gloo::exchange(std::span<const detail::PeerTransfer> transfers
   detail::run_on_stream(*engine_, transfers, stream);
 }
 
+ACCEL_INLINE std::shared_ptr<void> Gloo::allocate(std::size_t bytes, std::size_t most) {
+  return engine_->allocate(bytes, most);
+}
+
 ACCEL_INLINE void Gloo::abort() noexcept { engine_->abort(); }
 
 }  // namespace accel

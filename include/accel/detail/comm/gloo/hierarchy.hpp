@@ -1,20 +1,24 @@
 /// @file
-/// Collectives across hosts, in three stages: shared memory into each host's first rank, Gloo between those, and
-/// shared memory out again. So a host sends the same bytes however many ranks it has. Data moves in pieces through one
-/// fixed buffer. Each call first compares hashes between hosts, as Gloo aborts the process on unequal sizes.
+/// Collectives across hosts. Each host owns a share of the data. The others send it their input for that share, it
+/// adds them up in host order, and it sends the result to those that need it. Only a host's first rank uses the
+/// network, and shared memory takes the data to and from the rest, so a host sends the same bytes however many ranks
+/// it has. Shares go in pieces, several of which are on their way at once, from and to the user's own memory.
+///
+/// A host ends a call only when it has heard of that call from every other, so a mismatch is always noticed.
 #pragma once
 
-#include <accel/core/half.hpp>
 #include <accel/detail/comm/gloo/host_connections.hpp>
 #include <accel/detail/comm/gloo/host_layout.hpp>
 #include <accel/detail/comm/shm/engine.hpp>
+#include <accel/device/buffer.hpp>
+#include <accel/device/cpu/cpu.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,195 +27,281 @@ namespace accel::detail {
 class HierarchicalCollectives {
  public:
   HierarchicalCollectives(GroupContext& group, ShmEngine& local, Simd simd)
-      : group_(group),
-        local_(local),
+      : local_(local),
         simd_(simd),
         layout_(group),
-        me_(layout_.of(group.world().rank)),
-        hashes_(layout_.leaders.size()),
-        buffer_(std::max(std::size_t{4} << 20U, 8 * hashes_.size() * layout_.widest)) {
-    if (me_.local_rank == 0) {
-      hosts_.emplace(group, layout_.leaders, static_cast<int>(me_.host));
-    } else {
-      group.all_gather_text({}, HostConnections::purpose);
-    }
+        rank_(static_cast<std::size_t>(group.world().rank)),
+        me_(layout_.places[rank_].host),
+        hosts_(layout_.leaders.size()),
+        alone_(group.world().local_size == 1),
+        network_(group, layout_, std::clamp(round_bytes / hosts_ / 64 * 64, least_piece, most_piece)),
+        piece_bytes_(network_.longest_message()),
+        buffer_(Cpu(), (rounds_.size() + 1) * hosts_ * piece_bytes_),
+        shares_(hosts_),
+        sources_(hosts_),
+        local_parts_(static_cast<std::size_t>(group.world().local_size), std::vector<Range>(1)) {
+    for (Round& round : rounds_) round.pieces.resize(hosts_);
   }
 
   [[nodiscard]] const HostLayout& layout() const noexcept { return layout_; }
 
-  void linger() noexcept {
-    if (hosts_) hosts_->linger();
-  }
+  void linger() noexcept { network_.linger(); }
 
   void run(const Collective& collective) {
     const Call& call = collective.call;
-    const auto* send = static_cast<const std::byte*>(collective.send);
-    auto* receive = static_cast<std::byte*>(collective.receive);
-    agree(call);
-    if (call.count == 0) return;
-    if (!collective.ranges.empty()) return all_reduce(call, collective.ranges);
     const std::size_t bytes = call.count * size_of(call.type);
+    if (bytes == 0) return barrier(call);
+    const bool in_ranges = !collective.ranges.empty();
+    RangeCursor input = in_ranges ? RangeCursor(collective.ranges, call.type) : RangeCursor(collective.send, bytes);
+    RangeCursor output = in_ranges ? input : RangeCursor(collective.receive, collective.receive != nullptr ? bytes : 0);
     switch (call.operation) {
-      case Operation::reduce_scatter: return reduce_scatter(call, send, receive, bytes);
-      case Operation::broadcast: return broadcast(call, send, receive, bytes);
-      case Operation::all_gather: return all_gather(call, send, receive, bytes);
-      default: return reduce(call, send, receive, bytes);
+      case Operation::reduce_scatter: share_by_rank(collective.send, bytes, output); break;
+      case Operation::all_gather:
+        share_by_rank(collective.receive, bytes, {});
+        gather_on_host(collective, bytes);
+        break;
+      case Operation::broadcast:
+        if (root_host(call) == me_) broadcast_on_host(call, collective.send, collective.receive, bytes, call.root);
+        barrier(call);
+        share_equally(output, output);
+        break;
+      default:
+        if (bytes * (hosts_ - 1) <= piece_bytes_) return reduce_everywhere(call, input, output);
+        share_equally(input, output);
     }
+    run_rounds(call);
+    if (call.operation == Operation::reduce) local_.barrier(call);  // Its result does not come to every host.
   }
 
  private:
-  /// Returns once every rank of the group has made this call.
-  void agree(const Call& call) {
-    local_.barrier(call);
-    if (hosts_) {
-      hashes_[me_.host] = call.hash;
-      hosts_->all_gather(call, hashes_.data(), sizeof(std::uint64_t));
-      if (std::any_of(hashes_.begin(), hashes_.end(), [&](std::uint64_t s) { return s != call.hash; })) {
-        group_.report_mismatch(call);  // Every leader does, and the coordinator throws one error at all ranks.
-      }
-    }
-    local_.barrier(call);
+  /// A piece stays in the cache from the socket to the sum. With many hosts they are smaller, to bound the staging.
+  static constexpr std::size_t most_piece = std::size_t{96} << 10U;
+  static constexpr std::size_t least_piece = std::size_t{16} << 10U;
+  static constexpr std::size_t round_bytes = std::size_t{1} << 20U;
+
+  /// Rounds between sending a piece and waiting for the others' pieces of that round.
+  static constexpr std::size_t lag = 2;
+
+  /// What is left of a host's share. Of its result this rank passes over `unwanted` bytes, and keeps what fits.
+  struct Share {
+    RangeCursor input;
+    RangeCursor output;
+    std::size_t unwanted = 0;
+    std::vector<Range> ranges = {};
+  };
+
+  struct Piece {
+    std::size_t bytes = 0;
+    const std::byte* input = nullptr;
+    std::byte* result = nullptr;  ///< In the output, or else staged.
+    RangeCursor output = {};      ///< Where a staged result goes, after `unwanted` bytes.
+    std::size_t unwanted = 0;
+  };
+
+  struct Round {
+    std::vector<Piece> pieces;  ///< By host.
+    std::uint64_t sends = 0;    ///< Until so many have gone, its memory is being read.
+  };
+
+  [[nodiscard]] std::size_t root_host(const Call& call) const { return layout_.of(call.root).host; }
+
+  /// Whether `host` has input for the share of `owner`, and whether it needs the result.
+  [[nodiscard]] bool gives(const Call& call, std::size_t host, std::size_t owner) const {
+    return call.reduces() || host == (call.operation == Operation::broadcast ? root_host(call) : owner);
+  }
+  [[nodiscard]] bool needs(const Call& call, std::size_t host, std::size_t owner) const {
+    if (call.operation == Operation::reduce_scatter) return host == owner;
+    if (call.operation == Operation::reduce) return host == root_host(call);
+    return call.reduces() || !gives(call, host, owner);
   }
 
-  /// One stage within the host, on bytes.
-  void move(Call call, Operation operation, const void* send, void* receive, std::size_t bytes, std::size_t root = 0) {
-    call.operation = operation;
+  /// Each round has a place for every host's piece. One more is for the input that arrives.
+  [[nodiscard]] std::byte* staging(std::size_t place, std::size_t host) noexcept {
+    return buffer_.data() + (place * hosts_ + host) * piece_bytes_;
+  }
+
+  void share_equally(RangeCursor input, RangeCursor output) {
+    const std::size_t bytes = round_up(divide_up(input.left(), hosts_), 64);
+    for (Share& share : shares_) {
+      share.input = input.split(bytes);
+      share.output = output.split(bytes);
+      share.unwanted = 0;
+    }
+  }
+
+  /// A host's share is its ranks' parts of `whole`. This rank's part of the result goes to `own`, if that is not empty,
+  /// or else all of it goes in place.
+  void share_by_rank(const void* whole, std::size_t bytes, const RangeCursor& own) {
+    for (Share& share : shares_) share.ranges.clear();
+    for (std::size_t rank = 0; rank < layout_.places.size(); ++rank) {
+      const AnyPointer part = AnyPointer(const_cast<void*>(whole), DataType::u8) + rank * bytes;
+      append_range(shares_[layout_.places[rank].host].ranges, part, bytes);
+    }
+    for (Share& share : shares_) {
+      share.input = RangeCursor(share.ranges, DataType::u8);
+      share.output = own.left() == 0 ? share.input : RangeCursor();
+      share.unwanted = 0;
+    }
+    if (own.left() == 0) return;
+    shares_[me_].output = own;
+    shares_[me_].unwanted = layout_.places[rank_].local_rank * bytes;
+  }
+
+  /// All hosts send in this order, and so receive in it too.
+  void run_rounds(const Call& call) {
+    std::size_t rounds = 0;
+    for (const Share& share : shares_) rounds = std::max(rounds, divide_up(share.input.left(), piece_bytes_));
+    for (std::size_t k = 0; k < rounds + 2 * lag; ++k) {
+      if (k < rounds) send_input(call, k % rounds_.size());
+      if (k - lag < rounds && network_.connected()) send_result(call, rounds_[(k - lag) % rounds_.size()]);
+      if (k - 2 * lag < rounds) take_results(call, rounds_[(k - 2 * lag) % rounds_.size()]);
+    }
+  }
+
+  void send_input(const Call& call, std::size_t place) {
+    for (std::size_t owner = 0; owner < hosts_; ++owner) {
+      Piece& piece = rounds_[place].pieces[owner];
+      piece = next_piece(call, shares_[owner], staging(place, owner), gives(call, me_, owner));
+      if (network_.connected() && owner != me_ && gives(call, me_, owner))
+        network_.send(owner, piece.input, piece.bytes);
+    }
+    rounds_[place].sends = network_.sends();
+    if (network_.connected() && !alone_) network_.wait(call, 0);  // They travel while the next are added up.
+  }
+
+  void send_result(const Call& call, Round& round) {
+    const Piece& own = round.pieces[me_];
+    if (call.reduces()) {
+      add_up(call, own, round.sends);
+    } else if (!gives(call, me_, me_)) {
+      network_.receive(root_host(call), own.result, own.bytes);
+      network_.wait(call, round.sends);
+    }
+    for (std::size_t host = 0; host < hosts_; ++host) {
+      if (host != me_ && needs(call, host, me_)) network_.send(host, own.result, own.bytes);
+    }
+    round.sends = network_.sends();
+  }
+
+  void take_results(const Call& call, Round& round) {
+    if (network_.connected()) {
+      for (std::size_t owner = 0; owner < hosts_; ++owner) {
+        const Piece& piece = round.pieces[owner];
+        if (owner != me_ && needs(call, me_, owner)) network_.receive(owner, piece.result, piece.bytes);
+      }
+      network_.wait(call, round.sends);
+    }
+    for (std::size_t owner = 0; owner < hosts_; ++owner) {
+      if (needs(call, me_, owner)) hand_out(call, round.pieces[owner]);
+    }
+  }
+
+  /// Every host adds up everything, which takes one trip and not two.
+  void reduce_everywhere(const Call& call, const RangeCursor& input, const RangeCursor& output) {
+    Share whole{input, output};
+    Piece piece = next_piece(call, whole, staging(0, 0), true);
+    if (network_.connected()) {
+      for (std::size_t host = 0; host < hosts_; ++host) {
+        if (host != me_) network_.send(host, piece.input, piece.bytes);
+      }
+      add_up(call, piece, network_.sends());
+    }
+    hand_out(call, piece);
+  }
+
+  void barrier(Call call) {
+    call.operation = Operation::all_reduce;
+    reduce_everywhere(call, {}, {});
+  }
+
+  /// Cuts a piece off a share and, for a reduction, adds it up within the host. It is staged only if it is scattered.
+  Piece next_piece(const Call& call, Share& share, std::byte* staged, bool with_input) {
+    RangeCursor input = share.input.split(piece_bytes_);
+    Piece piece{.bytes = input.left(), .input = input.contiguous()};
+    piece.unwanted = std::min(share.unwanted, piece.bytes);
+    share.unwanted -= piece.unwanted;
+    piece.output = share.output.split(piece.bytes - piece.unwanted);
+    piece.result = piece.output.left() == piece.bytes ? piece.output.contiguous() : nullptr;
+    piece.result != nullptr ? (void)(piece.output = {}) : (void)(piece.result = staged);
+    if (piece.input == nullptr) {
+      if (with_input) input.read(staged, piece.bytes);
+      piece.input = staged;
+    }
+    if (call.reduces() && (!alone_ || host_divisor(call) != 1)) piece.input = reduce_on_host(call, piece, staged);
+    return piece;
+  }
+
+  /// For a mean of 16-bit values, a host's sum is scaled down by a power of two, so that it cannot overflow.
+  [[nodiscard]] std::size_t host_divisor(const Call& call) const noexcept {
+    return call.op == ReduceOp::mean && size_of(call.type) == 2 ? std::bit_ceil(layout_.widest) : 1;
+  }
+
+  const std::byte* reduce_on_host(Call call, const Piece& piece, std::byte* sum) {
+    const std::size_t divisor = host_divisor(call);
+    call.operation = Operation::reduce;
+    call.count = piece.bytes / size_of(call.type);
+    call.root = 0;
+    if (call.op == ReduceOp::mean && divisor == 1) call.op = ReduceOp::sum;
+    if (alone_) {  // `combine` wants two sources.
+      const std::array twice{piece.input, piece.input};
+      combine(simd_, call.type, call.op, {twice, sum, nullptr, call.count, {}, 2 * static_cast<float>(divisor)});
+    } else {
+      local_.run({call, piece.input, network_.connected() ? sum : nullptr}, divisor);
+    }
+    return sum;
+  }
+
+  /// Receives the other hosts' input for a piece of this host's, and makes its result.
+  void add_up(const Call& call, const Piece& piece, std::uint64_t sends) {
+    for (std::size_t host = 0; host < hosts_; ++host) {
+      std::byte* const arrival = staging(rounds_.size(), host);
+      sources_[host] = host == me_ ? piece.input : arrival;
+      if (host != me_) network_.receive(host, arrival, piece.bytes);
+    }
+    network_.wait(call, sends);
+    if (piece.bytes == 0) return;
+    const float divisor = static_cast<float>(layout_.places.size()) / static_cast<float>(host_divisor(call));
+    combine(simd_, call.type, call.op,
+            {sources_, piece.result, nullptr, piece.bytes / size_of(call.type), {}, divisor});
+  }
+
+  void hand_out(const Call& call, Piece& piece) {
+    broadcast_on_host(call, piece.result, piece.result, piece.bytes, layout_.leaders[me_]);
+    piece.output.write(piece.result + piece.unwanted, piece.bytes);
+  }
+
+  void broadcast_on_host(Call call, const void* send, void* receive, std::size_t bytes, int root) {
+    call.operation = Operation::broadcast;
     call.type = DataType::u8;
     call.count = bytes;
-    call.root = static_cast<int>(root);
+    call.root = static_cast<int>(layout_.of(root).local_rank);
     local_.run({call, send, receive});
   }
 
-  /// How many bytes of elements one reduction takes. The upper half of the buffer is for them as floats.
-  [[nodiscard]] std::size_t room() const noexcept { return buffer_.size() / 4 / 8 * 8; }
-
-  /// Replaces the first `bytes` of the buffer with their reduction over all ranks.
-  void reduce_buffer(const Call& call, std::size_t bytes) {
-    const std::size_t count = bytes / size_of(call.type);
-    if (call.op != ReduceOp::mean) {
-      reduce_on_host(call, call.type, call.op, buffer_.data(), count);
-      if (hosts_) hosts_->all_reduce(call, buffer_.data(), count, call.op, simd_);
-    } else if (call.type == DataType::f16) {
-      average<half, float>(call, count);
-    } else if (call.type == DataType::bf16) {
-      average<bfloat16, float>(call, count);
-    } else {
-      call.type == DataType::f32 ? average<float, float>(call, count) : average<double, double>(call, count);
+  void gather_on_host(const Collective& collective, std::size_t bytes) {
+    const auto part = [&](std::size_t rank) { return static_cast<std::byte*>(collective.receive) + rank * bytes; };
+    if (collective.send != part(rank_)) std::memcpy(part(rank_), collective.send, bytes);
+    for (std::size_t rank = 0; rank < layout_.places.size(); ++rank) {
+      const HostLayout::Place place = layout_.places[rank];
+      if (place.host == me_) local_parts_[place.local_rank][0] = {part(rank), collective.call.count};
     }
-    move(call, Operation::broadcast, buffer_.data(), buffer_.data(), bytes);
+    local_.run({.call = collective.call, .parts = &local_parts_});
   }
 
-  void reduce_on_host(Call call, DataType type, ReduceOp op, void* data, std::size_t count) {
-    call.operation = Operation::reduce;
-    call.type = type;
-    call.op = op;
-    call.count = count;
-    call.root = 0;
-    local_.run({call, data, hosts_ ? data : nullptr});
-  }
-
-  /// 16-bit values are added in float within a host. Between hosts they travel and are added in 16 bits, scaled down by
-  /// a power of two, which is exact, so that the sum cannot overflow.
-  template <class T, class Sum>
-  void average(const Call& call, std::size_t count) {
-    auto* values = reinterpret_cast<T*>(buffer_.data());
-    Sum scale = 1;
-    if constexpr (sizeof(T) == 2) {
-      auto* wide = reinterpret_cast<Sum*>(buffer_.data() + 2 * room());
-      scale = static_cast<Sum>(std::bit_ceil(layout_.places.size()));
-      for (std::size_t i = 0; i < count; ++i) wide[i] = static_cast<Sum>(values[i]) / scale;
-      reduce_on_host(call, data_type<Sum>, ReduceOp::sum, wide, count);
-      for (std::size_t i = 0; i < count && hosts_; ++i) values[i] = T(wide[i]);
-    } else {
-      reduce_on_host(call, call.type, ReduceOp::sum, values, count);
-    }
-    if (!hosts_) return;
-    hosts_->all_reduce(call, buffer_.data(), count, ReduceOp::sum, simd_);
-    const Sum divisor = static_cast<Sum>(layout_.places.size()) / scale;
-    for (std::size_t i = 0; i < count; ++i) values[i] = T(static_cast<Sum>(values[i]) / divisor);
-  }
-
-  /// all_reduce, and reduce, where only the root has a `receive`.
-  void reduce(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    for (std::size_t at = 0; at < bytes; at += room()) {
-      const std::size_t piece = std::min(bytes - at, room());
-      std::memcpy(buffer_.data(), send + at, piece);
-      reduce_buffer(call, piece);
-      if (receive != nullptr) std::memcpy(receive + at, buffer_.data(), piece);
-    }
-  }
-
-  /// Packs the ranges, so that many small ones cost one trip over the network.
-  void all_reduce(const Call& call, std::span<const Range> ranges) {
-    struct Cursor {
-      std::size_t range = 0;
-      std::size_t offset = 0;
-    };
-    const auto copy_piece = [&](Cursor& at, bool packing) {
-      std::size_t filled = 0;
-      while (filled < room() && at.range < ranges.size()) {
-        const std::size_t left = ranges[at.range].count * size_of(call.type) - at.offset;
-        const std::size_t bytes = std::min(left, room() - filled);
-        std::byte* user = static_cast<std::byte*>(ranges[at.range].data) + at.offset;
-        std::byte* packed = buffer_.data() + filled;
-        if (bytes != 0) std::memcpy(packing ? packed : user, packing ? user : packed, bytes);
-        filled += bytes;
-        at = bytes == left ? Cursor{at.range + 1, 0} : Cursor{at.range, at.offset + bytes};
-      }
-      return filled;
-    };
-    for (Cursor in, out; in.range < ranges.size(); copy_piece(out, false)) {
-      if (const std::size_t bytes = copy_piece(in, true)) reduce_buffer(call, bytes);
-    }
-  }
-
-  /// Gloo has none, so this costs what an all_reduce of the whole does.
-  void reduce_scatter(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    const std::size_t ranks = layout_.places.size();
-    const std::size_t most = room() / ranks / 8 * 8;
-    for (std::size_t at = 0; at < bytes; at += most) {
-      const std::size_t piece = std::min(bytes - at, most);
-      for (std::size_t rank = 0; rank < ranks; ++rank)
-        std::memcpy(&buffer_[rank * piece], send + rank * bytes + at, piece);
-      reduce_buffer(call, ranks * piece);
-      std::memcpy(receive + at, &buffer_[static_cast<std::size_t>(group_.world().rank) * piece], piece);
-    }
-  }
-
-  void broadcast(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    const HostLayout::Place root = layout_.of(call.root);
-    if (root.host == me_.host) move(call, Operation::broadcast, send, receive, bytes, root.local_rank);
-    for (std::size_t at = 0; at < bytes && hosts_; at += buffer_.size()) {
-      hosts_->broadcast(call, receive + at, std::min(bytes - at, buffer_.size()), static_cast<int>(root.host));
-    }
-    if (root.host != me_.host) move(call, Operation::broadcast, receive, receive, bytes);
-  }
-
-  /// Every host has as much room in the buffer as the widest needs.
-  void all_gather(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
-    const std::size_t slots = layout_.leaders.size() * layout_.widest;
-    for (std::size_t at = 0; at < bytes; at += buffer_.size() / slots) {
-      const std::size_t piece = std::min(bytes - at, buffer_.size() / slots);
-      const auto slot = [&](HostLayout::Place place) {
-        return &buffer_[(place.host * layout_.widest + place.local_rank) * piece];
-      };
-      move(call, Operation::all_gather, send + at, slot({me_.host, 0}), piece);
-      if (hosts_) hosts_->all_gather(call, buffer_.data(), layout_.widest * piece);
-      move(call, Operation::broadcast, buffer_.data(), buffer_.data(), slots * piece);
-      for (std::size_t rank = 0; rank < layout_.places.size(); ++rank) {
-        std::memcpy(receive + rank * bytes + at, slot(layout_.places[rank]), piece);
-      }
-    }
-  }
-
-  GroupContext& group_;
   ShmEngine& local_;
   Simd simd_;
   HostLayout layout_;
-  HostLayout::Place me_;
-  std::vector<std::uint64_t> hashes_;
-  std::vector<std::byte> buffer_;
-  std::optional<HostConnections> hosts_;
+  std::size_t rank_;
+  std::size_t me_;  // This host.
+  std::size_t hosts_;
+  bool alone_;  // On its host.
+  HostConnections network_;
+  std::size_t piece_bytes_;
+  std::array<Round, 2 * lag + 1> rounds_;
+  Buffer<std::byte, Cpu> buffer_;
+  std::vector<Share> shares_;  // These two are by host.
+  std::vector<const std::byte*> sources_;
+  Parts local_parts_;
 };
 
 }  // namespace accel::detail

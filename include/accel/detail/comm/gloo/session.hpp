@@ -3,15 +3,11 @@
 /// each in their place, and breaks the connections once the job has failed.
 #pragma once
 
-#include <accel/detail/comm/gloo/transport.hpp>
+#include <accel/detail/comm/gloo/context.hpp>
 #include <accel/detail/control/group_context.hpp>
 
-#include <gloo/common/error.h>
-#include <gloo/context.h>
-#include <gloo/transport/tcp/device.h>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -19,58 +15,8 @@
 #include <string>
 #include <string_view>
 #include <thread>
-#include <vector>
 
 namespace accel::detail {
-
-/// Gloo writes to its sockets with writev, so a dead peer would kill this rank too, with SIGPIPE, before it could say
-/// who died. This holds the signal back on the calling thread, and for good on threads started meanwhile.
-class NoSigpipe {
- public:
-  NoSigpipe() noexcept {
-    sigemptyset(&pipe_);
-    sigaddset(&pipe_, SIGPIPE);
-    ::pthread_sigmask(SIG_BLOCK, &pipe_, &previous_);
-  }
-
-  NoSigpipe(const NoSigpipe&) = delete;
-  NoSigpipe& operator=(const NoSigpipe&) = delete;
-
-  ~NoSigpipe() {
-    const timespec at_once{};
-    ::sigtimedwait(&pipe_, nullptr, &at_once);
-    ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr);
-  }
-
- private:
-  sigset_t pipe_{};
-  sigset_t previous_{};
-};
-
-/// A Gloo context whose addresses travel over the control channel, so that it needs no store.
-class GlooContext : public gloo::Context {
- public:
-  GlooContext(int index, int count, const std::string& address) : gloo::Context(index, count) {
-    setTimeout(std::chrono::hours(24 * 20));  // Deadlines are the control channel's. This still fits an int of ms.
-    const NoSigpipe for_gloos_thread;
-    device_ = gloo::transport::tcp::CreateDevice(address.c_str());
-    const auto tcp = device_->createContext(rank, size);
-    tcp->setTimeout(getTimeout());
-    transportContext_ = std::make_shared<InterruptibleTransport>(tcp);
-  }
-
-  /// Returns the address at which `peer` must connect.
-  std::string listen_for(int peer) {
-    const std::vector<char> address = transportContext_->createPair(peer)->address().bytes();
-    return {address.begin(), address.end()};
-  }
-
-  void connect(int peer, std::string_view its_address) {
-    transportContext_->getPair(peer)->connect({its_address.begin(), its_address.end()});
-  }
-
-  void interrupt() noexcept { static_cast<InterruptibleTransport&>(*transportContext_).interrupt(); }
-};
 
 class GlooSession {
  public:
@@ -94,6 +40,11 @@ class GlooSession {
   [[nodiscard]] std::string listen_for(int peer) {
     const std::lock_guard lock(mutex_);  // An interrupt goes through all pairs.
     return context_->listen_for(peer);
+  }
+
+  [[nodiscard]] int find_socket(int peer, std::string_view remote) {
+    const std::lock_guard lock(mutex_);
+    return context_->find_socket(peer, remote);
   }
 
   /// Runs `operation` under the deadline of `call`.

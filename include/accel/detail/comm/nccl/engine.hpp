@@ -129,7 +129,7 @@ class NcclEngine {
 
   ncclResult_t issue(const Collective& collective, ncclComm_t handle, cudaStream_t stream) const noexcept {
     constexpr std::array ops{ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd};
-    const auto& [call, send, receive, ranges, no_parts] = collective;
+    const auto& [call, send, receive, ranges, no_parts, hint] = collective;
     const ncclDataType_t type = type_of(call);
     // Over one rank every reduction is a copy, and the average of NCCL 2.19 to 2.29.3 can miss the last elements.
     const ncclRedOp_t op = group_.world().size == 1 ? ncclSum : ops[static_cast<std::size_t>(call.op)];

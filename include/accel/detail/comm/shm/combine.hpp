@@ -34,6 +34,7 @@ struct Combination {
   std::byte* copy;
   std::size_t count;
   Refill refill = {};
+  float divisor = static_cast<float>(sources.size());  ///< Of a mean.
 };
 
 /// For numbers and vectors of them. A NaN on any rank wins a min or max, as it does a sum.
@@ -61,7 +62,7 @@ void combine_portable(const Combination& job, std::size_t first) noexcept {
   for (std::size_t i = first; i < job.count; ++i) {
     Sum sum = load(job.sources[0], i);
     for (const std::byte* source : job.sources.subspan(1)) fold<Op>(sum, load(source, i));
-    if constexpr (Op == ReduceOp::mean) sum /= static_cast<Sum>(job.sources.size());
+    if constexpr (Op == ReduceOp::mean) sum /= static_cast<Sum>(job.divisor);
     const T result(sum);
     std::memcpy(job.out + i * sizeof(T), &result, sizeof(T));
     if (job.copy != nullptr) std::memcpy(job.copy + i * sizeof(T), &result, sizeof(T));
@@ -105,7 +106,7 @@ struct Block {
     if constexpr (sizeof(T) == 2) fold<Op>(second, next.second);
   }
 
-  ACCEL_AVX2 void divide(std::size_t by) noexcept {
+  ACCEL_AVX2 void divide(float by) noexcept {
     first /= static_cast<Sum>(by);
     if constexpr (sizeof(T) == 2) second /= static_cast<Sum>(by);
   }
@@ -171,7 +172,7 @@ ACCEL_AVX2 __attribute__((flatten)) std::size_t combine_avx2(const Combination& 
     }
     ACCEL_UNROLL_4
     for (std::size_t b = 0; b < blocks; ++b) {
-      if constexpr (Op == ReduceOp::mean) block[b].divide(job.sources.size());
+      if constexpr (Op == ReduceOp::mean) block[b].divide(job.divisor);
       block[b].template store<Op>(job.out + at + 32 * b);
     }
     if (job.copy != nullptr) copy_blocks<blocks>(job.copy + at, job.out + at);

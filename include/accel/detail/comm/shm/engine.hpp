@@ -5,6 +5,7 @@
 
 #include <accel/detail/comm/collective.hpp>
 #include <accel/detail/comm/shm/combine.hpp>
+#include <accel/detail/comm/shm/direct.hpp>
 #include <accel/detail/comm/shm/mailboxes.hpp>
 #include <accel/detail/comm/shm/range_cursor.hpp>
 #include <accel/detail/comm/shm/region.hpp>
@@ -14,6 +15,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -30,7 +32,11 @@ class ShmEngine {
 
   void exchange(std::span<const PeerTransfer> transfers) { mailboxes_.run(transfers); }
 
-  void run(const Collective& collective) {
+  void run(const Collective& collective) { run(collective, rounds_.ranks()); }
+
+  /// A mean is the sum over `divisor`, which must be 1 for a rank alone.
+  void run(const Collective& collective, std::size_t divisor) {
+    divisor_ = static_cast<float>(divisor);
     const Call& call = collective.call;
     const auto* send = static_cast<const std::byte*>(collective.send);
     auto* receive = static_cast<std::byte*>(collective.receive);
@@ -40,20 +46,22 @@ class ShmEngine {
       return;
     }
     if (bytes == 0) return barrier(call);  // Or a rank that disagrees would go unnoticed.
+    if (direct_.suits(call, bytes) && run_directly(collective, bytes)) return;
     if (!collective.ranges.empty()) return reduce_ranges(call, collective.ranges);
     switch (call.operation) {
       case Operation::reduce_scatter: find_parts(collective, send, bytes); return reduce_scatter(call, receive);
-      case Operation::all_gather:
-        find_parts(collective, receive, bytes);
-        if (send != nullptr && send != receive + rounds_.rank() * bytes)
-          RangeCursor(parts_[rounds_.rank()]).write(send, bytes);
-        return all_gather(call);
+      case Operation::all_gather: place_own_part(collective, bytes); return all_gather(call);
       case Operation::broadcast: return broadcast(call, send, receive, bytes);
       default: return reduce(call, send, receive, bytes);
     }
   }
 
-  /// A barrier.
+  /// A collective call of a group on one host. Returns null where the memory would gain nothing, or cannot be had.
+  std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most) {
+    if (rounds_.ranks() == 1 || most < DirectCollectives::least_bytes) return nullptr;
+    return direct_.buffers().allocate(bytes, most);
+  }
+
   void barrier(const Call& call) {
     rounds_.open(0);
     rounds_.barrier(call);
@@ -67,6 +75,7 @@ class ShmEngine {
       : region_(group, Rounds::region_bytes(ranks) + Mailboxes::region_bytes(ranks)),
         rounds_(group, region_.data(), rank, ranks),
         mailboxes_(group.job(), region_.data() + Rounds::region_bytes(ranks), rank, ranks),
+        direct_(group, rounds_, simd),
         sources_(ranks),
         parts_(ranks),
         simd_(simd) {}
@@ -79,6 +88,25 @@ class ShmEngine {
 
   [[nodiscard]] bool is_pair() const noexcept { return rounds_.ranks() == 2; }
   [[nodiscard]] std::size_t other() const noexcept { return 1 - rounds_.rank(); }
+
+  [[gnu::noinline]] bool run_directly(const Collective& collective, std::size_t bytes) {
+    const Call& call = collective.call;
+    switch (call.operation) {
+      case Operation::all_reduce:
+        if (collective.ranges.empty())
+          return direct_.all_reduce(call, {collective.send, bytes}, {collective.receive, bytes});
+        return direct_.all_reduce(call, {collective.ranges, call.type}, {collective.ranges, call.type});
+      case Operation::reduce_scatter:
+        find_parts(collective, static_cast<const std::byte*>(collective.send), bytes);
+        return direct_.reduce_scatter(call, parts_, static_cast<std::byte*>(collective.receive));
+      case Operation::all_gather:
+        place_own_part(collective, bytes);
+        return direct_.all_gather(call, parts_, collective.outlasts_cache);
+      case Operation::broadcast:
+        return direct_.broadcast(call, {collective.receive, collective.send == collective.receive ? bytes : 0});
+      default: return false;
+    }
+  }
 
   void reduce_ranges(const Call& call, std::span<const Range> ranges) {
     if (is_pair()) return reduce_in_pair(call, {ranges, call.type}, {ranges, call.type}, nullptr);
@@ -138,6 +166,14 @@ class ShmEngine {
       parts_[rank] = collective.parts != nullptr ? RangeCursor((*collective.parts)[rank], collective.call.type)
                                                  : RangeCursor(whole + rank * bytes, bytes);
     }
+  }
+
+  void place_own_part(const Collective& collective, std::size_t bytes) noexcept {
+    const auto* const send = static_cast<const std::byte*>(collective.send);
+    auto* const receive = static_cast<std::byte*>(collective.receive);
+    find_parts(collective, receive, bytes);
+    if (send != nullptr && send != receive + rounds_.rank() * bytes)
+      RangeCursor(parts_[rounds_.rank()]).write(send, bytes);
   }
 
   /// How much of each part the next round takes: 0 at the end.
@@ -242,15 +278,17 @@ class ShmEngine {
 
   void add_up(const Call& call, std::byte* out, std::byte* copy, std::size_t bytes, Refill refill = {}) noexcept {
     const std::size_t count = bytes >> std::countr_zero(size_of(call.type));  // A division would show at 8 bytes.
-    combine(simd_, call.type, call.op, {sources_, out, copy, count, refill});
+    combine(simd_, call.type, call.op, {sources_, out, copy, count, refill, divisor_});
   }
 
   SharedRegion region_;
   Rounds rounds_;
   Mailboxes mailboxes_;
+  DirectCollectives direct_;
   std::vector<const std::byte*> sources_;
   std::vector<RangeCursor> parts_;  // Of a reduce_scatter or all_gather, by rank.
   Simd simd_;
+  float divisor_ = 1;
 };
 
 }  // namespace accel::detail

@@ -42,6 +42,22 @@ class RangeCursor {
     return bytes;
   }
 
+  /// The same, but it returns a cursor over those bytes.
+  RangeCursor split(std::size_t bytes) noexcept {
+    RangeCursor first = *this;
+    first.left_ = advance(bytes, [](std::byte*, std::size_t, std::size_t) {});
+    return first;
+  }
+
+  /// The address of all that is left, or null if that is scattered or nothing.
+  [[nodiscard]] std::byte* contiguous() const noexcept {
+    std::byte* whole = nullptr;
+    RangeCursor(*this).advance(left_, [&](std::byte* data, std::size_t, std::size_t size) {
+      if (size == left_) whole = data;
+    });
+    return whole;
+  }
+
   void read(std::byte* to, std::size_t bytes) noexcept {
     advance(bytes, [to](const std::byte* data, std::size_t at, std::size_t size) { std::memcpy(to + at, data, size); });
   }

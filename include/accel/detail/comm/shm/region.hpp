@@ -12,10 +12,13 @@
 #include <sys/socket.h>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 
 namespace accel::detail {
+
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
 /// A one-byte message with room for a descriptor.
 class FdMessage {
@@ -58,29 +61,53 @@ class FdMessage {
 
 class SharedRegion {
  public:
-  /// A collective call of the whole group, which gives each host `bytes` of zeroes.
-  SharedRegion(GroupContext& group, std::size_t bytes) : memory_(nullptr, Unmap{bytes}) {
-    const Fd file = group.world().local_rank == 0 ? create_and_share(group, bytes) : fetch(group);
-    void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-    if (memory == MAP_FAILED) throw_errno("mapping shared memory");
-    memory_.reset(static_cast<std::byte*>(memory));
-  }
-
-  [[nodiscard]] std::byte* data() const noexcept { return memory_.get(); }
-
- private:
   static constexpr const char* purpose = "shared memory";
 
+  /// A collective call of the whole group, which gives each host `bytes` of zeroes.
+  SharedRegion(GroupContext& group, std::size_t bytes) : SharedRegion(group, bytes, 0, bytes) {}
+
+  /// The same, but this rank reserves only `count` bytes from `first` on, which then lie near its core. Bytes that no
+  /// rank has reserved yet must not be touched.
+  SharedRegion(GroupContext& group, std::size_t bytes, std::size_t first, std::size_t count)
+      : mapping_(nullptr, Unmap{bytes + huge_page_bytes}) {
+    const Fd file = group.world().local_rank == 0 ? create_and_share(group) : fetch(group);
+    void* const room = ::mmap(nullptr, bytes + huge_page_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) throw_errno("mapping shared memory");
+    mapping_.reset(static_cast<std::byte*>(room));
+    data_ = mapping_.get() + (0 - reinterpret_cast<std::uintptr_t>(room)) % huge_page_bytes;
+    if (::mmap(data_, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), 0) == MAP_FAILED) {
+      throw_errno("mapping shared memory");
+    }
+    ask_for_huge_pages(file, first, count);
+    reserve(file, first, count);
+  }
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+
+ private:
   struct Unmap {
     std::size_t bytes;
     void operator()(std::byte* memory) const noexcept { ::munmap(memory, bytes); }
   };
 
-  static Fd create_and_share(GroupContext& group, std::size_t bytes) {
+  static void reserve(const Fd& file, std::size_t first, std::size_t count) {
+    int error = count == 0 ? 0 : EINTR;
+    while (error == EINTR) error = ::posix_fallocate(file.get(), static_cast<off_t>(first), static_cast<off_t>(count));
+    if (error != 0) throw_errno(cat("reserving ", count, " bytes of shared memory"), error);
+  }
+
+  /// Most systems give shared memory none by themselves. MADV_COLLAPSE, since Linux 6.1, makes one of a range that has
+  /// at least one page.
+  void ask_for_huge_pages(const Fd& file, std::size_t first, std::size_t count) const {
+    constexpr int collapse = 25;
+    for (std::size_t end = first + huge_page_bytes; end <= first + count; end += huge_page_bytes) {
+      reserve(file, end - 1, 1);
+      if (::madvise(data_ + end - huge_page_bytes, huge_page_bytes, collapse) != 0 && errno != EAGAIN) return;
+    }
+  }
+
+  static Fd create_and_share(GroupContext& group) {
     Fd file(check_errno(::memfd_create("accel", MFD_CLOEXEC), "creating shared memory"));
-    int error = EINTR;
-    while (error == EINTR) error = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
-    if (error != 0) throw_errno(cat("reserving ", bytes, " bytes of shared memory"), error);
     const std::string token = random_token();
     const Fd listener = listen_on(local_address(token));
     group.all_gather_text(token, purpose);
@@ -107,7 +134,8 @@ class SharedRegion {
     }
   }
 
-  std::unique_ptr<std::byte, Unmap> memory_;
+  std::unique_ptr<std::byte, Unmap> mapping_;
+  std::byte* data_ = nullptr;  // Aligned to a huge page.
 };
 
 }  // namespace accel::detail

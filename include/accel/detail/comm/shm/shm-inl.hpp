@@ -36,4 +36,8 @@ ACCEL_INLINE void Shm::exchange(std::span<const detail::PeerTransfer> transfers,
   detail::run_on_stream(*engine_, transfers, stream);
 }
 
+ACCEL_INLINE std::shared_ptr<void> Shm::allocate(std::size_t bytes, std::size_t most) {
+  return engine_->allocate(bytes, most);
+}
+
 }  // namespace accel

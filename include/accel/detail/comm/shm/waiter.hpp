@@ -3,10 +3,10 @@
 #pragma once
 
 #include <accel/detail/base/clock.hpp>
+#include <accel/detail/comm/busy_wait.hpp>
 #include <accel/detail/control/deadline.hpp>
 
 #include <linux/futex.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <atomic>
@@ -25,12 +25,7 @@ class Waiter {
   /// Returns as soon as `ready()` has been true. Whoever makes it so must then `wake` the futex.
   template <class Predicate>
   void wait(Futex& futex, const Call& call, const Predicate& ready) {
-    for (int spins = crowded_ ? 0 : 200; !ready(); --spins) {
-      if (spins == 0) return block(futex, call, ready);
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
-    }
+    if (!busy_wait_.until(ready)) sleep(futex, call, ready);
   }
 
   static void wake(Futex& futex) noexcept {
@@ -39,22 +34,8 @@ class Waiter {
   }
 
  private:
-  /// How long a yield takes tells whether the core is shared: with another rank, which makes spinning a waste, or with
-  /// a long-running program, which makes yielding one.
   template <class Predicate>
-  [[gnu::noinline]] void block(Futex& futex, const Call& call, const Predicate& ready) {
-    if (sleeps_due_ > 0) {
-      --sleeps_due_;
-    } else {
-      for (double start = now(), last = start; last - start < 500e-6;) {
-        ::sched_yield();
-        const double took = now() - last;
-        last += took;
-        crowded_ = took > 2e-6;
-        if (took > 1e-3) sleeps_due_ = 32;
-        if (ready()) return;
-      }
-    }
+  [[gnu::noinline]] void sleep(Futex& futex, const Call& call, const Predicate& ready) {
     const timespec limit = to_timespec(0.02);
     for (Deadline deadline(job_, call);; deadline.poll()) {
       futex.store(1);
@@ -65,8 +46,7 @@ class Waiter {
   }
 
   Job& job_;
-  int sleeps_due_ = 0;
-  bool crowded_ = false;
+  BusyWait busy_wait_{200};
 };
 
 }  // namespace accel::detail

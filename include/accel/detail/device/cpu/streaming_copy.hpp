@@ -9,7 +9,9 @@
 
 namespace accel::detail {
 
-inline void streaming_copy(char* to, const char* from, std::size_t bytes) noexcept {
+inline void streaming_copy(void* target, const void* source, std::size_t bytes) noexcept {
+  auto* const to = static_cast<char*>(target);
+  const auto* const from = static_cast<const char*>(source);
 #ifdef __x86_64__
   using Words = std::uint64_t __attribute__((vector_size(16)));
   constexpr std::size_t line = 64;
