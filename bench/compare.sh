@@ -9,10 +9,11 @@ usage() {
   cat <<'END'
 usage: ./run bench [--runs N] [--out FOLDER] [PART...]
 Runs accel and its peers in turns, 5 times, and writes the medians to out/bench. With no PART, all of them:
-  allreduce     2 ranks, against Open MPI, MPICH and Gloo
+  allreduce     2 ranks, against tuned Open MPI 4 and 5, MPICH 5 and Intel MPI
+  hosts         the same on two hosts, against Open MPI 5 over TCP
   bf16          16-bit allreduce, against float
-  crowded       4 and 8 ranks, against Open MPI
-  step          what a gradient step adds, against PyTorch DDP
+  crowded       4 and 8 ranks, against Open MPI 5
+  step          what a gradient step adds, against a lean PyTorch DDP
   overlap       how much communication the backward pass hides, on a link of 1 Gbit/s
   sharding      memory, time and prefetching at each level of sharding, against FSDP2
   recovery      a restart after a kill, the readiness for it, and checkpoints against memcpy and dd
@@ -35,14 +36,15 @@ while (($#)); do
   esac
   shift
 done
-((${#parts[@]})) || parts=(allreduce bf16 crowded step overlap sharding recovery scaling seq2seq reproducible t5)
+((${#parts[@]})) || parts=(allreduce hosts bf16 crowded step overlap sharding recovery scaling seq2seq reproducible t5)
 
 packages=() targets=()
 for part in "${parts[@]}"; do
   case $part in
-    allreduce) packages+=(libopenmpi-dev libmpich-dev) targets+=(all_reduce_perf ompi_perf mpich_perf gloo_perf) ;;
+    allreduce) packages+=(libopenmpi-dev) targets+=(all_reduce_perf {system_mpi,openmpi,mpich,intel_mpi}_perf) ;;
+    hosts) packages+=(iproute2) targets+=(all_reduce_perf openmpi_perf) ;;
     bf16) targets+=(all_reduce_perf) ;;
-    crowded) packages+=(libopenmpi-dev) targets+=(all_reduce_perf ompi_perf) ;;
+    crowded) targets+=(all_reduce_perf openmpi_perf) ;;
     step) targets+=(step) ;;
     overlap | sharding) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
     recovery) targets+=(recovery seq2seq) ;;
@@ -65,5 +67,10 @@ if [[ " ${parts[*]} " == *" t5 "* ]]; then
   T5_MODEL=$(need_t5 google-t5/t5-small)
   export T5_MODEL T5_PAIRS=$t5_pairs
 fi
+export PEER_MPIS=$tools_dir
+[[ ${targets[*]} != *openmpi_perf* ]] || need_conda openmpi openmpi=5 >/dev/null
+[[ ${targets[*]} != *mpich_perf* ]] || need_conda mpich mpich=5 >/dev/null
+[[ ${targets[*]} != *intel_mpi_perf* ]] || need_venv intel_mpi impi-rt impi-devel >/dev/null
+configure --preset release -DACCEL_PEER_MPIS="$tools_dir/openmpi;$tools_dir/mpich;$tools_dir/intel_mpi"
 build release "${targets[@]}"
 exec "$python" -B -m bench.compare "${options[@]}" "${parts[@]}"

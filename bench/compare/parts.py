@@ -1,87 +1,37 @@
 """What is compared, and the targets."""
 
 from collections.abc import Callable
-from statistics import geometric_mean
 
-from .programs import accel, gloo, labelled, micro, mpich, open_mpi, sweep, torchrun
+from .allreduce import allreduce, bf16, crowded, hosts
+from .programs import labelled, micro, torchrun
 from .recovery import recovery
 from .seq2seq import reproducible, seq2seq
 from .t5 import t5
 from .table import Columns, Finding, Table
 
-SIZES = ["8", "1K", "16K", "64K", "1M", "4M", "25M", "256M"]
 STEP = "build/bench/step"
-
-
-def in_words(sizes: list[str]) -> list[str]:
-    return [f"{size} B" if size.isdigit() else f"{size[:-1]} {size[-1]}iB" for size in sizes]
-
-
-def speedups(times: Columns, *peers: str) -> list[float]:
-    return [min(times[peer][i] for peer in peers) / own for i, own in enumerate(times["accel"])]
-
-
-def steady_sweep(program: str) -> Callable[[], list[float]]:
-    """Sizes that fit the caches take the best of three starts. Whether a start's cores share a cache is luck on a
-    virtual machine, and changes these times twofold, so single starts would compare one's luck with another's."""
-    cached, large = sweep(program, SIZES[:-2]), sweep(program, SIZES[-2:])
-    return lambda: [*map(min, cached(), cached(), cached()), *large()]
-
-
-def allreduce() -> list[Table]:
-    def judge(times: Columns) -> list[Finding]:
-        ratios = speedups(times, "Open MPI", "MPICH")
-        return [
-            Finding("Speed over the faster MPI at each size, geometric mean", geometric_mean(ratios), at_least=2),
-            Finding("The same at accel's worst size", min(ratios), at_least=0.95),
-        ]
-
-    programs = {"accel": accel(2), "Open MPI": open_mpi(2), "MPICH": mpich(2), "Gloo": gloo(2)}
-    contenders = {name: steady_sweep(program) for name, program in programs.items()}
-    return [Table("Float allreduce on 2 ranks (µs)", in_words(SIZES), contenders, judge, charted=True)]
-
-
-def bf16() -> list[Table]:
-    def judge(times: Columns) -> list[Finding]:
-        return [Finding("bfloat16's time over float's", times["bfloat16"][0] / times["float"][0], at_most=1.5)]
-
-    contenders = {name: sweep(f"{accel(2)} -d {name}", ["25M"]) for name in ("float", "bfloat16", "half")}
-    return [Table("16-bit allreduce on 2 ranks (µs)", ["25 MiB"], contenders, judge)]
-
-
-def crowded() -> list[Table]:
-    """Without MPICH: its ch4 device spins however it is set, so each call takes milliseconds."""
-
-    def judge(times: Columns) -> list[Finding]:
-        ratios = speedups(times, "Open MPI")
-        return [
-            Finding("Speed over Open MPI's, geometric mean", geometric_mean(ratios)),
-            Finding("The same at accel's worst size", min(ratios), at_least=1),
-        ]
-
-    return [
-        Table(
-            f"Float allreduce on {ranks} ranks (µs)",
-            in_words(SIZES),
-            {"accel": sweep(accel(ranks), SIZES), "Open MPI": sweep(open_mpi(ranks), SIZES)},
-            judge,
-        )
-        for ranks in (4, 8)
-    ]
 
 
 def step() -> list[Table]:
     def judge(ms: Columns) -> list[Finding]:
+        added, _, whole = ms["PyTorch DDP"]
         return [
-            Finding("PyTorch's added time over accel's", ms["PyTorch"][0] / ms["accel"][0], at_least=2.2),
-            Finding("The same, sharded", ms["PyTorch"][0] / ms["accel, sharded"][0], at_least=3),
+            Finding("PyTorch DDP's added time over accel's", added / ms["accel"][0], at_least=2.5),
+            Finding("The same, sharded", added / ms["accel, sharded"][0], at_least=4),
+            Finding("PyTorch DDP's whole step over accel's", whole / ms["accel"][2]),
+            Finding("The same, sharded", whole / ms["accel, sharded"][2]),
         ]
 
     rows = ["added", "local", "whole"]
+
+    def pytorch(kind: str) -> Callable[[], list[float]]:
+        return lambda: labelled(torchrun(f"bench/peers/step_lean.py {kind}"), *rows)()  # With a new port each time.
+
     contenders = {
         "accel": labelled(f"{STEP} -g 2", *rows),
         "accel, sharded": labelled(f"{STEP} -g 2 --sharded", *rows),
-        "PyTorch": lambda: labelled(torchrun("bench/peers/step_torch.py"), *rows)(),  # With a new port each time.
+        "PyTorch DDP": pytorch("ddp"),
+        "PyTorch ZeRO": pytorch("zero"),
     }
     return [Table("A step of 25M parameters on 2 ranks (ms)", rows, contenders, judge, charted=True)]
 
@@ -154,5 +104,5 @@ def scaling() -> list[Table]:
 
 PARTS = {
     part.__name__: part
-    for part in (allreduce, bf16, crowded, step, overlap, sharding, recovery, scaling, seq2seq, reproducible, t5)
+    for part in (allreduce, hosts, bf16, crowded, step, overlap, sharding, recovery, scaling, seq2seq, reproducible, t5)
 }

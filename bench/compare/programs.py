@@ -12,6 +12,9 @@ from pathlib import Path
 
 CONDITIONS = "ACCEL_BACKEND=shm OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 GLOO_SOCKET_IFNAME=lo"
 
+# MPI then keeps its scratch buffers from call to call, in huge pages.
+TUNED_MALLOC = "GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000:glibc.malloc.hugetlb=1"
+
 
 class Failure(Exception):
     pass
@@ -70,21 +73,34 @@ def accel(ranks: int) -> str:
     return f"build/bench/all_reduce_perf -g {ranks}"
 
 
+def installed(mpi: str, program: str = "") -> str:
+    return shlex.quote(str(Path(os.environ["PEER_MPIS"], mpi, program)))
+
+
+def open_mpi_4() -> str:
+    return "mpirun.openmpi -np 2 --bind-to core --mca pml ob1 --mca btl self,vader build/bench/system_mpi_perf"
+
+
 def open_mpi(ranks: int) -> str:
     """Over shared memory alone. Ranks that have a core each are bound to it, and others yield when idle."""
     crowded = ranks > len(os.sched_getaffinity(0))
-    placement = "--bind-to none --mca mpi_yield_when_idle 1" if crowded else "--bind-to core:overload-allowed"
-    transport = "--mca pml ob1 --mca btl self,vader"
-    return f"mpirun.openmpi -np {ranks} --oversubscribe {placement} {transport} build/bench/ompi_perf"
+    placement = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1" if crowded else "--bind-to core"
+    mpirun = installed("openmpi", "bin/mpirun")
+    return f"{mpirun} -np {ranks} {placement} --mca pml ob1 --mca btl self,sm build/bench/openmpi_perf"
 
 
-def mpich(ranks: int) -> str:
-    return f"mpirun.mpich -np {ranks} -bind-to core build/bench/mpich_perf"
+def open_mpi_on_hosts() -> str:
+    mpirun = f"bench/link.sh --mpirun unlimited {installed('openmpi', 'bin/mpirun')}"
+    return f"{mpirun} -np 2 --mca pml ob1 --mca btl self,tcp build/bench/openmpi_perf"
 
 
-def gloo(ranks: int) -> str:
-    """As a batch job, which with few cores keeps its network thread from holding up the caller for milliseconds."""
-    return f"chrt --batch 0 build/bench/gloo_perf -g {ranks}"
+def mpich() -> str:
+    return f"{installed('mpich', 'bin/mpiexec')} -np 2 -bind-to core build/bench/mpich_perf"
+
+
+def intel_mpi() -> str:
+    mpiexec = installed("intel_mpi", "bin/mpiexec.hydra")
+    return f"I_MPI_ROOT={installed('intel_mpi')} I_MPI_FABRICS=shm {mpiexec} -np 2 build/bench/intel_mpi_perf"
 
 
 def torchrun(script: str) -> str:

@@ -35,17 +35,25 @@ class Table:
     contenders: dict[str, Callable[[], list[float]]]
     judge: Callable[[Columns], list[Finding]]
     charted: bool = False
+    starts: int = 1
     runs: dict[str, list[list[float]]] = field(default_factory=dict)
 
     def measure(self, rounds: int) -> None:
-        """Each round starts with another contender, so none always follows the same one."""
+        """Each turn starts with another contender, so none always follows the same one.
+
+        A run is the best of `starts` turns. Whether a virtual machine's cores share a cache changes every few seconds,
+        and changes some times threefold, so single starts would compare one contender's luck with another's."""
         names = list(self.contenders)
         self.runs = {name: [] for name in names}
-        for turn in range(rounds):
-            print(f"{self.title}: run {turn + 1} of {rounds}", file=sys.stderr, flush=True)
-            first = turn % len(names)
-            for name in names[first:] + names[:first]:
-                self.runs[name].append(self.contenders[name]())
+        for run in range(rounds):
+            print(f"{self.title}: run {run + 1} of {rounds}", file=sys.stderr, flush=True)
+            figures: dict[str, list[list[float]]] = {name: [] for name in names}
+            for turn in range(run * self.starts, (run + 1) * self.starts):
+                first = turn % len(names)
+                for name in names[first:] + names[:first]:
+                    figures[name].append(self.contenders[name]())
+            for name, starts in figures.items():
+                self.runs[name].append([min(row) for row in zip(*starts, strict=True)])
 
     def medians(self) -> Columns:
         return {name: [statistics.median(row) for row in zip(*runs, strict=True)] for name, runs in self.runs.items()}

@@ -1,10 +1,12 @@
-// all_reduce_perf's sweep on an MPI library. Start it with that library's mpirun.
+// all_reduce_perf's sweep on an MPI library. Start it with that library's mpirun. With PIECE_BYTES set, a
+// large message goes in several calls, whose scratch memory stays in the cache.
 #include <common/flags.hpp>
 #include <sweep/sweep.hpp>
 
 #include <mpi.h>
 #include <array>
 #include <climits>
+#include <cstdlib>
 
 namespace bench {
 namespace {
@@ -12,6 +14,9 @@ namespace {
 /// MPI's default handler ends the job on an error, so no status is read.
 class MpiEngine final : public Engine {
  public:
+  explicit MpiEngine(const char* piece_bytes)
+      : piece_(piece_bytes != nullptr ? std::max<std::size_t>(byte_size(piece_bytes) / sizeof(float), 1) : INT_MAX) {}
+
   Site site() override {
     Site site{};
     MPI_Comm_rank(MPI_COMM_WORLD, &site.rank);
@@ -28,8 +33,10 @@ class MpiEngine final : public Engine {
     require(
         r.operation == Operation::all_reduce && r.type == DataType::f32 && r.op == ReduceOp::sum && r.count <= INT_MAX,
         "this peer times only an all_reduce that sums floats, of less than 8G.");
-    MPI_Allreduce(r.send == r.receive ? MPI_IN_PLACE : r.send, r.receive, static_cast<int>(r.count), MPI_FLOAT, MPI_SUM,
-                  MPI_COMM_WORLD);
+    for (std::size_t at = 0; at < r.count; at += piece_) {
+      MPI_Allreduce(r.send == r.receive ? MPI_IN_PLACE : r.send + at * sizeof(float), r.receive + at * sizeof(float),
+                    static_cast<int>(std::min(piece_, r.count - at)), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    }
   }
 
   void barrier() override { MPI_Barrier(MPI_COMM_WORLD); }
@@ -39,6 +46,9 @@ class MpiEngine final : public Engine {
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, how, MPI_COMM_WORLD);
     return value;
   }
+
+ private:
+  std::size_t piece_;  // In floats.
 };
 
 }  // namespace
@@ -48,7 +58,7 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   const int status = bench::guarded([&] {
     const auto options = bench::parse_sweep_options(argc, argv);
-    bench::MpiEngine engine;
+    bench::MpiEngine engine(std::getenv("PIECE_BYTES"));
     return options && run_sweep(*options, engine) != 0 ? 1 : 0;
   });
   return status == 0 ? MPI_Finalize() : MPI_Abort(MPI_COMM_WORLD, status);

@@ -27,6 +27,9 @@ struct Refill {
   const std::byte* from = nullptr;  ///< Null for none.
 };
 
+/// A collective of this many bytes finds little of its data in the cache.
+inline constexpr std::size_t uncached_bytes = std::size_t{8} << 20U;
+
 /// `out` and `copy`, which may be null, may each be one of the sources.
 struct Combination {
   std::span<const std::byte* const> sources;
@@ -35,6 +38,7 @@ struct Combination {
   std::size_t count;
   Refill refill = {};
   float divisor = static_cast<float>(sources.size());  ///< Of a mean.
+  bool from_memory = false;  ///< The refill, or else the first two sources, are too large to be in the cache.
 };
 
 /// For numbers and vectors of them. A NaN on any rank wins a min or max, as it does a sum.
@@ -149,6 +153,16 @@ ACCEL_AVX2 void copy_blocks(std::byte* to, const std::byte* from) noexcept {
   }
 }
 
+/// Two cache lines, far enough ahead to cover the memory's latency. A prefetch may name any address.
+inline void prefetch_from_memory(const std::byte* at) noexcept {
+  __asm__("prefetcht0 4096(%0)\n\tprefetcht0 4160(%0)" : : "r"(at));
+}
+
+/// Lines that are read and then written come from another core in one transfer, and not in two.
+inline void prefetch_for_writing(const std::byte* at) noexcept {
+  __asm__("prefetchw 1024(%0)\n\tprefetchw 1088(%0)" : : "r"(at));
+}
+
 /// Returns how many elements it did. Gradients go several blocks to a turn of the loop, whose branches would otherwise
 /// take as long as the cache does. The rest go one at a time, which is quicker to compile.
 template <ReduceOp Op, class T>
@@ -160,6 +174,12 @@ ACCEL_AVX2 __attribute__((flatten)) std::size_t combine_avx2(const Combination& 
   const std::byte* const second = job.sources[1];
   const std::size_t bytes = job.count * sizeof(T) / (32 * blocks) * (32 * blocks);
   for (std::size_t at = 0; at < bytes; at += 32 * blocks) {
+    if (gradients && job.refill.from != nullptr) {
+      job.from_memory ? prefetch_from_memory(job.refill.from + at) : prefetch_for_writing(job.refill.to + at);
+    } else if (gradients && job.from_memory) {
+      prefetch_from_memory(first + at);
+      prefetch_from_memory(second + at);
+    }
     Block<T> block[blocks];
     ACCEL_UNROLL_4
     for (std::size_t b = 0; b < blocks; ++b) {
@@ -175,7 +195,10 @@ ACCEL_AVX2 __attribute__((flatten)) std::size_t combine_avx2(const Combination& 
       if constexpr (Op == ReduceOp::mean) block[b].divide(job.divisor);
       block[b].template store<Op>(job.out + at + 32 * b);
     }
-    if (job.copy != nullptr) copy_blocks<blocks>(job.copy + at, job.out + at);
+    if (job.copy != nullptr) {
+      ACCEL_UNROLL_4
+      for (std::size_t b = 0; b < blocks; ++b) block[b].template store<Op>(job.copy + at + 32 * b);
+    }
     if (job.refill.from != nullptr) copy_blocks<blocks>(job.refill.to + at, job.refill.from + at);
   }
   return bytes / sizeof(T);

@@ -121,7 +121,9 @@ class DirectCollectives {
   void add_up(const Call& call, std::byte* own, const Placement& from, std::byte* out, std::byte* copy,
               std::size_t bytes) noexcept {
     for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) sources_[rank] = of_rank(rank, own, from);
-    combine(simd_, call.type, call.op, {sources_, out, copy, bytes / size_of(call.type)});
+    Combination sum{sources_, out, copy, bytes / size_of(call.type)};
+    sum.from_memory = call.count * size_of(call.type) >= uncached_bytes;
+    combine(simd_, call.type, call.op, sum);
   }
 
   void fetch(std::size_t rank, RangeCursor part, const Placement& where, bool streaming) const noexcept {

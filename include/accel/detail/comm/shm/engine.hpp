@@ -70,6 +70,7 @@ class ShmEngine {
  private:
   /// Up to this many bytes read by a rank, one round beats two.
   static constexpr std::size_t one_round_limit = std::size_t{32} << 10U;
+  static constexpr std::size_t one_round_in_pair = std::size_t{8} << 10U;
 
   ShmEngine(GroupContext& group, Simd simd, std::size_t rank, std::size_t ranks)
       : region_(group, Rounds::region_bytes(ranks) + Mailboxes::region_bytes(ranks)),
@@ -118,6 +119,9 @@ class ShmEngine {
 
   /// all_reduce, and reduce, where only the root has a `receive`.
   void reduce(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
+    if (is_pair() && call.operation == Operation::all_reduce && bytes > one_round_in_pair && bytes < uncached_bytes) {
+      return reduce_in_halves(call, send, receive, bytes);
+    }
     if (is_pair() ? bytes <= Rounds::slot_bytes : bytes * rounds_.ranks() <= one_round_limit) {
       return reduce_everywhere(call, send, receive, bytes);
     }
@@ -132,6 +136,24 @@ class ShmEngine {
     if (receive == nullptr) return;
     point_sources(0, send);
     add_up(call, receive, nullptr, bytes);
+  }
+
+  /// For two ranks. Each adds up one half, and its sum goes back in the lines that brought the other's input. That is
+  /// half the arithmetic of `reduce_in_pair`, which is faster only when it has to wait for memory.
+  void reduce_in_halves(const Call& call, const std::byte* send, std::byte* receive, std::size_t bytes) {
+    constexpr std::size_t piece = Rounds::slot_bytes;
+    const std::size_t half = round_up(divide_up(bytes, 2), 128);
+    for (std::size_t at = 0; at < half; at += piece) {
+      const auto first = [&](std::size_t rank) { return std::min(rank * half + at, bytes); };
+      const auto size = [&](std::size_t rank) { return std::min({piece, half - at, bytes - first(rank)}); };
+      const std::size_t me = rounds_.rank();
+      std::memcpy(rounds_.open(piece), send + first(other()), size(other()));
+      rounds_.barrier(call);
+      point_sources(0, send + first(me));
+      add_up(call, receive + first(me), rounds_.open(piece), size(me));
+      rounds_.barrier(call);
+      std::memcpy(receive + first(other()), rounds_.data(other()), size(other()));
+    }
   }
 
   /// Each rank adds up one part of a piece, and then all read the others' parts. A rank does not stage its own part, so
@@ -252,10 +274,11 @@ class ShmEngine {
 
   /// In place without a `receive`.
   void reduce_in_pair(const Call& call, const RangeCursor& outgoing, const RangeCursor& own, std::byte* receive) {
+    const bool from_memory = outgoing.left() >= uncached_bytes;
     exchange_with_pair(call, outgoing, own, [&](std::byte* data, std::size_t size, const Refill& refill) {
       sources_[rounds_.rank()] = data;
       sources_[other()] = refill.to;
-      add_up(call, next_result(receive, data, size), nullptr, size, refill);
+      add_up(call, next_result(receive, data, size), nullptr, size, refill, from_memory);
     });
   }
 
@@ -276,9 +299,10 @@ class ShmEngine {
     sources_[rounds_.rank()] = own;
   }
 
-  void add_up(const Call& call, std::byte* out, std::byte* copy, std::size_t bytes, Refill refill = {}) noexcept {
+  void add_up(const Call& call, std::byte* out, std::byte* copy, std::size_t bytes, Refill refill = {},
+              bool from_memory = false) noexcept {
     const std::size_t count = bytes >> std::countr_zero(size_of(call.type));  // A division would show at 8 bytes.
-    combine(simd_, call.type, call.op, {sources_, out, copy, count, refill, divisor_});
+    combine(simd_, call.type, call.op, {sources_, out, copy, count, refill, divisor_, from_memory});
   }
 
   SharedRegion region_;
