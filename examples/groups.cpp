@@ -1,4 +1,5 @@
-// Sub-groups and messages: a sum over each host, values passed round a ring, and samples sent to their owners.
+// Sub-groups and messages: a sum over each host, values passed round a ring, a buffer that the group makes, and samples
+// sent to their owners.
 #include <accel/ddp.hpp>
 
 #include <cstddef>
@@ -40,6 +41,9 @@ int main(int argc, char** argv) {
     std::vector<int> previous(mine.size());
     world.send_receive({accel::Transfer::send(mine, (world.rank() + 1) % world.size()),
                         accel::Transfer::receive(previous, (world.rank() + world.size() - 1) % world.size())});
+
+    auto table = world.template make_buffer<float>(1 << 20);
+    world.all_reduce(table);
 
     const std::vector<int> owned = send_to_owners(world, mine);
     std::printf("rank %d: %d on its host, %d across, was passed %d, owns %d to %d\n", world.rank(), on_host,

@@ -55,9 +55,8 @@ concept TakesParts = B::takes_parts;
 /// - `exchange(transfers, stream)` runs messages side by side. Those from one rank to another match in order, and only
 ///   those two take part. None is empty, or to the rank itself. A scatter or all_to_all is such a batch, and is given
 ///   to `run` with a count of 0 before it and, on a GPU, after it.
-/// - A backend that is faster on memory of its own has `allocate(bytes, most)`, a collective call on idle streams in
-/// which
-///   no rank wants more than `most`. It returns a `shared_ptr<void>` to zeroes, or null for the device's memory.
+/// - A backend that is faster on memory of its own has `allocate(bytes, most)`: a collective call on idle streams, in
+///   which no rank wants more than `most`. It returns a `shared_ptr<void>` to zeroes, or null for the device's memory.
 /// - `inventory()` must leave the process able to fork, and throws if there are devices that cannot be used.
 /// - With `checks_calls` the backend notices mismatched collectives itself, and each waits for all ranks. It also pairs
 ///   only messages with equal tags. Without it, the control channel finds a mismatch a few heartbeats later.

@@ -2,9 +2,11 @@
 #include <suite/suite.hpp>
 
 #include <accel/detail/comm/executor.hpp>
+#include <accel/detail/comm/shm/combine.hpp>
 #include <accel/detail/comm/shm/rounds.hpp>
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace test::scattered {
@@ -57,8 +59,8 @@ TEST_CASE("unequal parts are reduced and gathered where they lie, however each r
 TEST_CASE("two ranks stay in step through any mix of calls and sizes") {
   run_ranks(2, [](Group& group) {
     const accel::KeyedRandom random({.seed = 1});
-    for (std::uint64_t call = 0; call < 60; ++call) {
-      const std::size_t count = std::array<std::size_t, 4>{3, 7, 900, 33'000}[random.bits(3 * call) % 4];
+    for (std::uint64_t call = 0; call < 90; ++call) {
+      const std::size_t count = std::array<std::size_t, 6>{3, 7, 900, 1025, 32'769, 33'000}[random.bits(3 * call) % 6];
       const std::size_t root = random.bits(3 * call + 1) % 2;
       const std::uint64_t kind = random.bits(3 * call + 2) % 3;
       const std::size_t own = rank_of(group) + 1;
@@ -68,6 +70,21 @@ TEST_CASE("two ranks stay in step through any mix of calls and sizes") {
       if (kind == 2) group.reduce(values, accel::ReduceOp::sum, static_cast<int>(root));
       INFO("call ", call, " of kind ", kind, " with ", count);
       CHECK((values == multiples(count, kind == 1 ? root + 1 : kind == 0 || own == root + 1 ? 3 : own)));
+    }
+  });
+}
+
+TEST_CASE("a sum too large for the cache is right, staged and in place") {
+  run_ranks(2, [](Group& group) {
+    const std::size_t count = accel::detail::uncached_bytes / sizeof(float) + 33;
+    auto shared = group.make_buffer<float>(count);
+    std::vector<float> plain(count);
+    for (float* const values : {plain.data(), shared.data()}) {
+      for (std::size_t i = 0; i < count; i += 32) values[i] = static_cast<float>(i + rank_of(group));
+      group.all_reduce(std::span(values, count));
+      std::size_t wrong = 0;
+      for (std::size_t i = 0; i < count; i += 32) wrong += values[i] != static_cast<float>(2 * i + 1) ? 1 : 0;
+      CHECK(wrong == 0);
     }
   });
 }

@@ -4,6 +4,7 @@
 #include <accel/detail/comm/shm/engine.hpp>
 
 #include <sys/resource.h>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <fstream>
@@ -60,19 +61,48 @@ TEST_CASE("ranks go direct only when all name the same places of one buffer") {
   });
 }
 
-TEST_CASE("under a limit on the size of files, a buffer is plain memory") {
-  rlimit before{};
-  ::getrlimit(RLIMIT_FSIZE, &before);
-  run_ranks(2, [&](Group& group) {
-    const rlimit small{1U << 20U, before.rlim_max};
-    group.main_first([&] { ::setrlimit(RLIMIT_FSIZE, &small); });
-    auto buffer = group.make_buffer<float>(200'000);
-    group.main_first([&] { ::setrlimit(RLIMIT_FSIZE, &before); });
-    CHECK_FALSE(is_shared(buffer.data()));
-    buffer.data()[199'999] = 1;
-    group.all_reduce(buffer);
-    CHECK(buffer.data()[199'999] == 2);
-  });
+TEST_CASE("a rank that has given up a call is neither read nor written") {
+  std::atomic<bool> gave_up = false;
+  std::atomic<bool> tried = false;
+  const auto body = [&](Group& group) {
+    using accel::detail::Rounds;
+    accel::detail::GroupContext& context = group.executor().context();
+    const accel::detail::SharedRegion region(context, Rounds::region_bytes(2));
+    Rounds rounds(context, region.data(), rank_of(group), 2);
+    accel::detail::DirectCollectives direct(context, rounds, group.device().simd());
+    const auto memory = direct.buffers().allocate(4096, 4096);
+    auto* const values = static_cast<float*>(memory.get());
+    values[1023] = 1;
+    group.barrier();
+    if (!group.is_main()) {
+      context.job().fail("it is late.");
+      gave_up.wait(false);
+    }
+    CHECK_THROWS_AS(direct.all_reduce({.type = accel::DataType::f32}, {values, 4096}, {values, 4096}), accel::JobError);
+    (group.is_main() ? gave_up : tried) = true;
+    (group.is_main() ? gave_up : tried).notify_all();
+    tried.wait(false);
+    CHECK(values[1023] == 1);
+    context.job().check();
+  };
+  CHECK_THROWS_AS(accel::launch_threads<Backend>(2, body), accel::JobError);
+}
+
+TEST_CASE("under a limit that shared memory would break or evade, a buffer is plain memory") {
+  for (const auto resource : {RLIMIT_FSIZE, RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit before{};
+    ::getrlimit(resource, &before);
+    run_ranks(2, [&](Group& group) {
+      const rlimit lower{resource == RLIMIT_FSIZE ? rlim_t{1} << 20U : rlim_t{1} << 60U, before.rlim_max};
+      group.main_first([&] { ::setrlimit(resource, &lower); });
+      auto buffer = group.make_buffer<float>(200'000);
+      group.main_first([&] { ::setrlimit(resource, &before); });
+      CHECK_FALSE(is_shared(buffer.data()));
+      buffer.data()[199'999] = 1;
+      group.all_reduce(buffer);
+      CHECK(buffer.data()[199'999] == 2);
+    });
+  }
 }
 
 }  // namespace test::shared_buffers

@@ -53,6 +53,12 @@ class AllReducePerf(unittest.TestCase):
         self.assertEqual(len({(row[2], row[3]) for row in table}), 7 * 5 - 3)
         self.assertEqual({(row[8], row[12]) for row in table}, {("N/A", "0")})
 
+    def test_the_groups_buffers_are_right_or_are_refused(self):
+        if ON_GPUS:
+            self.assertIn("accel does not register buffers with NCCL", run("-g 2 -b 8 -e 8 -R 1").stderr)
+        else:
+            self.assertIn("values : 0 OK", output("-g 3 --sizes 8,70004 -d all -o all -n 1 -R 1"))
+
     def test_sizes_can_be_added_and_the_check_left_out(self):
         table = rows(output("-b 1K -e 3K -i 1K -c 0 -g 1 -z 1 --min-time 0.01"))
         self.assertEqual([(row[0], row[12]) for row in table], [("1024", "N/A"), ("2048", "N/A"), ("3072", "N/A")])

@@ -123,7 +123,8 @@ class Run:
         # Hosts return early enough to find the job still there.
         last = self.steps // 2 if self.network else self.steps
         for fault, step in zip(self.faults, sorted(self.rng.sample(range(1, last, 3), 3)), strict=True):
-            if not self.wait_for(lambda step=step: self.jobs[0].logged_steps() >= step):
+            due = max(step, max(self.resumes(), default=0) + 1)  # A job gives up when restarts get it no further.
+            if not self.wait_for(lambda due=due: self.jobs[0].logged_steps() >= due):
                 break
             time.sleep(self.rng.uniform(0, 0.02))
             logged, resumes = self.jobs[0].logged_steps(), len(self.resumes())

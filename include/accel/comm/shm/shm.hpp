@@ -1,5 +1,5 @@
 /// @file
-/// The built-in backend: CPU ranks of one host, over 320 KiB of shared memory a rank.
+/// The built-in backend: CPU ranks of one host, over 320 KiB of shared memory a rank and the buffers that it makes.
 #pragma once
 
 #include <accel/comm/backend.hpp>

@@ -70,13 +70,15 @@ class GlooContext : public gloo::Context {
   /// block, nor to end a call that does, and it does not show its sockets. So this looks among the process's own.
   int find_socket(int peer, std::string_view remote) {
     const std::string local = text_of(getPair(peer)->address());
-    int found = -1;
+    std::vector<int> found;
     for_each_descriptor([&](int fd) {
-      if (has_address(fd, ::getsockname, local) && has_address(fd, ::getpeername, remote)) found = fd;
+      if (has_address(fd, ::getsockname, local)) found.push_back(fd);
     });
-    if (found < 0) throw SystemError("the socket of a connection is not in /proc/self/fd");
+    // A network that translates addresses hides `remote` from the end that accepted, whose own address is enough.
+    if (found.size() > 1) std::erase_if(found, [&](int fd) { return !has_address(fd, ::getpeername, remote); });
+    if (found.size() != 1) throw SystemError("the socket of a connection is not in /proc/self/fd");
     // A copy, because Gloo closes its own at an error.
-    return sockets_.emplace_back(check_errno(::fcntl(found, F_DUPFD_CLOEXEC, 0), "copying a socket")).get();
+    return sockets_.emplace_back(check_errno(::fcntl(found[0], F_DUPFD_CLOEXEC, 0), "copying a socket")).get();
   }
 
   void interrupt() noexcept {

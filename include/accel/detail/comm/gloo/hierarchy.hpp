@@ -222,7 +222,11 @@ class HierarchicalCollectives {
     share.unwanted -= piece.unwanted;
     piece.output = share.output.split(piece.bytes - piece.unwanted);
     piece.result = piece.output.left() == piece.bytes ? piece.output.contiguous() : nullptr;
-    piece.result != nullptr ? (void)(piece.output = {}) : (void)(piece.result = staged);
+    if (piece.result != nullptr) {
+      piece.output = {};
+    } else {
+      piece.result = staged;
+    }
     if (piece.input == nullptr) {
       if (with_input) input.read(staged, piece.bytes);
       piece.input = staged;
@@ -231,7 +235,7 @@ class HierarchicalCollectives {
     return piece;
   }
 
-  /// For a mean of 16-bit values, a host's sum is scaled down by a power of two, so that it cannot overflow.
+  /// For a mean of 16-bit values, a host's sum is scaled down by a power of two, so that it fits its type.
   [[nodiscard]] std::size_t host_divisor(const Call& call) const noexcept {
     return call.op == ReduceOp::mean && size_of(call.type) == 2 ? std::bit_ceil(layout_.widest) : 1;
   }

@@ -11,9 +11,12 @@
 #include <accel/detail/comm/gloo/session.hpp>
 
 #include <gloo/common/logging.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <algorithm>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -111,6 +114,10 @@ class HostConnections {
     socklen_t size = sizeof bytes;
     check_errno(::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, size), "widening a socket's send buffer");
     check_errno(::getsockopt(socket, SOL_SOCKET, SO_SNDBUF, &bytes, &size), "widening a socket's send buffer");
+    const int unlimited =
+        INT_MAX;  // A system's lower limit on unsent bytes would make a send block with room to spare.
+    check_errno(::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unlimited, size),
+                "widening a socket's send buffer");
     // SO_BUF_LOCK, since Linux 5.14: the buffer may still grow by itself, as a long or fast link needs.
     constexpr int buffer_lock = 72;
     const int unlocked = 0;

@@ -101,7 +101,7 @@ class DirectCollectives {
 
   bool agree(const Call& call, std::uint64_t key) {
     std::memcpy(rounds_.open(sizeof key), &key, sizeof key);
-    rounds_.barrier(call);
+    rounds_.barrier_for_access(call);
     for (std::size_t rank = 0; rank < rounds_.ranks(); ++rank) {
       if (rank != rounds_.rank() && std::memcmp(rounds_.data(rank), &key, sizeof key) != 0) return false;
     }
@@ -110,7 +110,7 @@ class DirectCollectives {
 
   bool finish(const Call& call) {
     rounds_.open(0);
-    rounds_.barrier(call);
+    rounds_.barrier_for_access(call);
     return true;
   }
 

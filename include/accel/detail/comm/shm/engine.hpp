@@ -46,17 +46,19 @@ class ShmEngine {
       return;
     }
     if (bytes == 0) return barrier(call);  // Or a rank that disagrees would go unnoticed.
+    if (call.operation == Operation::reduce_scatter) find_parts(collective, send, bytes);
+    if (call.operation == Operation::all_gather) place_own_part(collective, bytes);
     if (direct_.suits(call, bytes) && run_directly(collective, bytes)) return;
     if (!collective.ranges.empty()) return reduce_ranges(call, collective.ranges);
     switch (call.operation) {
-      case Operation::reduce_scatter: find_parts(collective, send, bytes); return reduce_scatter(call, receive);
-      case Operation::all_gather: place_own_part(collective, bytes); return all_gather(call);
+      case Operation::reduce_scatter: return reduce_scatter(call, receive);
+      case Operation::all_gather: return all_gather(call);
       case Operation::broadcast: return broadcast(call, send, receive, bytes);
       default: return reduce(call, send, receive, bytes);
     }
   }
 
-  /// A collective call of a group on one host. Returns null where the memory would gain nothing, or cannot be had.
+  /// A collective call of a group on one host. Returns null where the memory would gain nothing, or a limit forbids it.
   std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most) {
     if (rounds_.ranks() == 1 || most < DirectCollectives::least_bytes) return nullptr;
     return direct_.buffers().allocate(bytes, most);
@@ -98,11 +100,8 @@ class ShmEngine {
           return direct_.all_reduce(call, {collective.send, bytes}, {collective.receive, bytes});
         return direct_.all_reduce(call, {collective.ranges, call.type}, {collective.ranges, call.type});
       case Operation::reduce_scatter:
-        find_parts(collective, static_cast<const std::byte*>(collective.send), bytes);
         return direct_.reduce_scatter(call, parts_, static_cast<std::byte*>(collective.receive));
-      case Operation::all_gather:
-        place_own_part(collective, bytes);
-        return direct_.all_gather(call, parts_, collective.outlasts_cache);
+      case Operation::all_gather: return direct_.all_gather(call, parts_, collective.outlasts_cache);
       case Operation::broadcast:
         return direct_.broadcast(call, {collective.receive, collective.send == collective.receive ? bytes : 0});
       default: return false;

@@ -23,15 +23,15 @@ class Rounds {
   static constexpr std::size_t slot_bytes = std::size_t{128} << 10U;
 
   static constexpr std::size_t region_bytes(std::size_t ranks) noexcept {
-    return sizeof(Futexes) + 2 * ranks * sizeof(Slot);
+    return sizeof(Header) + 2 * ranks * sizeof(Slot);
   }
 
   /// `region` starts as zeroes.
   Rounds(GroupContext& group, std::byte* region, std::size_t rank, std::size_t ranks) noexcept
       : group_(group),
         waiter_(group.job()),
-        futexes_(reinterpret_cast<Futexes*>(region)),
-        slots_(reinterpret_cast<Slot*>(region + sizeof(Futexes))),
+        header_(reinterpret_cast<Header*>(region)),
+        slots_(reinterpret_cast<Slot*>(region + sizeof(Header))),
         rank_(rank),
         ranks_(ranks) {}
 
@@ -51,12 +51,26 @@ class Rounds {
     slot(rank_).hash = call.hash;
     slot(rank_).round.store(round_);
     arrived_ = 0;
-    Waiter::Futex& futex = futexes_->by_parity[round_ % 2];
+    Waiter::Futex& futex = header_->futexes[round_ % 2];
     waiter_.wait(futex, call, [this] { return all_arrived(); });
     Waiter::wake(futex);
     for (std::size_t rank = 0; rank < ranks_; ++rank) {
       if (rank != rank_ && slot(rank).hash != call.hash) group_.report_mismatch(call);
     }
+  }
+
+  /// A barrier around work on the other ranks' own memory. A rank that has given one up may be using that memory again,
+  /// though its flag is raised, so then nobody gets past.
+  void barrier_for_access(const Call& call) {
+    try {
+      barrier(call);
+    } catch (...) {
+      header_->abandoned = true;
+      throw;
+    }
+    if (!header_->abandoned) return;
+    group_.job().lose_connection(cat("another rank gave up ", call.describe(), '.'), 1);
+    group_.job().failure()->raise();
   }
 
   [[nodiscard]] std::byte* data(std::size_t rank) const noexcept {
@@ -73,8 +87,9 @@ class Rounds {
     alignas(128) std::array<std::byte, slot_bytes> large;
   };
 
-  struct alignas(128) Futexes {
-    std::array<Waiter::Futex, 2> by_parity;  ///< Of the round.
+  struct alignas(128) Header {
+    std::array<Waiter::Futex, 2> futexes;  ///< By the parity of the round.
+    std::atomic<bool> abandoned;
   };
 
   [[nodiscard]] Slot& slot(std::size_t rank) const noexcept {
@@ -88,7 +103,7 @@ class Rounds {
 
   GroupContext& group_;
   Waiter waiter_;
-  Futexes* futexes_;
+  Header* header_;
   Slot* slots_;
   std::size_t rank_;
   std::size_t ranks_;

@@ -72,12 +72,15 @@ class SharedBuffers {
     }
   };
 
-  /// Shared memory counts as a file, and every rank's part counts as this process's address space.
+  /// Shared memory counts as a file. All ranks' parts would count against a limit on the address space, and none
+  /// against a limit on data.
   static bool is_allowed(std::size_t bytes) noexcept {
-    rlimit file{};
-    rlimit addresses{};
-    return ::getrlimit(RLIMIT_FSIZE, &file) == 0 && file.rlim_cur >= bytes && ::getrlimit(RLIMIT_AS, &addresses) == 0 &&
-           addresses.rlim_cur == RLIM_INFINITY;
+    const auto limit = [](auto resource) {
+      rlimit values{};
+      (void)::getrlimit(resource, &values);
+      return values.rlim_cur;
+    };
+    return limit(RLIMIT_FSIZE) >= bytes && limit(RLIMIT_AS) == RLIM_INFINITY && limit(RLIMIT_DATA) == RLIM_INFINITY;
   }
 
   [[nodiscard]] const Entry* find(const std::byte* data, std::size_t size) const noexcept {
