@@ -31,15 +31,15 @@ class BusyWait {
   template <class Predicate>
   [[gnu::noinline]] bool yield_until(const Predicate& ready) {
     if (sleeps_due_ > 0) return --sleeps_due_, false;
-    for (const double start = now();;) {
-      const double before = now();
-      if (before - start >= 500e-6) return false;
+    for (double start = now(), last = start; last - start < 500e-6;) {
       ::sched_yield();
-      const double took = now() - before;
+      const double took = now() - last;
+      last += took;
       crowded_ = took > 2e-6;
       if (took > 1e-3) sleeps_due_ = 32;
       if (ready()) return true;
     }
+    return false;
   }
 
   int spins_;
