@@ -22,6 +22,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace accel::detail {
@@ -71,12 +72,14 @@ class HostConnections {
     const auto is_done = [sends](const Peer& peer) {
       return !peer.incoming && (peer.outgoing.empty() || peer.outgoing.front().number > sends);
     };
+    // A stream's worker sleeps at once, because the model is meant to have the core meanwhile.
+    const bool may_spin = std::this_thread::get_id() == first_thread_;
     bool agreed = true;
     session_->run(call, [&] {
       while (agreed) {
         if (std::all_of(peers_.begin(), peers_.end(), is_done)) {
           if (!poll(0)) return;
-        } else if (!busy_wait_.until([this] { return poll(0); }) && !poll(-1)) {
+        } else if (!(may_spin && busy_wait_.until([this] { return poll(0); })) && !poll(-1)) {
           continue;
         }
         agreed = move_messages(static_cast<int>(call.hash));
@@ -207,6 +210,7 @@ class HostConnections {
   std::size_t longest_;
   std::uint64_t sends_ = 0;
   BusyWait busy_wait_{20};
+  std::thread::id first_thread_ = std::this_thread::get_id();
   std::optional<GlooSession> session_;
 };
 
