@@ -62,7 +62,9 @@ def hosts() -> list[Table]:
         "accel": sweep("bench/link.sh unlimited build/bench/all_reduce_perf", sizes),
         "Open MPI 5": tuned(open_mpi_on_hosts(), sizes),
     }
-    return [Table("Float allreduce on 2 hosts, over TCP (µs)", in_words(sizes), contenders, judge, charted=True, starts=3)]
+    return [
+        Table("Float allreduce on 2 hosts, over TCP (µs)", in_words(sizes), contenders, judge, charted=True, starts=3)
+    ]
 
 
 def bf16() -> list[Table]:
