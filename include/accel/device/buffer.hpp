@@ -27,7 +27,7 @@ template <Device D>
 class Allocation {
  public:
   /// It takes `given`, if that is not null, in place of the device's memory.
-  Allocation(const D& device, std::size_t bytes, Memory where, std::shared_ptr<void> given = {})
+  Allocation(const D& device, std::size_t bytes, Memory where, const std::shared_ptr<void>& given = {})
       : memory_(given.get(), Free{device, bytes, where, given}) {
     if (!given && bytes != 0) memory_.reset(device.allocate(bytes, where));
   }
