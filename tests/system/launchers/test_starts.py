@@ -22,6 +22,15 @@ class OneHost(JobTest):
         rank = by_hand(5, 8, 1) | {"LOCAL_WORLD_SIZE": 4, "TORCHELASTIC_USE_AGENT_STORE": True}
         self.assertEqual(plan(rank), ["torchrun", 8, 4, [5], "127.0.0.1"])
 
+    def test_each_of_a_launchers_tasks_can_start_several_ranks(self):
+        port, each = free_port(), {"ACCEL_RANKS_PER_TASK": 3}
+        self.assert_one_job([self.start(by_hand(task, 2, port) | each) for task in (1, 0)], [6], "shm")
+        self.assert_one_job([self.start(each)], [3], "shm")
+        plan = json.loads(self.finish(self.start(by_hand(1, 2, port) | each | {"ACCEL_DRY_RUN": 1}))[0])
+        self.assertEqual((plan["world_size"], plan["ranks"]), (6, [3, 4, 5]))
+        self.assert_fails(self.start(by_hand(1, 2, port) | each | {"PROBE": "join"}), "ACCEL_RANKS_PER_TASK is set")
+        self.assert_fails(self.start(by_hand(1, 40_000, port) | each), "more than the limit")
+
     def test_ranks_that_never_come_are_named_by_all_that_did(self):
         port = free_port()
         for process in [self.start(by_hand(rank, 8, port) | {"ACCEL_TIMEOUT": 3}) for rank in range(4)]:

@@ -18,8 +18,6 @@
 
 namespace accel::detail {
 
-inline constexpr int max_local_ranks = 2048;
-
 inline double timeout_from(const Environment& environment, std::optional<double> option) {
   require(!option || (is_finite(*option) && *option > 0), "GroupOptions::timeout is ", option.value_or(0),
           ". Give a number of seconds above 0.");
@@ -95,6 +93,7 @@ inline std::string describe(const LaunchInfo& info, const Choice& choice, const 
 
 inline std::string remedy_for_idle_gpus(const LaunchInfo& info) {
   if (!info.assignment) return {};
+  if (info.ranks_per_task > 1) return cat(" Each task starts ", info.ranks_per_task, " ranks.");
   if (info.launcher != "environment") return cat(" Ask ", info.launcher, " for one rank for each GPU.");
   return " Unset RANK and WORLD_SIZE, and the program starts a rank for each GPU. On several hosts, set NODE_RANK and "
          "NNODES in their place.";
@@ -115,18 +114,18 @@ inline std::string idle_gpus(const LaunchInfo& info, const DeviceInventory& inve
 /// The ranks on this host as far as they can be known without meeting them, or 0.
 inline int expected_local_ranks(const LaunchInfo& info, const DeviceInventory& inventory) {
   if (!info.assignment) return info.excluded_because.empty() ? ranks_to_start(info, inventory) : 0;
-  if (info.assignment->local_size) return info.assignment->local_size->value;
-  return info.on_one_host() || is_loopback(info.main_host) ? info.assignment->world_size.value : 0;
+  if (info.assignment->local_size) return info.assignment->local_size->value * info.ranks_per_task;
+  const bool all_here = info.on_one_host() || is_loopback(info.main_host);
+  return all_here ? info.assignment->world_size.value * info.ranks_per_task : 0;
 }
 
 /// What ACCEL_DRY_RUN prints. It takes the other hosts to be like this one.
 inline std::string plan_as_json(const LaunchInfo& info, const Choice& choice) {
   const int here = expected_local_ranks(info, choice.inventory);
-  const long each = info.assignment ? 1 : ranks_to_start(info, choice.inventory);
-  std::string ranks = info.assignment ? cat(info.assignment->rank) : "";
-  for (int i = 0; i < here && !info.assignment; ++i) ranks += cat(i == 0 ? "" : ", ", info.host * each + i);
-  return cat("{\"launcher\": ", json_string(info.launcher),
-             ", \"world_size\": ", info.assignment ? info.assignment->world_size.value : info.hosts * each,
+  const long each = info.assignment ? info.ranks_per_task : ranks_to_start(info, choice.inventory);
+  std::string ranks;
+  for (int i = 0; i < (info.assignment ? each : here); ++i) ranks += cat(i == 0 ? "" : ", ", info.task() * each + i);
+  return cat("{\"launcher\": ", json_string(info.launcher), ", \"world_size\": ", info.tasks() * each,
              ", \"local_size\": ", info.assignment && here == 0 ? "null" : cat(here), ", \"ranks\": [", ranks,
              "], \"main_host\": ", json_string(info.main_host), ", \"backend\": ", json_string(choice.backend), '}');
 }

@@ -16,6 +16,7 @@
 #include <accel/job/exit_status.hpp>
 
 #include <fcntl.h>
+#include <algorithm>
 #include <climits>
 #include <csignal>
 #include <cstdio>
@@ -146,12 +147,15 @@ class Process {
     }
     obey_signals_as_first_process();
     const LauncherWatch watch(env_);
-    return info_.assignment ? run_assigned_rank(body) : start_ranks(body);
+    if (!info_.assignment) return start_ranks(body);
+    return info_.ranks_per_task > 1 ? start_ranks_of_task() : run_assigned_rank(body);
   }
 
   /// For a process that starts no others: unless a launcher gave it a rank, it is its host's one rank.
   std::shared_ptr<Job> join() {
     refuse_restarts(env_, "this program calls join");
+    require(info_.ranks_per_task == 1, ranks_per_task_variable,
+            " is set, but this program calls join, which starts no processes. Unset it.");
     if (!info_.assignment) {
       require(info_.excluded_because.empty(), info_.excluded_because);
       if (info_.ranks_here && info_.ranks_here->value > 1) {
@@ -259,6 +263,19 @@ class Process {
     const HostShare share = exchange_rank_counts(info_, ranks, choice.backend, timeout_);
     announce(info_, choice, {.size = share.world_size, .local_size = ranks});
     if (ranks == 1) return run_as_rank(body, choice.index, join_job(first_rank_of(share)));
+    return run_ranks(choice, share, ranks);
+  }
+
+  /// Another launcher started this process, which starts several ranks in its place.
+  [[nodiscard]] int start_ranks_of_task() const {
+    const int here = std::max(expected_local_ranks(info_, {}), info_.ranks_per_task);
+    const Choice choice = choose(here < info_.tasks() * info_.ranks_per_task);
+    const HostShare share = exchange_rank_counts(info_, info_.ranks_per_task, choice.backend, timeout_);
+    announce(info_, choice, {share.first_rank, share.world_size, info_.assignment->local_rank.value_or(0), here});
+    return run_ranks(choice, share, info_.ranks_per_task);
+  }
+
+  [[nodiscard]] int run_ranks(const Choice& choice, const HostShare& share, int ranks) const {
     const int status = [&] {
       SignalQueue signals;
       return supervise(choice, share, ranks, signals, {}).status;

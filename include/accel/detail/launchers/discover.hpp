@@ -19,6 +19,7 @@
 #include <accel/detail/launchers/torchrun.hpp>
 #include <accel/detail/launchers/variables.hpp>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
@@ -26,6 +27,7 @@
 namespace accel::detail {
 
 inline constexpr int default_port = 29500;
+inline constexpr std::string_view ranks_per_task_variable = "ACCEL_RANKS_PER_TASK";
 
 inline LaunchInfo innermost_launcher(const LaunchInputs& inputs) {
   for (const auto from : {
@@ -112,11 +114,21 @@ inline void apply_user_settings(const LaunchInputs& inputs, LaunchInfo& info) {
   const Environment& env = inputs.env;
   if (const auto config = AccelerateConfig::named_in(inputs)) config->apply(info);
   check_node_variables(env, info);
+  if (const auto each = setting(env, ranks_per_task_variable); each && info.assignment) {
+    const Setting& tasks = info.assignment->world_size;
+    require(each->value <= std::min(max_local_ranks, max_world_size / tasks.value), each->source, " with ",
+            tasks.source, " is more than the limit of ", max_local_ranks, " ranks on a host, or ", max_world_size,
+            " in a job.");
+    info.ranks_per_task = each->value;
+  } else if (each) {
+    assign_once(info.ranks_here, *each);
+  }
   if (const auto asked = setting(env, "ACCEL_NPROC"); asked && info.assignment) {
     const Setting& given = info.assignment->local_size ? *info.assignment->local_size : info.assignment->world_size;
+    const int ranks = given.value * info.ranks_per_task;
     require(
-        info.assignment->local_size ? asked->value == given.value : asked->value <= given.value, asked->source,
-        " contradicts ", given.source, ". Unset it: under ", info.launcher, ", the launcher starts the ranks.",
+        info.assignment->local_size ? asked->value == ranks : asked->value <= ranks, asked->source, " contradicts ",
+        given.source, ". Unset it: under ", info.launcher, ", the launcher starts the ranks.",
         info.launcher == "environment" ? " If RANK and WORLD_SIZE count hosts, set NODE_RANK and NNODES instead." : "");
   } else if (asked) {
     assign_once(info.ranks_here, *asked);
@@ -132,7 +144,7 @@ inline LaunchInfo discover(const LaunchInputs& inputs) {
   const Environment& env = inputs.env;
   if (auto own = from_own_launcher(inputs)) return std::move(*own);
   LaunchInfo info = innermost_launcher(inputs);
-  info.claim = mix(hash(info.job_id), hash(cat(info.launcher, info.assignment ? info.assignment->rank : info.host)));
+  info.claim = mix(hash(info.job_id), hash(cat(info.launcher, info.task())));
   if (env.text(claim_variable) == cat(info.claim)) {  // A rank started this program, which is a job of its own.
     info = {.ranks_here = setting(env, "ACCEL_NPROC"), .claim = info.claim};
   } else {

@@ -20,6 +20,7 @@
 namespace accel::detail {
 
 inline constexpr int highest_port = 65535;
+inline constexpr int max_local_ranks = 2048;
 
 /// All that discovery may look at.
 struct LaunchInputs {
@@ -73,6 +74,7 @@ struct LaunchInfo {
   int host = 0;   ///< With an assignment, it only tells hosts apart, and may be 0 everywhere.
   int hosts = 1;  ///< Unused with an assignment.
   std::optional<Setting> ranks_here = {};
+  int ranks_per_task = 1;  ///< Above 1, the assignment numbers tasks, and each starts so many ranks.
   Rendezvous rendezvous = {};
   std::string main_host = "localhost";  ///< For the user's eyes.
   std::string job_id = {};  ///< The same throughout the job, and as different from other jobs' as the launcher allows.
@@ -83,6 +85,10 @@ struct LaunchInfo {
   std::uint64_t claim = 0;  ///< Identifies the place that the launcher gave.
 
   [[nodiscard]] bool on_one_host() const noexcept { return assignment ? assignment->on_one_host() : hosts == 1; }
+
+  /// This process among those that were started from outside, and their number.
+  [[nodiscard]] int task() const noexcept { return assignment ? assignment->rank : host; }
+  [[nodiscard]] int tasks() const noexcept { return assignment ? assignment->world_size.value : hosts; }
 };
 
 inline std::optional<Setting> setting(const Environment& env, std::string_view name, int least = 1) {

@@ -128,8 +128,8 @@ inline void meet_at_address(JoinRequest& request, const Rendezvous& rendezvous) 
 /// A process that was given no rank joins as its host's only one.
 inline JoinRequest make_join_request(const LaunchInfo& info, double timeout) {
   const Rendezvous& rendezvous = info.rendezvous;
-  JoinRequest request{.rank = info.assignment ? info.assignment->rank : info.host,
-                      .size = info.assignment ? info.assignment->world_size.value : info.hosts,
+  JoinRequest request{.rank = info.task(),
+                      .size = info.tasks(),
                       .address = rendezvous.address,
                       .job_id = info.job_id,
                       .timeout = timeout,
@@ -166,7 +166,7 @@ inline void check_interface(LaunchInfo& info, const Environment& env) {
   name.clear();
 }
 
-/// This host's share of a job whose hosts each start their own ranks.
+/// This process's share of a job whose hosts, or whose launcher's tasks, each start their own ranks.
 struct HostShare {
   int first_rank = 0;
   int world_size = 0;
@@ -180,23 +180,24 @@ inline std::string main_host_for_own_ranks(const Rendezvous& meeting) {
                                                                          : meeting.address.host;
 }
 
-/// The hosts tell each other how many ranks they will start, on the port that their ranks meet on afterwards.
+/// The hosts or tasks tell each other how many ranks they will start, on the port that their ranks meet on afterwards.
 inline HostShare exchange_rank_counts(const LaunchInfo& info, int ranks, std::string_view backend, double timeout) {
-  if (info.hosts == 1) return {0, ranks, local_address(random_token())};
+  if (info.tasks() == 1) return {0, ranks, local_address(random_token())};
   JoinRequest request = make_join_request(info, timeout);
-  request.noun = "host";
+  request.noun = info.assignment ? "task" : "host";
   request.payload = cat(ranks, ' ', backend);
   const Roster roster = meet_ranks(request);
   HostShare share{.address = request.address};
   if (!request.listening_hosts.empty()) share.address.host = main_host_for_own_ranks(info.rendezvous);
-  for (int index = 0; index < info.hosts; ++index) {
+  for (int index = 0; index < info.tasks(); ++index) {
     const Host& host = roster.hosts[static_cast<std::size_t>(index)];
     const auto words = split(host.id, ' ');
     if (words.back() != backend) {
-      throw MismatchError(cat("host ", info.host, " chose the backend ", backend, ", but host ", index, " (", host.name,
-                              ") chose ", quote(words.back()), ". Check that every host sees its GPUs."));
+      throw MismatchError(cat(request.noun, ' ', info.task(), " chose the backend ", backend, ", but ", request.noun,
+                              ' ', index, " (", host.name, ") chose ", quote(words.back()),
+                              ". Check that every host sees its GPUs."));
     }
-    if (index == info.host) share.first_rank = share.world_size;
+    if (index == info.task()) share.first_rank = share.world_size;
     share.world_size += std::clamp(parse_number<int>(words.front()).value_or(0), 0, max_world_size);
     require(share.world_size <= max_world_size, "the hosts have more ranks than the limit of ", max_world_size, '.');
   }
