@@ -1,12 +1,12 @@
 // Instantiates the launchers for accel's own kernels, so that a program which links accel::nccl needs no nvcc itself.
 // A kernel that is missing here is a link error.
+#include <accel/detail/device/timestamp.hpp>
 #include <accel/detail/kernels/fixed_point.hpp>
 #include <accel/detail/kernels/gradients.hpp>
 #include <accel/detail/kernels/hash.hpp>
 #include <accel/detail/kernels/optimizers.hpp>
 #include <accel/detail/kernels/snapshot.hpp>
 #include <accel/detail/kernels/step.hpp>
-#include <accel/detail/kernels/timestamp.hpp>
 #include <accel/device/cuda/kernels.cuh>
 
 namespace accel::detail {
@@ -19,6 +19,7 @@ template void CudaStream::for_each(std::size_t, KeepScalar);
 template void CudaStream::for_each(std::size_t, PrepareRates);
 template void CudaStream::for_each(std::size_t, PublishScale);
 template void CudaStream::for_each(std::size_t, SeedMean);
+template void CudaStream::for_each(std::size_t, TimeWait);
 template void CudaStream::for_each(std::size_t, WriteTimestamp);
 template void CudaStream::for_each(std::size_t, WriteToken);
 template void CudaStream::for_each(std::size_t, BeginSnapshot);

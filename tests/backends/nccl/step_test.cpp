@@ -134,14 +134,15 @@ TEST_CASE("a large sum on a stream that the group has adopted allocates nothing"
   });
 }
 
-TEST_CASE("four small operations stand between the last bucket and the update") {
+TEST_CASE("five small operations stand between the last bucket and the update") {
   run_ranks(2, [](Group& group) {
     Trainer trainer(group, 2, 64, {.buckets = {.bytes = 256}});
     accel::AdamW optimizer(trainer.ddp);
     trainer.step(optimizer);
     trainer.step(optimizer, [] { cuda_double::reset_counters(); });
-    // The norm, the step's token, the record's collective and the verdict; then the update, and the count of updates.
-    CHECK(cuda_double::counters().critical_path == 4 + 2);
+    // The norm, the step's token, the record's collective, the verdict and the time of the wait's end; then the
+    // update, and the count of updates.
+    CHECK(cuda_double::counters().critical_path == 5 + 2);
   });
 }
 

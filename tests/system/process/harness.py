@@ -145,7 +145,11 @@ class JobTest(unittest.TestCase):
 
     def assert_reports(self, job, *patterns):
         """After the line on what was chosen, the log has these messages, at most once for each host, and no other."""
-        messages = [text for text in job.log.split("accel: ")[1:] if not re.search(", backend |has waited", text)]
+        messages = [
+            text
+            for text in job.log.split("accel: ")[1:]
+            if not re.search(", backend |has waited|the others waiting", text)
+        ]
         for pattern in patterns:
             matching = [text for text in messages if re.search(pattern, text, re.DOTALL)]
             self.assertIn(len(matching), range(1, self.hosts + 1), f"{pattern!r} in:\n{job.log}")

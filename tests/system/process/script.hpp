@@ -74,6 +74,7 @@ class Script {
     if (action == "handle") (void)std::signal(number, [](int) { accel::detail::write_all(1, "the handler ran\n"); });
     if (action == "once" && !accel::detail::Fd(::open(once.c_str(), O_CREAT | O_EXCL | O_WRONLY, 0600))) return false;
     if (action == "sleep") sleep(number);
+    if (action == "nap") accel::detail::sleep_for(number * 1e-3);
     if (action == "fork" && ::fork() == 0) sleep(600), ::_exit(0);
     if (action == "worker") run_workers(number);
     if (action == "measure") measure();

@@ -81,6 +81,8 @@ int train(Group& group, const Script& script, std::size_t steps, const Environme
   const bool prints = env.has("SUBJECT_PRINTS");
   bool stopping = false;
   for (std::size_t step = checkpoints ? checkpoints->resume() : 0; step < steps && !stopping; ++step) {
+    script.play("loading");
+    if (script.has("loading", "count")) (void)group.all_reduce(1);
     const auto pass = ddp.backward_pass({.last = true});
     group.stream().copy(pass.grad(0), ones.data(), size * sizeof(float));
     pass.ready(0);

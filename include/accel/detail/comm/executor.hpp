@@ -80,15 +80,10 @@ class CollectiveExecutor {
     refuse_capture(stream, collective.call);
     take_turn(collective.call);
     group_.begin(collective.call);
-    if constexpr (Device::host_memory) {
-      if (stream.is_inline()) {  // The caller would only wait for a worker, and waking that takes longer than a call.
-        streams_->synchronize(streams_->communication());
-        return backend_.run(collective, stream);
-      }
-    }
-    streams_->order(stream, streams_->communication());
-    backend_.run(collective, streams_->communication());
-    streams_->order(streams_->communication(), stream);
+    const bool timed = streams_->holds_up_compute(stream);
+    if (timed) streams_->begin_wait();
+    run_on(stream, collective);
+    if (timed) streams_->end_wait();
   }
 
   /// Runs `collective` after the work on both streams, and waits for it.
@@ -99,20 +94,11 @@ class CollectiveExecutor {
     refuse_capture(streams_->compute(), call);
     take_turn(call);
     call.staged = on_host && !Device::host_memory && call.operation != Operation::barrier;
+    streams_->begin_wait();
     if (Device::host_memory || call.operation == Operation::barrier) streams_->synchronize();
     group_.begin(call);
-    if constexpr (Device::host_memory) {
-      Stream direct = Device::inline_stream();
-      backend_.run(collective, direct);
-    } else {
-      if (call.staged) streams_->synchronize(streams_->compute());  // It may be copying into that very host memory.
-      compare_before_running(call, is_first_use(call.caller.where));
-      if (call.staged) return run_staged(collective);
-      if (call.count == 0) return;
-      streams_->order(streams_->compute(), streams_->communication());
-      backend_.run(collective, streams_->communication());
-      streams_->synchronize(streams_->communication());
-    }
+    run_and_wait(collective);
+    streams_->end_wait();
   }
 
   /// An empty list to fill for `exchange`. It keeps its memory from call to call.
@@ -130,6 +116,8 @@ class CollectiveExecutor {
     for (std::size_t i = 0; !is_collective && streams_->has_sweeps() && i < batch_.size(); ++i) {
       streams_->sweeps().require_idle(group_, batch_[i].peer, batch_[i].call);
     }
+    const bool timed = stream == nullptr || streams_->holds_up_compute(*stream);
+    if (timed) streams_->begin_wait();
     if (Device::host_memory && stream == nullptr) streams_->synchronize();
     is_collective ? group_.begin(call) : job().check();
     if (is_collective) group_.separate_messages();
@@ -146,6 +134,7 @@ class CollectiveExecutor {
       if (is_collective) compare_before_running(call, first_use);
       complete_batch_on_device(call, first_use && (!is_collective || call.uneven));
     }
+    if (timed) streams_->end_wait();
   }
 
   /// The call by which ranks learn the largest of their votes. It is the same whether or not a rank reads the result.
@@ -179,6 +168,34 @@ class CollectiveExecutor {
   }
 
  private:
+  void run_on(Stream& stream, const Collective& collective) {
+    if constexpr (Device::host_memory) {
+      if (stream.is_inline()) {  // The caller would only wait for a worker, and waking that takes longer than a call.
+        streams_->synchronize(streams_->communication());
+        return backend_.run(collective, stream);
+      }
+    }
+    streams_->order(stream, streams_->communication());
+    backend_.run(collective, streams_->communication());
+    streams_->order(streams_->communication(), stream);
+  }
+
+  void run_and_wait(const Collective& collective) {
+    if constexpr (Device::host_memory) {
+      Stream direct = Device::inline_stream();
+      backend_.run(collective, direct);
+    } else {
+      const Call& call = collective.call;
+      if (call.staged) streams_->synchronize(streams_->compute());  // It may be copying into that very host memory.
+      compare_before_running(call, is_first_use(call.caller.where));
+      if (call.staged) return run_staged(collective);
+      if (call.count == 0) return;
+      streams_->order(streams_->compute(), streams_->communication());
+      backend_.run(collective, streams_->communication());
+      streams_->synchronize(streams_->communication());
+    }
+  }
+
   /// Makes the calls that other ranks may have put before this one. A step's end serves once for all of its calls.
   void take_turn(Call& call) {
     if (streams_->has_sweeps()) {

@@ -8,6 +8,7 @@
 #include <accel/detail/comm/call_guard.hpp>
 #include <accel/detail/comm/sweeps.hpp>
 #include <accel/detail/control/deadline.hpp>
+#include <accel/detail/device/timestamp.hpp>
 #include <accel/device/buffer.hpp>
 
 #include <algorithm>
@@ -36,6 +37,7 @@ class Streams {
       : job_(job),
         fence_(device.make_event()),
         failed_(device, 1),
+        waited_(device, 1),
         staged_on_host_(device, staging_bytes),
         staged_on_device_(device, 2 * staging_bytes),
         compute_(device.make_stream(StreamUse::compute)),
@@ -85,6 +87,9 @@ class Streams {
   /// The rank's Checkpoints that have been resumed.
   [[nodiscard]] std::vector<std::shared_ptr<CheckpointsUse>>& checkpoints() noexcept { return checkpoints_; }
 
+  /// On a group's rank 0, the ranks of the job that have been named as stragglers, by any model.
+  [[nodiscard]] std::vector<int>& stragglers() noexcept { return stragglers_; }
+
   [[nodiscard]] Sweeps<B>& sweeps() noexcept { return sweeps_; }
   [[nodiscard]] bool has_sweeps() const noexcept { return sweeps_.has_models(); }
   [[nodiscard]] CallGuard::Threads& calling_threads() noexcept { return calling_threads_; }
@@ -97,6 +102,21 @@ class Streams {
     synchronize();
     if constexpr (has_scratch) stream.take_scratch(compute_);
     compute_ = std::move(stream);
+  }
+
+  /// Call these around whatever may hold the compute stream up for other ranks. Once a model has asked for it, they
+  /// time the wait in stream order, so the host waits for nothing.
+  void begin_wait() { time_wait(false); }
+  void end_wait() { time_wait(true); }
+  void time_waits() noexcept { times_waits_ = true; }
+  [[nodiscard]] const WaitTime* waited() const noexcept { return waited_.data(); }
+
+  /// Whether computing stands still while `stream` communicates.
+  [[nodiscard]] bool holds_up_compute(const Stream& stream) const noexcept {
+    if constexpr (Device::host_memory) {
+      if (stream.is_inline() && compute_.is_inline()) return true;
+    }
+    return &stream == &compute_;
   }
 
   /// A replay would skip what the host does for a call: numbering it, comparing it and keeping its deadline.
@@ -198,6 +218,10 @@ class Streams {
     }
   }
 
+  void time_wait(bool ends) {
+    if (times_waits_) compute_.for_each(1, TimeWait{waited_.data(), ends});
+  }
+
   void check_backends() {
     for (B* backend : backends_) backend->check();
   }
@@ -223,15 +247,18 @@ class Streams {
   std::vector<B*> backends_;
   std::vector<ModelMemory*> models_;
   std::vector<std::shared_ptr<CheckpointsUse>> checkpoints_;
+  std::vector<int> stragglers_;
   Sweeps<B> sweeps_;
   CallGuard::Threads calling_threads_;
   Event fence_;
   PinnedBuffer<int, Device> failed_;
+  Buffer<WaitTime, Device> waited_;
   PinnedBuffer<std::byte, Device> staged_on_host_;
   Buffer<std::byte, Device> staged_on_device_;
   Stream compute_;
   Stream communication_;
   bool alone_ = false;
+  bool times_waits_ = false;
   int exceptions_ = std::uncaught_exceptions();
 };
 

@@ -2,6 +2,7 @@
 /// A step's record: the few doubles that ranks sum at its end, and what the device then decides from them.
 #pragma once
 
+#include <accel/detail/device/timestamp.hpp>
 #include <accel/detail/kernels/gradients.hpp>
 
 #include <cstddef>
@@ -10,7 +11,7 @@
 namespace accel::detail {
 
 /// The fields of a record. From `loss` on they are summed over ranks; the requests, one for each rank, are followed by
-/// a mark for each gradient.
+/// the seconds that each rank has waited for communication so far, and then by a mark for each gradient.
 struct Field {
   enum : std::size_t {
     squared_norm,
@@ -63,11 +64,17 @@ struct StepToken {
   }
 };
 
+/// Also adds what only the device knows: how long this rank has waited.
 struct WriteToken {
   StepToken token;
   double* contribution;
+  const WaitTime* waited;
+  std::size_t waited_at;
 
-  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const { contribution[Field::token] = token.value(); }
+  ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
+    contribution[Field::token] = token.value();
+    contribution[waited_at] = static_cast<double>(waited->total) * 1e-9;
+  }
 };
 
 /// The one-thread kernel that completes a step's record, and clears this rank's sums for the next step.

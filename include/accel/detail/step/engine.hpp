@@ -15,9 +15,11 @@
 #include <accel/detail/step/ready_tracker.hpp>
 #include <accel/detail/step/shard_plan.hpp>
 #include <accel/detail/step/stats_reducer.hpp>
+#include <accel/detail/step/straggler_watch.hpp>
 #include <accel/detail/step/unit_tracker.hpp>
 #include <accel/detail/trace/trace.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -63,7 +65,10 @@ class StepEngine final : BucketSender {
         reducer_(group, plan_, trace_, op, caller_),
         stats_(group, plan_, caller_),
         early_(group, caller_.owner, *this, plan_.gradient_slots > 0 ? 0 : plan_.buckets.size(),
-               options.always_overlap) {}
+               options.always_overlap),
+        stragglers_(static_cast<std::size_t>(group.is_main() ? group.size() : 0)) {
+    if (group.size() > 1) group.executor().streams().time_waits();
+  }
 
   [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
   [[nodiscard]] const BucketPlan& plan() const noexcept { return plan_; }
@@ -193,7 +198,11 @@ class StepEngine final : BucketSender {
     early_.check_promise();
     if (late_writes_.is_on() && phase_ == StepPhase::last_pass) late_writes_.verify(ready_);
     std::optional<unsigned> delay;
-    if (stats_.steps() >= lag) delay = stats_.delay(stats_.read(stats_.steps() - lag));
+    if (stats_.steps() >= lag) {
+      const double* const record = stats_.read(stats_.steps() - lag);
+      delay = stats_.delay(record);
+      if (group_.is_main()) name_stragglers(stragglers_.add_step(stats_.waits(record), now()));
+    }
     trace_.begin_wait();
     stats_.contribute(requests | early_.delay() << delay_shift, ready_);
     stats_.reduce(reducer_.flush(stats_.record() + Field::squared_norm), decide);
@@ -258,6 +267,25 @@ class StepEngine final : BucketSender {
     return {where, owner};
   }
 
+  /// Each rank is named once, however many models it holds up.
+  void name_stragglers(const std::optional<Stragglers>& found) {
+    if (!found) return;
+    const GroupContext& context = group_.executor().context();
+    std::vector<int>& named = group_.executor().streams().stragglers();
+    std::vector<int> ranks;
+    for (const int rank : found->ranks) {
+      if (std::find(named.begin(), named.end(), context.job_rank(rank)) == named.end()) ranks.push_back(rank);
+    }
+    if (ranks.empty()) return;
+    std::vector<std::string> hosts;
+    for (const int rank : ranks) {
+      named.push_back(context.job_rank(rank));
+      const std::string& host = context.host(rank).name;
+      if (std::find(hosts.begin(), hosts.end(), host) == hosts.end()) hosts.push_back(host);
+    }
+    notice(context.name_ranks(ranks), " on ", listed(hosts), found->describe(ranks.size()));
+  }
+
   void catch_up(const Call& next) override {
     const std::lock_guard lock(mutex_);
     if (phase_ == StepPhase::last_pass && !late_writes_.is_on()) reducer_.send_complete(ready_.complete());
@@ -276,6 +304,7 @@ class StepEngine final : BucketSender {
   GradientReducer<B> reducer_;
   StepStatsReducer<B> stats_;
   EarlySending<B> early_;
+  StragglerWatch stragglers_;
   std::mutex mutex_;
   StepPhase phase_ = StepPhase::idle;
   bool updating_ = false;

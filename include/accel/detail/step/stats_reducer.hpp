@@ -1,5 +1,5 @@
 /// @file
-/// The one small reduction of a step (loss, count, requests and marks) and the way of its result to the host.
+/// The one small reduction of a step (loss, count, requests, waits and marks) and the way of its result to the host.
 /// Results come back through a ring of pinned records, and step k begins only when step k-2's has arrived: so the host
 /// never waits for new work, and never runs far ahead of the device.
 #pragma once
@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -30,7 +31,8 @@ class StepStatsReducer {
       : group_(group),
         plan_(plan),
         caller_(caller),
-        marks_at_(Field::requests + static_cast<std::size_t>(group.size())),
+        waits_at_(Field::requests + static_cast<std::size_t>(group.size())),
+        marks_at_(waits_at_ + static_cast<std::size_t>(group.size())),
         size_(marks_at_ + plan.gradients.size()),
         device_(group.device(), 2 * size_),
         host_(group.device(), (depth + kept) * size_),
@@ -68,11 +70,14 @@ class StepStatsReducer {
                     .purpose = "the end of a step",
                     .caller = caller_};
     const StepToken token{steps_, group_.executor().streams().failure_flag()};
-    stream.for_each(1, WriteToken{token, contribution()});
+    stream.for_each(1, WriteToken{token, contribution(), group_.executor().streams().waited(),
+                                  waits_at_ + static_cast<std::size_t>(group_.rank())});
     group_.executor().enqueue({call, contribution() + Field::loss, record() + Field::loss}, stream);
     stream.for_each(
         1, CloseRecord<Decide>{squares, record(), contribution(), token, static_cast<double>(group_.size()), decide});
+    group_.executor().streams().begin_wait();
     group_.executor().streams().order(stream, group_.stream());
+    group_.executor().streams().end_wait();
     stream.copy(host_.data() + steps_ % kept * size_, record(), size_ * sizeof(double));
     stream.record(arrived_[steps_ % depth]);
     ++steps_;
@@ -100,7 +105,12 @@ class StepStatsReducer {
 
   /// The largest of the ranks' delays in a record.
   [[nodiscard]] unsigned delay(const double* values) const {
-    return static_cast<unsigned>(*std::max_element(values + Field::requests, values + marks_at_)) >> delay_shift;
+    return static_cast<unsigned>(*std::max_element(values + Field::requests, values + waits_at_)) >> delay_shift;
+  }
+
+  /// By rank, the seconds that each had waited for communication by the step of a record.
+  [[nodiscard]] std::span<const double> waits(const double* values) const noexcept {
+    return {values + waits_at_, values + marks_at_};
   }
 
   [[nodiscard]] bool has_marks(const double* values) const {
@@ -126,6 +136,7 @@ class StepStatsReducer {
   ProcessGroup<B>& group_;
   const BucketPlan& plan_;
   Caller caller_;
+  std::size_t waits_at_;
   std::size_t marks_at_;
   std::size_t size_;
   Buffer<double, Device> device_;      // The record, then this rank's contribution.

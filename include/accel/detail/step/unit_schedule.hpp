@@ -61,11 +61,13 @@ class UnitSchedule final : SweptModel {
       for (std::size_t i = 0; i < wanted_.size(); ++i) wanted_[i] = backward ? unit - i : unit + i;
       obtain(direction, backward && engine_.units().in_last_pass(), where);
     }
+    if (is_swept()) group_.executor().streams().begin_wait();
     weights_.await(unit);
     if (backward && is_swept()) {
       group_.stream().wait(cleared_[unit % cleared_.size()]);
       written_ = unit;
     }
+    if (is_swept()) group_.executor().streams().end_wait();
     engine_.trace().end(Span::stall, span_of(unit, direction));
     return engine_.units().open(unit, direction);
   }

@@ -6,7 +6,7 @@
 
 #include <accel/detail/base/environment.hpp>
 #include <accel/detail/comm/executor.hpp>
-#include <accel/detail/kernels/timestamp.hpp>
+#include <accel/detail/device/timestamp.hpp>
 #include <accel/detail/step/bucket_plan.hpp>
 #include <accel/detail/trace/timeline.hpp>
 #include <accel/device/buffer.hpp>
