@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# node-report.sh [FILE]: writes this node's versions, topology, collective sweeps and step scaling to one file.
+# node-report.sh [FILE]: writes this node's versions, topology, collective sweeps, step scaling and verdict to one file.
 # A command that fails or hangs is noted there, and the rest go on.
 set -euo pipefail
 if [[ ${1:-} == -* || $# -gt 1 ]]; then
@@ -15,7 +15,7 @@ report=${1:-out/node-report.txt}
 mkdir -p "$(dirname "$report")"
 : >"$report"
 need_build_tools
-build release all_reduce_perf step
+build release all_reduce_perf cluster_check step
 ((deadline > SECONDS + 180)) || deadline=$((SECONDS + 180)) # A slow set-up should not leave the report empty.
 failures=0 last=''
 
@@ -52,6 +52,12 @@ describe free -h
 describe nvidia-smi topo -m
 describe fi_info -p efa -t FI_EP_RDM
 
+heading 'Each device, and the collectives between them'
+checked=$(mktemp -d)
+trap 'rm -rf "$checked"' EXIT
+measure build/bench/cluster_check --out "$checked"
+verdict=$(grep -vE '^(cluster_check: |It took )' <<<"$last" || true)
+
 heading Collectives
 measure build/bench/all_reduce_perf -b 8 -e 8
 devices=$(grep -c '^#  Rank' <<<"$last" || true)
@@ -82,6 +88,9 @@ for ranks in 1 2 4 8; do
 done
 
 heading 'Scaling, with the same work on each rank'
-say "${summary[@]}" '' "$failures measurements failed. This took $SECONDS s."
+say "${summary[@]}"
+
+heading Verdict
+say "$verdict" '' "$failures measurements failed. This took $SECONDS s."
 echo "The report is in $report"
 ((failures == 0))

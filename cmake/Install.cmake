@@ -20,5 +20,6 @@ install(FILES LICENSE DESTINATION share/doc/accel)
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
   set(CPACK_PACKAGE_FILE_NAME accel-${PROJECT_VERSION})
+  set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};accel;Unspecified;/")  # Not the programs of bench/.
   include(CPack)
 endif()

@@ -55,7 +55,7 @@ inline void print_help(std::string_view program, std::string_view summary, const
   for (const Flag& flag : flags) {
     const std::string form =
         cat(flag.letter != 0 ? cat('-', flag.letter, ", ") : "    ", "--", flag.name, ' ', flag.value);
-    std::printf("  %-26s%s\n", form.c_str(), std::string(flag.help).c_str());
+    std::printf("  %-32s%s\n", form.c_str(), std::string(flag.help).c_str());
   }
 }
 

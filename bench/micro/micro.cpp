@@ -1,5 +1,6 @@
 // Google Benchmark suites for the collectives, the step's kernels, the sampler and the gather, on any backend.
 // ACCEL_NPROC=1 leaves the step's kernels without their communication.
+#include "../common/host.hpp"
 #include "../common/internals.hpp"
 #include "../common/measure.hpp"
 #include "together.hpp"

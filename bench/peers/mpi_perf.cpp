@@ -26,13 +26,14 @@ class MpiEngine final : public Engine {
     MPI_Get_library_version(version.data(), &length);
     site.library = version.data();
     site.library.resize(std::min(site.library.size(), site.library.find_first_of(",\n")));
+    site.prints = site.rank == 0;
     return site;
   }
 
   void start(const Request& r) override {
-    require(
-        r.operation == Operation::all_reduce && r.type == DataType::f32 && r.op == ReduceOp::sum && r.count <= INT_MAX,
-        "this peer times only an all_reduce that sums floats, of less than 8G.");
+    require(r.collective == Collective::all_reduce && r.type == DataType::f32 && r.op == ReduceOp::sum &&
+                r.count <= INT_MAX,
+            "this peer times only an all_reduce that sums floats, of less than 8G.");
     for (std::size_t at = 0; at < r.count; at += piece_) {
       MPI_Allreduce(r.send == r.receive ? MPI_IN_PLACE : r.send + at * sizeof(float), r.receive + at * sizeof(float),
                     static_cast<int>(std::min(piece_, r.count - at)), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
@@ -47,6 +48,10 @@ class MpiEngine final : public Engine {
     return value;
   }
 
+  std::vector<std::vector<double>> gather(const std::vector<double>& /*mine*/) override {
+    throw accel::UsageError("this peer gives no times by rank.");
+  }
+
  private:
   std::size_t piece_;  // In floats.
 };
@@ -59,7 +64,7 @@ int main(int argc, char** argv) {
   const int status = bench::guarded([&] {
     const auto options = bench::parse_sweep_options(argc, argv);
     bench::MpiEngine engine(std::getenv("PIECE_BYTES"));
-    return options && run_sweep(*options, engine) != 0 ? 1 : 0;
+    return options ? run_sweep(*options, engine).status() : 0;
   });
   return status == 0 ? MPI_Finalize() : MPI_Abort(MPI_COMM_WORLD, status);
 }

@@ -1,6 +1,7 @@
 // What accel adds to forward and backward: a whole step (reduce, unscale, overflow check, clip, AdamW) minus zeroing,
 // forward and backward alone. With no flags it is the work of peers/step_lean.py.
 #include "../common/flags.hpp"
+#include "../common/host.hpp"
 #include "../common/internals.hpp"
 #include "../common/measure.hpp"
 #include "../common/ranks.hpp"

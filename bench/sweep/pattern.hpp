@@ -19,12 +19,12 @@ class Pattern {
   Pattern(DataType type, ReduceOp op, int ranks, std::uint64_t seed)
       : type_(type), op_(op), ranks_(static_cast<std::uint64_t>(ranks)), seed_(seed) {}
 
-  /// Up to one period of a rank's input of `count` elements.
-  [[nodiscard]] std::vector<std::byte> input(int rank, std::size_t count) const {
-    return encode(count, [&](std::size_t i) { return value(static_cast<std::uint64_t>(rank), i); });
+  /// Up to one period of a rank's input of `count` elements, from element `first` on.
+  [[nodiscard]] std::vector<std::byte> input(int rank, std::size_t count, std::size_t first = 0) const {
+    return encode(count, [&](std::size_t i) { return value(static_cast<std::uint64_t>(rank), (first + i) % period); });
   }
 
-  /// The same of the reduction, from element `first` on.
+  /// The same of the reduction.
   [[nodiscard]] std::vector<std::byte> reduction(std::size_t first, std::size_t count) const {
     return encode(count, [&](std::size_t i) { return reduced((first + i) % period); });
   }

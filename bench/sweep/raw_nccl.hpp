@@ -36,15 +36,28 @@ class RawNccl final : public Caller {
     const ncclDataType_t type = types[static_cast<std::size_t>(r.type)];
     const ncclRedOp_t op = ops[static_cast<std::size_t>(r.op)];
     cudaStream_t stream = group_.stream().get();
-    switch (r.operation) {
-      case Operation::all_gather: return check(ncclAllGather(r.send, r.receive, r.count, type, communicator_, stream));
-      case Operation::reduce_scatter:
+    switch (r.collective) {
+      case Collective::all_reduce:
+        return check(ncclAllReduce(r.send, r.receive, r.count, type, op, communicator_, stream));
+      case Collective::all_gather: return check(ncclAllGather(r.send, r.receive, r.count, type, communicator_, stream));
+      case Collective::reduce_scatter:
         return check(ncclReduceScatter(r.send, r.receive, r.count, type, op, communicator_, stream));
-      case Operation::broadcast:
+      case Collective::broadcast:
         return check(ncclBroadcast(r.send, r.receive, r.count, type, r.root, communicator_, stream));
-      default: return check(ncclAllReduce(r.send, r.receive, r.count, type, op, communicator_, stream));
+      case Collective::reduce:
+        return check(ncclReduce(r.send, r.receive, r.count, type, op, r.root, communicator_, stream));
+      default:
+        begin_group();
+        for_each_message(r, group_.rank(), group_.size(), [&](std::byte* data, int peer, bool receives) {
+          check(receives ? ncclRecv(data, r.count, type, peer, communicator_, stream)
+                         : ncclSend(data, r.count, type, peer, communicator_, stream));
+        });
+        end_group();
     }
   }
+
+  void begin_group() override { check(ncclGroupStart()); }
+  void end_group() override { check(ncclGroupEnd()); }
 
   void wait() override {
     try {

@@ -3,16 +3,27 @@
 #pragma once
 
 #include "engine.hpp"
+#include "timer.hpp"
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace bench {
 
-struct SweepOptions {
+/// NCCL_TESTS_SPLIT: which group a task joins.
+struct Split {
+  char operation = 0;  ///< One of & | % /, or 0 for one group of all.
+  std::uint32_t operand = 0;
+
+  [[nodiscard]] int group_of(int task) const noexcept;
+};
+
+struct SweepOptions : TimerOptions {
+  std::vector<std::string> command;
   std::string program;
-  Operation operation = Operation::all_reduce;
+  Collective collective = Collective::all_reduce;
   std::size_t min_bytes = std::size_t{32} << 20U;
   std::size_t max_bytes = std::size_t{32} << 20U;
   std::size_t step_bytes = std::size_t{1} << 20U;
@@ -20,26 +31,44 @@ struct SweepOptions {
   std::vector<std::size_t> sizes;
   std::vector<DataType> types{DataType::f32};
   std::vector<ReduceOp> ops{ReduceOp::sum};
-  int root = 0;
-  int ranks_here = 0;  ///< 0 if not given.
-  long iterations = 20;
-  long warm_ups = 1;
-  int checks = 1;
-  int blocking = 0;
-  int average = 1;
-  double min_seconds = 0;
+  std::optional<int> root = 0;  ///< Nothing for each in turn.
+  long cycles = 1;              ///< 0 for no end.
   std::optional<double> timeout;
-  std::optional<bool> rotate;
-  bool in_place_only = false;
-  int registration = 0;  ///< 1 or 2 for buffers that the backend allocated.
   bool raw = false;
+
+  int threads = 0;  ///< These two are 0 if not given.
+  int gpus = 0;
+  std::optional<int> first_device;
+  Split split;
+  bool parallel_init = false;
+  bool default_stream = false;
+  std::optional<int> cta_policy;
+
+  std::optional<double> min_bus_bandwidth;
+  long skipped_iterations = 0;
+  bool cpu_time = false;
+  bool timestamps = false;
+  bool memory_report = false;
   std::string json;
+
+  /// 0 leaves it to accel.
+  [[nodiscard]] int ranks_per_task() const noexcept {
+    return threads != 0 || gpus != 0 ? std::max(threads, 1) * std::max(gpus, 1) : 0;
+  }
 };
 
-/// Nothing if it has printed the help instead.
+/// From the flags and the NCCL_TESTS_ variables. Nothing if it has printed the help instead.
 std::optional<SweepOptions> parse_sweep_options(int argc, char** argv);
+void read_variables(const Environment& env, SweepOptions& options);
 
-/// Every rank calls it, and rank 0 prints. `raw` is timed beside `engine`. Returns how many elements were wrong.
-std::size_t run_sweep(const SweepOptions& options, Engine& engine, Caller* raw = nullptr);
+struct SweepVerdict {
+  std::size_t wrong = 0;  ///< Elements.
+  bool too_slow = false;
+
+  [[nodiscard]] int status() const noexcept { return wrong != 0 || too_slow ? 1 : 0; }
+};
+
+/// Every rank calls it, and one prints. `raw` is timed beside `engine`.
+SweepVerdict run_sweep(SweepOptions options, Engine& engine, Caller* raw = nullptr);
 
 }  // namespace bench

@@ -18,6 +18,7 @@ struct Alone : bench::Engine {
   bench::Site site() override { return {0, 1, "a test"}; }
   void barrier() override {}
   double combine(double value, ReduceOp /*op*/) override { return value; }
+  std::vector<std::vector<double>> gather(const std::vector<double>& mine) override { return {mine}; }
   void start(const bench::Request& r) override {
     std::memmove(r.receive, r.send, r.count * size_of(r.type));
     spoil(r);
@@ -42,18 +43,18 @@ float element(const std::vector<std::byte>& bytes, std::size_t i) {
 TEST_CASE("the check counts each wrong element, out of place and in place") {
   const auto options = one_size(3'000'000);
   Alone engine;
-  CHECK(run_sweep(options, engine) == 0);
+  CHECK(run_sweep(options, engine).wrong == 0);
   engine.spoil = [](const bench::Request& r) {
     for (const std::size_t i : {std::size_t{0}, r.count / 2, r.count - 1}) r.receive[4 * i] ^= std::byte{1};
   };
-  CHECK(run_sweep(options, engine) == 6);
+  CHECK(run_sweep(options, engine).wrong == 6);
 }
 
 TEST_CASE("the check notices a call that did nothing") {
   struct Idle : Alone {
     void start(const bench::Request& /*request*/) override {}
   } engine;
-  CHECK(run_sweep(one_size(400), engine) == 100);  // In place, nothing is the right answer for one rank.
+  CHECK(run_sweep(one_size(400), engine).wrong == 100);  // In place, nothing is the right answer for one rank.
 }
 
 TEST_CASE("the check's inputs reduce exactly on many ranks, even with every partial result rounded to bf16") {

@@ -29,6 +29,7 @@ struct Settings {
   ///   network    the collective never ends, and its communicator reports ncclRemoteError
   ///   stall      the collective never ends, and nothing is reported
   ///   garbage    this collective and all later ones end at once without their results, as after a peer's abort
+  ///   flip       this collective and all later ones of the GPU get one bit of a result of 4 KiB or more wrong
   ///   drop-wait  the cudaStreamWaitEvent succeeds and does nothing
   std::string faults{};
 };

@@ -3,6 +3,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "machine.hpp"
@@ -51,10 +52,12 @@ cudaError_t begin_on(const Call& call, int device) {
 
 }  // namespace
 
-// The linker sends opendir here, so that the pretended machine does not have the real one's cards.
+// The linker sends opendir here, so that the pretended machine does not have the real one's cards. A test that
+// has mounted cards of its own sets CUDA_DOUBLE_PCI.
 extern "C" DIR* __real_opendir(const char* path);
 extern "C" DIR* __wrap_opendir(const char* path) {
-  if (!std::string_view(path).starts_with("/sys/bus/pci/")) return __real_opendir(path);
+  if (!std::string_view(path).starts_with("/sys/bus/pci/") || std::getenv("CUDA_DOUBLE_PCI") != nullptr)
+    return __real_opendir(path);
   errno = ENOENT;
   return nullptr;
 }

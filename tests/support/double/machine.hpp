@@ -82,6 +82,7 @@ struct Gpu {
   std::size_t used_bytes = 0;
   cudaError_t ruin = cudaSuccess;  ///< A kernel's fault, which every later call repeats.
   int frees = 0;                   ///< Threads inside cudaFree, which holds up the others' queries.
+  bool flips = false;              ///< Its collectives get a bit wrong.
   std::int64_t step = 0;
   std::int64_t resets = 0;
   std::vector<std::shared_ptr<Work>> orphans;  ///< The last work of destroyed streams.

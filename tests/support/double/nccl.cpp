@@ -92,9 +92,11 @@ void launch_one(Call& call, Communicator& comm, ncclComm_t handle, const std::sh
   const bool broken = call.strikes("network", comm.device);
   const bool stalled = call.strikes("stall", comm.device) || broken;
   comm.gives_garbage = call.strikes("garbage", comm.device) || comm.gives_garbage;
+  call.gpu(comm.device).flips = call.strikes("flip", comm.device) || call.gpu(comm.device).flips;
   ++call.gpu(comm.device).counters.collectives;
   auto& last = call->last_collectives[handle];  // A communicator's work runs in order, whatever its streams.
-  const auto run = [wire = comm.wire, load, handle, broken, stalled, garbage = comm.gives_garbage] {
+  const auto run = [wire = comm.wire, load, handle, broken, stalled, garbage = comm.gives_garbage,
+                    flips = call.gpu(comm.device).flips] {
     if (garbage) return;
     if (broken) {
       const Lock lock;
@@ -103,6 +105,9 @@ void launch_one(Call& call, Communicator& comm, ncclComm_t handle, const std::sh
       found->second.state = Library::get().fail(ncclRemoteError, "injected: the connection was closed by a peer");
     }
     stalled ? wire->stall("an injected fault") : wire->run(load);
+    if constexpr (requires { load.receive_bytes; }) {
+      if (flips && load.receive_bytes >= 4096) *static_cast<unsigned char*>(load.receive) ^= 1U;
+    }
   };
   last = enqueue(call, stream, run, last);
 }

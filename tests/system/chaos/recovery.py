@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from chaos import PROMISES, write_data
-from network import Network
+from support.network import Network
 from support.processes import eventually, is_saving, send, session_members
 from trial import DEADLINE, Bench, Broken, Job, require
 

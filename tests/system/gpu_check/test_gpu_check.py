@@ -121,7 +121,7 @@ class Command(unittest.TestCase):
 
     def test_a_signal_still_gives_the_summary(self):
         self.program("gpu_send", "kill $PPID; exec sleep 600")
-        self.assertRegex(self.check(1), "passed demo(.*\n)+UNFINISHED send-speed .*interrupted\nUNFINISHED suite")
+        self.assertRegex(self.check(1), "passed demo(.*\n)+UNFINISHED send-speed .*interrupted\nUNFINISHED operator")
 
     def test_what_the_machine_lacks_is_skipped_and_not_passed(self):
         self.script("bin/python3", "echo none")

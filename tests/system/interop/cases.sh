@@ -43,6 +43,21 @@ cases=(
   "sagemaker_toolkit_mpi_two_hosts 4 none" # Last, because it leaves the hosts changed.
 )
 
+# The cases that the benchmarks run under, each with its number of tasks.
+# shellcheck disable=SC2034
+benchmarks=(
+  "torchrun_standalone 2 full"
+  "torchrun_two_hosts 4 full"
+  "torchrun_name_on_loopback 4 full"
+  "open_mpi 2 full"
+  "open_mpi_two_hosts 4 quick"
+  "mpich 2 full"
+  "mpich_two_hosts 4 quick"
+  "srun 2 full"
+  "srun_two_hosts_uneven 3 quick"
+  "sbatch_around_open_mpi 4 full"
+)
+
 # The ways to stop a job that docs/launching.md gives. Each row has a case, whether --quick runs it, and the command.
 # shellcheck disable=SC2034
 stops=(

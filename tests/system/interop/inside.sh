@@ -2,7 +2,7 @@
 # The part of run.sh that runs in its namespaces: hello and a short training under each case, and the stops.
 # Usage: inside.sh quick|full PATTERN
 set -euo pipefail
-: "${here:?}" "${hello:?}" "${seq2seq:?}"
+: "${here:?}" "${hello:?}" "${seq2seq:?}" "${bench:?}"
 if (($$ != 1)) || [[ -n $(ip route show table all) ]]; then
   echo "inside.sh must have fresh namespaces, with no route. Use run.sh." >&2
   exit 1
@@ -30,6 +30,17 @@ try_training() {
   "$1" "$seq2seq" --data "$scratch/pairs.tsv" --out "$scratch/run" --max-steps 2 --global-batch 8 >"$scratch/out" 2>&1 ||
     return
   grep -qE "\"world_size\": *$2\b" "$scratch/run/metrics.json" && grep -qE '"steps": *2\b' "$scratch/run/metrics.json"
+}
+
+# Each task starts two ranks, which form one job.
+try_sweep() {
+  "$1" "$bench/all_reduce_perf" -g 2 -b 1K -e 1K >"$scratch/out" 2>&1 || return
+  (($(grep -c '#  Rank ' "$scratch/out") == 2 * $2)) && grep -q 'values : 0 OK' "$scratch/out"
+}
+
+try_check() {
+  "$1" "$bench/cluster_check" -g 1 --size 64K --min-time 0 --slow-below 0 --out "$scratch/run" >"$scratch/out" 2>&1 || return
+  grep -qE "OK: .* with $2 cores" "$scratch/out"
 }
 
 # Waits up to a minute for a condition.
@@ -101,6 +112,12 @@ for row in "${cases[@]}"; do
     [[ $1 == full || $quick == all || $quick == "$program" ]] || continue
     report "$launcher" "$program, $ranks ranks" "try_$program" "$launcher" "$ranks"
   done
+done
+for row in "${benchmarks[@]}"; do
+  read -r launcher tasks quick <<<"$row"
+  [[ bench_$launcher =~ $2 && ($1 == full || $quick == quick) ]] || continue
+  report "bench_$launcher" "all_reduce_perf -g 2, $tasks tasks" try_sweep "$launcher" "$tasks"
+  report "bench_$launcher" "cluster_check, $tasks tasks" try_check "$launcher" "$tasks"
 done
 if [[ $1 == full && sagemaker_submit =~ $2 ]]; then report sagemaker_submit "the SDK, stubbed" try_submit; fi
 echo "interop: $failures of $tried failed"

@@ -22,7 +22,7 @@ need_build_tools
 need_torch >/dev/null &
 need_packages iproute2 procps openmpi-bin mpich slurmctld slurmd slurm-client munge
 toolkit=$(need_venv interop --no-compile sagemaker-training==5.1.4)
-build release hello seq2seq
+build release hello seq2seq all_reduce_perf cluster_check
 wait $!
 torch=$(need_torch)
 # Horovod brings PyTorch 2.1, whose store speaks the older protocol.
@@ -37,7 +37,7 @@ fi
 
 status=0
 if [[ $pattern != libtorch ]]; then
-  here=$PWD/tests/system/interop hello=$PWD/build/examples/hello seq2seq=$PWD/build/examples/seq2seq \
+  here=$PWD/tests/system/interop hello=$PWD/build/examples/hello seq2seq=$PWD/build/examples/seq2seq bench=$PWD/build/bench \
     torch=$torch toolkit=$toolkit extras=${extras:-} sdk=${sdk:-} \
     "${isolate[@]}" tests/system/interop/inside.sh "$mode" "$pattern" || status=1
 fi

@@ -12,6 +12,7 @@ struct DeviceInventory {
   int default_ranks = 0;     ///< How many ranks a plain start makes.
   bool gpus = false;         ///< Whether each rank needs a device of its own, and an idle one is worth a warning.
   std::string summary = {};  ///< "8 GPUs (A100)", "2 cores", or why there are none.
+  std::string model = {};    ///< Of the first GPU.
 };
 
 /// A backend that the program lists.

@@ -49,7 +49,8 @@ struct JoinRequest {
   std::string interface = {};
   int host_number = 0;  ///< Ranks with different numbers count as being on different hosts, even on one machine.
   std::string_view noun = "rank";
-  std::string payload = {};  ///< If not empty, what the others are told in place of the host's id.
+  bool may_lack_members = false;  ///< Rank 0 goes on at the timeout. Those who are missing have an empty host.
+  std::string payload = {};       ///< If not empty, what the others are told in place of the host's id.
 
   [[nodiscard]] std::uint64_t job_key() const noexcept { return mix(hash(job_id), hash(noun)); }
 

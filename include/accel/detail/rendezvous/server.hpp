@@ -27,13 +27,17 @@ class RendezvousServer {
   Roster run() && {
     Reminder reminder;
     for (int present = 1; present < request_.size;) {
+      if (now() >= deadline_ && request_.may_lack_members) break;
       if (now() >= deadline_) give_up();
       if (reminder.due()) notice("waiting for ", missing(), " to join at ", request_.address.text());
       await_activity();
       for (HandshakeListener::Arrival& arrival : arrivals()) present += accept(arrival) ? 1 : 0;
-      watch_members();
+      if (!request_.may_lack_members) watch_members();
     }
     handshakes_.close();
+    for (std::size_t rank = 1; rank < roster_.hosts.size(); ++rank) {
+      if (!roster_.connections[rank].open()) roster_.hosts[rank] = {};
+    }
     const std::string reached = reached_at();
     if (roster_.hosts[0].address.empty()) roster_.hosts[0].address = reached;
     Message welcome(MessageType::welcome, reached);

@@ -25,6 +25,8 @@ PROGRAMS = {
     "gpu_step": ("bench", "tests/gpu_step_on_double"),
     "t5_step": ("bench", "tests/t5_step_on_double"),
     "gpu_send": ("bench", "tests/gpu_send_on_double"),
+    "cluster_check": ("bench", "tests/cluster_check_on_double"),
+    "all_reduce_perf": ("bench", "tests/all_reduce_perf_on_double"),
 }
 
 

@@ -159,6 +159,17 @@ def send_speed(runner: Runner, machine: Machine) -> None:
         run_torch(runner, machine, ["bench/gpu/gpu_send_torch.py"], figures="^self-send")
 
 
+def operator(runner: Runner, machine: Machine) -> None:
+    """The programs for a cluster's operator. The double has no default stream."""
+    small = ["--size", "64K", "--min-time", "0", "--slow-below", "0", "-g", "2"] if machine.rehearsal else []
+    command = [machine.program("cluster_check"), "--out", machine.scratch / "cluster", *small]
+    runner.run("cluster_check", 90, command, machine.env, figures="" if machine.rehearsal else "^Usual figures")
+    flags = "-g 2" if machine.rehearsal else "-y 1"
+    command = [machine.program("all_reduce_perf"), *f"--sizes 8,64K -I 1 -M 1 -n 2 --raw {flags}".split()]
+    for collective in ("all_reduce", "alltoall"):
+        runner.run(collective, 30, [*command, "--collective", collective], machine.env)
+
+
 def suite(runner: Runner, machine: Machine) -> None:
     others = "*/fault_test.cpp,*/step_test.cpp,*/processes_test.cpp"  # For the double alone, or run already.
     runner.run("the cases", 240, [machine.program("nccl_suite_on_gpu"), f"--source-file-exclude={others}"], machine.env)
@@ -228,6 +239,7 @@ STEPS = {
     "seq2seq-speed": Step(seq2seq_speed, ["seq2seq"]),
     "t5-speed": Step(t5_speed, ["t5_step"]),
     "send-speed": Step(send_speed, ["gpu_send"]),
+    "operator": Step(operator, ["cluster_check", "all_reduce_perf"]),
     "suite": Step(suite, ["nccl_suite_on_gpu"]),
     "memcheck": Step(memcheck, SANITIZED),
     "racecheck": Step(racecheck, SANITIZED),

@@ -12,8 +12,13 @@
 namespace accel {
 
 ACCEL_INLINE detail::DeviceInventory Nccl::inventory() {
-  const detail::GpuInventory found = detail::gpu_inventory(detail::count_gpus_in_child());
-  return {.devices = found.gpus, .default_ranks = found.gpus, .gpus = true, .summary = found.summary};
+  const detail::CudaCount count = detail::count_gpus_in_child();
+  const detail::GpuInventory found = detail::gpu_inventory(count);
+  return {.devices = found.gpus,
+          .default_ranks = found.gpus,
+          .gpus = true,
+          .summary = found.summary,
+          .model = count.model.data()};
 }
 
 ACCEL_INLINE Nccl::Nccl(detail::GroupContext& group, const GroupOptions& options, ncclComm_t* borrowed)

@@ -1,0 +1,17 @@
+# Nothing here is timed, so it is not worth a slow compile.
+add_library(cluster_diagnosis STATIC diagnosis.cpp page.cpp report.cpp settings.cpp)
+target_link_libraries(cluster_diagnosis PUBLIC bench_sweep)
+add_library(cluster_processes STATIC main.cpp)
+target_link_libraries(cluster_processes PUBLIC cluster_diagnosis)
+foreach(target cluster_diagnosis cluster_processes)
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+endforeach()
+
+accel_add_benchmark(cluster_check worker.cpp)
+target_link_libraries(cluster_check PRIVATE cluster_processes)
+if(TARGET accel::nccl)
+  target_sources(cluster_check PRIVATE kernels.cu)
+  set_target_properties(cluster_check PROPERTIES CUDA_STANDARD 20)
+endif()
+accel_install_program(cluster_check)
