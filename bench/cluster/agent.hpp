@@ -23,7 +23,7 @@ class Agent {
   /// Returns the check's status.
   int run() {
     send(coordinator_, introduce());
-    for (double patience = settings_.timeout + inventory_seconds;;) {
+    for (double patience = settings_.timeout;;) {
       Stopwatch clock;
       const auto order = receive<Order>(coordinator_, clock, patience + 3 * agent_margin);
       if (!order) {
@@ -38,13 +38,12 @@ class Agent {
   }
 
  private:
-  static constexpr double inventory_seconds = 60;
-
   Introduction introduce() {
     const auto env = Environment::current();
     const accel::detail::Host& own = meeting_.host_of(meeting_.info.task());
     Introduction mine{{.name = env.text("SLURMD_NODENAME").value_or(own.name), .versions = host_versions()}};
     mine.host.machine = line_of("/proc/sys/kernel/random/boot_id");
+    mine.shown = env.text("CUDA_VISIBLE_DEVICES").value_or("");
     add_library_versions(mine.host.versions);
     try {
       const auto choice = choose_backend(backends(), env, meeting_.has_many_hosts(), meeting_.info.cpu_only);

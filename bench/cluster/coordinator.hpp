@@ -32,6 +32,9 @@ class Coordinator final : public Cluster {
       tasks_.resize(hosts_.size());
       add_task(entry->second, std::move(meeting.roster.connections[static_cast<std::size_t>(task)]), clock);
     }
+    for (Host& host : hosts_) {
+      if (host.gpus) host.versions["the number of GPUs"] = cat(std::max(host.devices, host.visible));
+    }
     add_missing(meeting, missing);
     tasks_.resize(hosts_.size());
     make_names_unique();
@@ -77,6 +80,7 @@ class Coordinator final : public Cluster {
     Connection connection;
     std::size_t devices = 0;
     Address address = {};
+    std::string shown = {};
     Order order = {};
   };
 
@@ -87,10 +91,12 @@ class Coordinator final : public Cluster {
     Host& host = hosts_[index];
     task.devices = said->host.devices;
     task.address = said->address;
+    task.shown = said->shown;
     if (tasks_[index].size() == 1) {
       host = said->host;
     } else {
       host.devices += task.devices;
+      if (std::ranges::count(tasks_[index], task.shown, &Task::shown) == 1) host.visible += said->host.visible;
       host.state.add(said->host.state);
       if (host.gpus != said->host.gpus) host.state.add({Fault::error, "only some of its tasks see a GPU"});
     }

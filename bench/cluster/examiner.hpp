@@ -1,5 +1,5 @@
 /// @file
-/// Runs trials in as few rounds as it can, keeps the best of each, and measures suspects again.
+/// Runs trials in as few rounds as it can, keeps the best of each, measures suspects again, and notes accusations.
 #pragma once
 
 #include "report.hpp"
@@ -11,6 +11,18 @@
 #include <vector>
 
 namespace bench::cluster {
+
+using Kind = Finding::Kind;
+using Hosts = std::vector<std::size_t>;
+
+inline Kind kind_of(Fault fault) {
+  switch (fault) {
+    case Fault::missing: return Kind::missing;
+    case Fault::hang: return Kind::hang;
+    case Fault::wrong_result: return Kind::wrong_result;
+    default: return Kind::error;
+  }
+}
 
 /// The `k`-th largest, from 0.
 inline double from_top(std::vector<double> values, std::size_t k) {
@@ -83,6 +95,38 @@ class Examiner {
     }
   }
 
+  void accuse(Finding finding) { report_.findings.push_back(std::move(finding)); }
+
+  /// A host that fails takes no further part.
+  void accuse_of_failure(std::size_t host, const Outcome& outcome, std::string_view where) {
+    if (!works(host)) return;
+    accuse({kind_of(outcome.fault), {host}, cat(where, outcome.detail)});
+    broken_.insert(host);
+  }
+
+  [[nodiscard]] bool works(std::size_t host) const {
+    return !cluster_.hosts()[host].state.failed() && !broken_.contains(host);
+  }
+
+  [[nodiscard]] Hosts working() const {
+    Hosts found;
+    for (std::size_t host = 0; host < cluster_.hosts().size(); ++host) {
+      if (works(host)) found.push_back(host);
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::string evidence(const Suspect& suspect) const {
+    const Metric metric = suspect.metric();
+    const double floor = report_.standards.floor(metric);
+    return cat(name_of(metric).words, " reached ", with_unit(suspect.best, metric), " in the best of ",
+               suspect.tries + 1, " tries, ",
+               suspect.best < floor ? cat("and the floor is ", rounded(floor))
+                                    : cat("and its peers ", rounded(suspect.usual)));
+  }
+
+  void show_progress(const std::string& line) { cluster_.show_progress(line); }
+
   /// The first failure of each trial that has had one, whatever came after it.
   [[nodiscard]] const std::map<Trial, Outcome>& failures() const noexcept { return failures_; }
 
@@ -142,16 +186,7 @@ class Examiner {
   Cluster& cluster_;
   Report& report_;
   std::map<Trial, Outcome> failures_;
+  std::set<std::size_t> broken_;
 };
-
-/// Round `round` of a tournament in which every two of `count` players meet once. It has count - 1 rounds, or with an
-/// odd count one more.
-inline std::vector<std::array<std::size_t, 2>> tournament_round(std::size_t count, std::size_t round) {
-  const std::size_t circle = count - 1 + count % 2;  // The last of an even count stands still, and the rest rotate.
-  std::vector<std::array<std::size_t, 2>> pairs;
-  if (circle < count) pairs.push_back({round, circle});
-  for (std::size_t i = 1; i <= circle / 2; ++i) pairs.push_back({(round + i) % circle, (round + circle - i) % circle});
-  return pairs;
-}
 
 }  // namespace bench::cluster

@@ -5,7 +5,9 @@
 #include "coordinator.hpp"
 #include "report.hpp"
 
+#include <array>
 #include <filesystem>
+#include <set>
 
 namespace bench::cluster {
 namespace {
@@ -21,7 +23,16 @@ int lead(Meeting& meeting, const Settings& settings) {
   const std::array paths{path_for(settings, settings.json, "report.json"),
                          path_for(settings, settings.exclude, "exclude.txt"),
                          path_for(settings, settings.html, "report.html")};
-  const std::array files{OutputFile(paths[0]), OutputFile(paths[1]), OutputFile(paths[2])};
+  require(std::set(paths.begin(), paths.end()).size() == paths.size(),
+          "--json, --exclude and --html need different files.");
+  // A check that is cut off must not look like one that passed, and an empty list of hosts would.
+  const OutputFile json(paths[0]);
+  const OutputFile page(paths[2]);
+  json.write_for_now("{\"ok\": false, \"unfinished\": true}\n");
+  page.write_for_now("<!doctype html><title>cluster_check</title><p>The check has not finished.\n");
+  const auto folder = std::filesystem::absolute(paths[1]).parent_path();
+  if (::access(paths[1].c_str(), W_OK) != 0 && (errno != ENOENT || ::access(folder.c_str(), W_OK) != 0))
+    throw_errno(cat("opening ", quote(paths[1])));
   meeting.meet(settings.timeout);
   Child agent([&](Connection& coordinator) {
     meeting.roster.connections.clear();  // Or a task that is given up would not hear of it.
@@ -31,9 +42,9 @@ int lead(Meeting& meeting, const Settings& settings) {
   const Report report = diagnose(cluster, cluster.standards());
   std::printf("%s", verdict_of(report).c_str());
   (void)std::fflush(stdout);
-  files[0].write(json_of(report));
-  files[1].write(exclude_list_of(report));
-  files[2].write(page_of(report));
+  json.write(json_of(report));
+  OutputFile(paths[1]).write(exclude_list_of(report));
+  page.write(page_of(report));
   std::printf("It took %.0f s, and wrote %s, %s and %s\n", report.seconds, paths[0].c_str(), paths[1].c_str(),
               paths[2].c_str());
   (void)std::fflush(stdout);

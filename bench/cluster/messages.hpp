@@ -52,11 +52,12 @@ struct Reply {
 /// An agent's first message. The devices are those of its task alone.
 struct Introduction {
   Host host = {};
-  Address address = {};  ///< Where its first worker can listen.
+  Address address = {};    ///< Where its first worker can listen.
+  std::string shown = {};  ///< CUDA_VISIBLE_DEVICES. Tasks that differ in it are taken to see different GPUs.
 
   void fields(auto& visit) {
     visit(host.name, host.machine, host.model, host.devices, host.visible, host.gpus, host.versions, host.state.fault,
-          host.state.detail, address.host, address.port);
+          host.state.detail, address.host, address.port, shown);
   }
 };
 

@@ -170,12 +170,10 @@ std::string version_table(const Report& report) {
 }  // namespace
 
 std::string page_of(const Report& report) {
-  std::vector<std::string> findings;
-  for (const Finding& finding : report.findings) findings.push_back(report.describe(finding));
-  std::vector<std::string> comparisons;
-  for (const Comparison& comparison : report.comparisons) comparisons.push_back(report.describe(comparison));
+  const std::vector<std::string> comparisons = report.describe(report.comparisons);
   const std::string excluded = exclude_list_of(report);
-  return cat(head, report.ok() ? "<h1>" : "<h1 class='bad'>", report.headline(), "</h1>\n", list_of(findings),
+  return cat(head, report.ok() ? "<h1>" : "<h1 class='bad'>", report.headline(), "</h1>\n",
+             list_of(report.describe(report.findings)),
              excluded.empty()
                  ? ""
                  : cat("<p>To keep jobs off them: <code>sbatch --exclude=", escaped(excluded), "</code></p>\n"),

@@ -96,7 +96,7 @@ std::vector<std::size_t> Report::to_exclude() const {
   std::set<std::size_t> excluded;
   std::map<std::size_t, int> bad_links;
   for (const Finding& finding : findings) {
-    if (finding.hosts.size() == 1) excluded.insert(finding.hosts[0]);
+    if (finding.kind != Finding::Kind::slow_link) excluded.insert(finding.hosts.begin(), finding.hosts.end());
     for (const std::size_t host : finding.hosts) ++bad_links[host];
   }
   for (const Finding& finding : findings) {
@@ -115,22 +115,19 @@ std::vector<std::string> Report::names(const std::vector<std::size_t>& indices) 
 }
 
 std::string Report::describe(const Finding& finding) const {
-  constexpr std::array verbs{
-      "is missing", "hangs",  "computes wrong results", "fails", "is broken", "does not use EFA", "is slow", "is slow",
-      "is slow",    "is slow"};
   const auto ends = names(finding.hosts);
   const std::string subject = ends.empty()       ? "the whole job"
                               : ends.size() == 2 ? cat("the link between ", ends[0], " and ", ends[1])
                               : finding.device   ? cat("device ", *finding.device, " of ", ends[0])
                                                  : ends[0];
-  return cat(subject, ' ', verbs[static_cast<std::size_t>(finding.kind)], ": ", finding.evidence);
+  return cat(subject, ' ', finding.words().verb, ": ", finding.evidence);
 }
 
 std::string Report::describe(const Comparison& comparison) const {
   const auto& [theirs, ours, judged] = comparison;
   return cat(name_of(theirs.metric).words, " is ", with_unit(ours, theirs.metric), ", and others have measured ",
              rounded(theirs.figure), " on ", theirs.family, " (", theirs.source, ')',
-             judged ? "" : ". That was with 8 GPUs to a host and 1 GiB, so it is not held against these");
+             judged ? "" : ". Theirs is for 8 GPUs to a host and 1 GiB, which this check was not");
 }
 
 std::string Report::headline() const {
@@ -148,8 +145,8 @@ std::string Report::usual_figures() const {
     if (usual.contains(metric)) parts.push_back(cat(name_of(metric).words, ' ', with_unit(usual.at(metric), metric)));
   }
   if (job && !find(*job)->failed()) {
-    parts.push_back(cat("of ", job->hosts.size() < hosts.size() ? "the other " : "all ", job->hosts.size(), " hosts ",
-                        with_unit(find(*job)->figure(), Metric::job)));
+    parts.push_back(cat("all_reduce of ", job->hosts.size() < hosts.size() ? "the remaining " : "all ",
+                        job->hosts.size(), " hosts ", with_unit(find(*job)->figure(), Metric::job)));
   }
   return joined(parts, ", ");
 }
@@ -170,8 +167,7 @@ Report::Differences Report::differences() const {
 }
 
 std::string verdict_of(const Report& report) {
-  std::vector<std::string> findings;
-  for (const Finding& finding : report.findings) findings.push_back(report.describe(finding));
+  const std::vector<std::string> findings = report.describe(report.findings);
   std::vector<std::string> notes;
   for (const auto& [what, holders] : report.differences()) {
     std::vector<std::string> values;
@@ -190,7 +186,7 @@ std::string verdict_of(const Report& report) {
     text += cat("For comparison, ", report.describe(comparison), ".\n");
   if (!notes.empty()) text += cat("Note: ", joined(notes, ".\nNote: ", 5), ".\n");
   if (!unnamed.empty())
-    text += cat("The exclude list lacks what is no Slurm node's name: ", joined(unnamed, ", ", 4), ".\n");
+    text += cat("Left out of the exclude list, as these cannot be Slurm nodes: ", joined(unnamed, ", ", 4), ".\n");
   return text;
 }
 

@@ -7,6 +7,7 @@
 #include "published.hpp"
 #include "settings.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <map>
@@ -36,11 +37,29 @@ struct Finding {
   std::string evidence;
   std::optional<std::size_t> device = {};
 
-  [[nodiscard]] std::string_view kind_name() const {
-    constexpr std::array names{"missing",      "hang",      "wrong_result", "error",     "broken_link",
-                               "tcp_fallback", "slow_host", "slow_device",  "slow_link", "slow_job"};
-    return names[static_cast<std::size_t>(kind)];
+  struct Words {
+    std::string_view name;
+    std::string_view verb;
+    bool is_failure = true;
+  };
+
+  [[nodiscard]] Words words() const {
+    switch (kind) {
+      case Kind::missing: return {"missing", "is missing"};
+      case Kind::hang: return {"hang", "hangs"};
+      case Kind::wrong_result: return {"wrong_result", "gives wrong results"};
+      case Kind::error: return {"error", "fails"};
+      case Kind::broken_link: return {"broken_link", "is broken"};
+      case Kind::tcp_fallback: return {"tcp_fallback", "does not use EFA", false};
+      case Kind::slow_host: return {"slow_host", "is slow", false};
+      case Kind::slow_device: return {"slow_device", "is slow", false};
+      case Kind::slow_link: return {"slow_link", "is slow", false};
+      default: return {"slow_job", "is slow", false};
+    }
   }
+
+  [[nodiscard]] std::string_view kind_name() const { return words().name; }
+  [[nodiscard]] bool is_failure() const { return words().is_failure; }
 };
 
 struct Comparison {
@@ -67,12 +86,25 @@ struct Report {
     return found != outcomes.end() ? &found->second : nullptr;
   }
 
-  /// The hosts without which no finding is left: each that is accused, and one end of each link.
+  [[nodiscard]] bool accuses(std::size_t host) const {
+    return std::ranges::any_of(findings, [host](const Finding& one) { return one.hosts == std::vector{host}; });
+  }
+
+  /// Each host that is accused, and one end of each slow link. A failed link costs both, as either may be the cause.
   [[nodiscard]] std::vector<std::size_t> to_exclude() const;
 
   [[nodiscard]] std::vector<std::string> names(const std::vector<std::size_t>& indices) const;
   [[nodiscard]] std::string describe(const Finding& finding) const;
   [[nodiscard]] std::string describe(const Comparison& comparison) const;
+
+  template <class T>
+  [[nodiscard]] std::vector<std::string> describe(const std::vector<T>& items) const {
+    std::vector<std::string> lines;
+    lines.reserve(items.size());
+    for (const T& item : items) lines.push_back(describe(item));
+    return lines;
+  }
+
   [[nodiscard]] std::string headline() const;
   [[nodiscard]] std::string usual_figures() const;
 

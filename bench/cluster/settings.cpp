@@ -17,7 +17,8 @@ void take_floors(std::string_view list, Settings& settings) {
 }
 
 std::string known_instance_type(std::string_view text) {
-  require(!published_for(text).empty(), "There are figures for p3dn, p4d, p4de and p5.");
+  require(text == "none" || !published_for(text).empty(),
+          "There are figures for p3dn, p4d, p4de and p5. Or give none.");
   return std::string(text);
 }
 
@@ -54,19 +55,21 @@ std::optional<Settings> parse_settings(int argc, char** argv) {
   const std::vector<Flag> flags{
       {'g', "ngpus", "N", "devices for each task (its share of its host's)", number_into(s.devices_per_task, 1, 2048)},
       {0, "floor", "NAME=X,...", "the least GB/s or GFLOP/s, such as pair=40", [&](Text t) { take_floors(t, s); }},
-      {0, "slow-below", "SHARE", "of the peers' speed (0.8 on GPUs, 0.7 on CPUs)",
+      {0, "slow-below", "SHARE", "a part is slow below this share of its peers' speed (0.8 on GPUs, 0.7 on CPUs)",
        [&](Text t) { s.least_share = number(t, 0.0, 1.0); }},
-      {0, "instance-type", "NAME", "p3dn, p4d, p4de or p5 (what the machine says)",
+      {0, "instance-type", "NAME", "p3dn, p4d, p4de, p5 or none (what the machine says)",
        [&](Text t) { s.instance_type = known_instance_type(t); }},
-      {0, "size", "SIZE", "of each collective (1G on GPUs, 2M on CPUs)", [&](Text t) { s.bytes = message_size(t); }},
-      {0, "min-time", "SECONDS", "of each measurement (0.5 on GPUs, 0.1 on CPUs)",
+      {0, "size", "SIZE", "the bytes of each collective (1G on GPUs, 2M on CPUs)",
+       [&](Text t) { s.bytes = message_size(t); }},
+      {0, "min-time", "SECONDS", "the length of each measurement (0.5 on GPUs, 0.1 on CPUs)",
        [&](Text t) { s.seconds = number(t, 0.0, 3600.0); }},
-      {'T', "timeout", "SECONDS", "for hosts to join, and for each trial beyond its measuring (ACCEL_TIMEOUT, or 60)",
+      {'T', "timeout", "SECONDS", "how long to wait for a host to join, or a trial to end (ACCEL_TIMEOUT, or 60)",
        number_into(s.timeout, 0.1, 1e6)},
-      {0, "out", "FOLDER", "for report.json, exclude.txt and report.html (out/cluster_check)", path_into(s.folder)},
+      {0, "out", "FOLDER", "where to write report.json, exclude.txt and report.html (out/cluster_check)",
+       path_into(s.folder)},
       {0, "json", "FILE", "write the JSON here instead", path_into(s.json)},
-      {0, "exclude", "FILE", "likewise the list for sbatch --exclude", path_into(s.exclude)},
-      {0, "html", "FILE", "likewise the page", path_into(s.html)},
+      {0, "exclude", "FILE", "write the list for sbatch --exclude here instead", path_into(s.exclude)},
+      {0, "html", "FILE", "write the page here instead", path_into(s.html)},
       {0, "verbose", "", "show what each trial writes to standard error", switch_on(s.verbose)},
   };
   if (!parse_flags(argc, argv, "Names a cluster's slow or broken hosts, devices and links. Start it on every host.",

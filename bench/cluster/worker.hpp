@@ -1,5 +1,5 @@
 /// @file
-/// The one part of cluster_check that knows the backends and touches devices.
+/// The one part of cluster_check that is compiled for the backends, and touches devices.
 #pragma once
 
 #include "messages.hpp"

@@ -32,7 +32,7 @@ if(TARGET accel::gloo)
   # What is slow is so much slower than a busy machine makes anything, that the test does not depend on the machine.
   add_test(NAME bench_shaped_links COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/tests/system/cluster/trials.py
     --program $<TARGET_FILE:cluster_check> --trials 1 --kinds both --mbit 16 --share 0.06
-    -- -g 1 --size 128K --min-time 0 --slow-below 0.2)
+    -- -g 1 --size 64K --min-time 0 --slow-below 0.2)
   set_tests_properties(bench_shaped_links PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 COST 40)
 endif()
 if(TARGET step)

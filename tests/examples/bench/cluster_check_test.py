@@ -8,14 +8,14 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
-from signal import SIGKILL, SIGSTOP
+from signal import SIGKILL, SIGSTOP, SIGTERM
 
 from program import ON_GPUS
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 from support.processes import eventually, kill_session, session_members, start_session
 
-QUICK = ["--size", "64K", "--min-time", "0", "--slow-below", "0"]
+QUICK = ["--size", "64K", "--min-time", "0", "--slow-below", "0", "--instance-type", "none"]
 needs_hosts = unittest.skipUnless(ON_GPUS or os.environ["HAS_GLOO"] == "1", "Gloo was not found")
 
 
@@ -113,6 +113,19 @@ class ClusterCheck(unittest.TestCase):
             report = self.finish([hosts[0], hosts[2]], 1)
             self.assertEqual((self.findings(report), report["job"]["hosts"]), ([(kind, "n1")], 2))
 
+    def test_a_check_that_is_cut_off_does_not_look_like_one_that_passed(self):
+        earlier = self.folder / "earlier.txt"
+        earlier.write_text("n7\n")
+        process = self.start({}, "--min-time", "600", "--exclude", earlier)
+        self.assertIn("testing each device", process.stderr.readline())
+        process.terminate()
+        self.assertEqual(self.finish([process], -SIGTERM), {"ok": False, "unfinished": True})
+        self.assertEqual(earlier.read_text(), "n7\n")
+
+    def test_a_p4d_without_its_eight_gpus_fails(self):
+        self.finish([self.start({}, "-g", "1", "--instance-type", "p4d.24xlarge")], 1)
+        self.assertIn(f"the check sees {2 if ON_GPUS else 0} GPUs there, but a p4d.24xlarge has 8", self.verdict)
+
     def test_a_floor_fails_the_check(self):
         report = self.finish([self.start({"SLURMD_NODENAME": "n0"}, "-g", "1", "--floor", "memory=1e8")], 1)
         self.assertEqual(report["slow_hosts"], ["n0"])
@@ -125,6 +138,8 @@ class ClusterCheck(unittest.TestCase):
             (["--floor", "speed=3"], "The names are memory"),
             (["--floor", "pair"], "Write NAME=NUMBER"),
             (["--instance-type", "g5"], "There are figures for p3dn"),
+            (["--json", "a", "--html", "a"], "need different files"),
+            (["--exclude", "/no/such/list"], "opening '/no/such/list' failed"),
             (["--size", "8"], "at least 64K"),
             (["--json", "/no/such/folder.json"], "opening '/no/such/folder.json' failed"),
         ]:
@@ -150,6 +165,12 @@ class ClusterCheck(unittest.TestCase):
             hosts = [self.host(host, 3, "-T", "8", CUDA_DOUBLE_FAULTS="stall:1" * (host == 1)) for host in range(3)]
             report = self.finish(hosts, 1)
             self.assertEqual((self.findings(report), report["job"]["hosts"]), ([("hang", "n1")], 2))
+
+        def test_gpus_that_were_left_out_are_noted(self):
+            job = self.meeting | {"WORLD_SIZE": 2, "CUDA_DOUBLE_GPUS": 4}
+            tasks = [job | {"RANK": task, "CUDA_VISIBLE_DEVICES": gpus} for task, gpus in enumerate(["0,1", "2,3"])]
+            self.finish([self.start(task) for task in tasks], 0)
+            self.assertIn("only 2 of the 4 GPUs", self.verdict)
 
         def test_a_wrong_sum_is_named(self):
             hosts = [self.host(host, 3, "-g", "1", CUDA_DOUBLE_FAULTS="flip:1" * (host == 1)) for host in range(3)]

@@ -169,10 +169,48 @@ TEST_CASE("a healthy host that meets three broken ones in a row is cleared, and 
   CHECK(report.find(pair_of(14, 15)) != nullptr);
 }
 
-TEST_CASE("a broken link is named, and the job is tested without one of its ends") {
+TEST_CASE("a host that is at fault only at times is named, and its partners are not") {
+  int hanging = 0;
+  int slow = 0;
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    MadeUp cluster(32, seed);
+    cluster.disturbed = 0.01;
+    const auto strikes = [&](const Trial& trial) {
+      return is_pair(trial) && has(trial, 3) && cluster.random() % 2 == 0;
+    };
+    cluster.speed = [&](const Trial& trial, std::size_t) { return strikes(trial) ? 0.5 : 1; };
+    slow += cluster.findings() == Names{"slow_host h3"} ? 1 : 0;
+    cluster.fault = [&](const Trial& trial) { return strikes(trial) ? Fault::hang : Fault::none; };
+    cluster.speed = [](const Trial&, std::size_t) { return 1.0; };
+    hanging += cluster.findings() == Names{"hang h3"} ? 1 : 0;
+  }
+  CHECK(hanging == 20);
+  CHECK(slow >= 19);
+}
+
+TEST_CASE("half of the hosts can be slow, and one fault gives one finding") {
+  MadeUp cluster(8);
+  cluster.speed = [](const Trial& trial, std::size_t figure) {
+    if (trial.test == Test::devices) return has(trial, 0) && figure == 0 ? 0.5 : 1;
+    return trial.hosts[0] < 4 && (is_pair(trial) || has(trial, 1)) ? 0.1 : 1;
+  };
+  CHECK(cluster.findings() == Names{"slow_host h1", "slow_host h2", "slow_host h3", "slow_device h0:0"});
+}
+
+TEST_CASE("a network whose far pairs are all slower is not measured again pair by pair") {
+  MadeUp cluster(64);
+  cluster.speed = [](const Trial& t, std::size_t) {
+    return is_pair(t) && t.hosts[0] / 32 != t.hosts[1] / 32 ? 0.6 : 1;
+  };
+  CHECK(!cluster.report().ok());
+  CHECK(cluster.rounds_with(is_pair) < 2 * 63);
+}
+
+TEST_CASE("a broken link is named, and the job is tested without its ends") {
   MadeUp cluster(4);
   cluster.fault = [](const Trial& trial) { return has(trial, 0) && has(trial, 2) ? Fault::hang : Fault::none; };
   CHECK(cluster.findings() == Names{"broken_link h0 h2"});
+  CHECK(exclude_list_of(cluster.report()) == "h0,h2\n");
 }
 
 TEST_CASE("a hang that does not come back is a note, but one wrong sum fails the check") {
@@ -209,12 +247,15 @@ TEST_CASE("others' figures fail a cluster at under half of them, if it is like t
   cluster.disturbed = 0;
   cluster.all[0].versions["machine"] = "p5.48xlarge";
   cluster.standards = Settings().standards_for(cluster.all);
-  CHECK(cluster.findings() == Names{"slow_job", "slow_job"});
+  CHECK(cluster.findings() == Names{"slow_host h0", "slow_host h1", "slow_job"});
   cluster.standards.instance_type = "ml.p4de.24xlarge";
   CHECK(verdict_of(cluster.report()).find("others have measured 76.8 on p4de (aws-samples") != std::string::npos);
   CHECK(cluster.findings().empty());
   cluster.standards = {.instance_type = "p5", .bytes = 1 << 20};
   CHECK(cluster.findings().empty());
+  cluster.all.resize(1);
+  cluster.all[0].visible = cluster.all[0].devices = 7;
+  CHECK(cluster.findings() == Names{"error h0"});
 }
 
 TEST_CASE("idle EFA devices fail the check, and versions that differ are only listed") {
@@ -239,7 +280,7 @@ TEST_CASE("host names stay text in the JSON, the page and the exclude list") {
   const Report report = cluster.report();
   CHECK(nlohmann::json::parse(json_of(report))["slow_hosts"] == Names{odd[0], odd[1], "caf?", "h3"});
   CHECK(exclude_list_of(report) == "h3\n");
-  CHECK(verdict_of(report).find("The exclude list lacks") != std::string::npos);
+  CHECK(verdict_of(report).find("Left out of the exclude list") != std::string::npos);
   CHECK(page_of(report).find("<script") == std::string::npos);
   CHECK(page_of(report).find("&#60;script&#62;a(&#39;&#38;&#34;)") != std::string::npos);
 }

@@ -11,4 +11,4 @@ unset LD_LIBRARY_PATH
 for name in all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv gather scatter; do
   [[ $("${name}_perf" -g 2 -b 1K -e 1K) == "# accel, backend shm, $name"$'\n'*"values : 0 OK"* ]]
 done
-[[ $(cluster_check -g 1 --min-time 0) == OK:* ]]
+[[ $(cluster_check -g 1 --min-time 0 --instance-type none) == OK:* ]]

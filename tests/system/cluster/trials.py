@@ -57,7 +57,7 @@ def trial(options, kind, seed, folder):
         for host in range(hosts):
             shape(network, host, mbit * (options.share if host in slow_hosts else 1), peers.get(host), options.share)
         job = {"NNODES": hosts, "MASTER_ADDR": network.address(0), "CUDA_VISIBLE_DEVICES": -1}
-        command = [options.program, "--out", folder, *options.flags]
+        command = [options.program, "--out", folder, "--instance-type", "none", *options.flags]
         named = ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"']
         began = time.monotonic()
         with open(folder / "log", "w") as log:

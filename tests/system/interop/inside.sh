@@ -39,8 +39,19 @@ try_sweep() {
 }
 
 try_check() {
-  "$1" "$bench/cluster_check" -g 1 --size 64K --min-time 0 --slow-below 0 --out "$scratch/run" >"$scratch/out" 2>&1 || return
+  "$1" "$bench/cluster_check" -g 1 --size 64K --min-time 0 --slow-below 0 --instance-type none \
+    --out "$scratch/run" >"$scratch/out" 2>&1 || return
   grep -qE "OK: .* with $2 cores" "$scratch/out"
+}
+
+# The manual's script, with a floor that no host reaches. Slurm must then take the list of hosts to exclude.
+try_sbatch_script() {
+  local status=0
+  PATH=$bench:$PATH slurm sbatch --wait --nodes 2 --chdir "$scratch" --output "$scratch/out" \
+    "$here/../../../bench/cluster/check.sbatch" -g 1 --size 64K --min-time 0 --floor memory=1e8 >/dev/null || status=$?
+  ((status != 77)) || return 77
+  ((status == 1)) && [[ $(cat "$scratch"/cluster_check-*/exclude.txt) == algo-1,algo-2 ]] &&
+    ! slurm srun --exclude "$(cat "$scratch"/cluster_check-*/exclude.txt)" true 2>>"$scratch/out"
 }
 
 # Waits up to a minute for a condition.
@@ -119,6 +130,7 @@ for row in "${benchmarks[@]}"; do
   report "bench_$launcher" "all_reduce_perf -g 2, $tasks tasks" try_sweep "$launcher" "$tasks"
   report "bench_$launcher" "cluster_check, $tasks tasks" try_check "$launcher" "$tasks"
 done
+if [[ $1 == full && bench_sbatch_script =~ $2 ]]; then report bench_sbatch_script "check.sbatch" try_sbatch_script; fi
 if [[ $1 == full && sagemaker_submit =~ $2 ]]; then report sagemaker_submit "the SDK, stubbed" try_submit; fi
 echo "interop: $failures of $tried failed"
 ((failures == 0 && tried > 0))

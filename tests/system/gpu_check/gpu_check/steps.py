@@ -162,7 +162,14 @@ def send_speed(runner: Runner, machine: Machine) -> None:
 def operator(runner: Runner, machine: Machine) -> None:
     """The programs for a cluster's operator. The double has no default stream."""
     small = ["--size", "64K", "--min-time", "0", "--slow-below", "0", "-g", "2"] if machine.rehearsal else []
-    command = [machine.program("cluster_check"), "--out", machine.scratch / "cluster", *small]
+    command = [
+        machine.program("cluster_check"),
+        "--instance-type",
+        "none",
+        "--out",
+        machine.scratch / "cluster",
+        *small,
+    ]
     runner.run("cluster_check", 90, command, machine.env, figures="" if machine.rehearsal else "^Usual figures")
     flags = "-g 2" if machine.rehearsal else "-y 1"
     command = [machine.program("all_reduce_perf"), *f"--sizes 8,64K -I 1 -M 1 -n 2 --raw {flags}".split()]
