@@ -60,7 +60,8 @@ class HeatMap {
   explicit HeatMap(const Report& report)
       : report_(report), count_(report.hosts.size()), cell_(std::clamp<std::size_t>(768 / count_, 3, 48)) {
     for (const Finding& finding : report.findings) accused_.insert(finding.hosts.begin(), finding.hosts.end());
-    for (const Host& host : report.hosts) margin_ = std::clamp<std::size_t>(16 + 8 * host.name.size(), margin_, 240);
+    for (const Host& host : report.hosts)  // Linux allows 64 characters.
+      margin_ = std::max(margin_, 16 + 8 * std::min<std::size_t>(host.name.size(), 64));
   }
 
   [[nodiscard]] std::string html() const {

@@ -182,6 +182,13 @@ class PairChecks {
                        upper_median(slow));
   }
 
+  /// The floor says nothing about a slow host's links, since that host is under it with every partner.
+  [[nodiscard]] bool is_link_slow(const Hosts& ends, double speed, double expected) const {
+    if (!slow_hosts_.contains(ends[0]) && !slow_hosts_.contains(ends[1]))
+      return examiner_.is_slow(speed, expected, Metric::pair);
+    return speed <= 0 || speed < report_.standards.least_share * expected;
+  }
+
   /// A link is to blame if it is slow although its hosts are not, or is slower still than a slow host.
   void check_links() {
     std::vector<Trial> pairs;
@@ -198,16 +205,10 @@ class PairChecks {
     for (const Trial& pair : pairs) {
       const Outcome* outcome = report_.find(pair);
       double expected = usual_pair_;
-      bool has_slow_host = false;
       for (const std::size_t host : pair.hosts) {
-        if (!slow_hosts_.contains(host)) continue;
-        expected = std::min(expected, slow_hosts_.at(host));
-        has_slow_host = true;
+        if (slow_hosts_.contains(host)) expected = std::min(expected, slow_hosts_.at(host));
       }
-      if (outcome == nullptr || !examiner_.is_slow(outcome->figure(), expected, Metric::pair)) continue;
-      // A slow host is below the floor with every partner.
-      if (has_slow_host && !outcome->failed() && outcome->figure() >= report_.standards.least_share * expected)
-        continue;
+      if (outcome == nullptr || !is_link_slow(pair.hosts, outcome->figure(), expected)) continue;
       suspects.push_back({{pair}, 0, expected, healthy_pair_, {}, *outcome, outcome->figure()});
     }
     // More than these are the network's shape and not single links, and measuring them all again could take hours.
@@ -221,7 +222,8 @@ class PairChecks {
     check_failing_hosts();
     for (const Suspect& suspect : suspects) {
       const Hosts& ends = suspect.trials[0].hosts;
-      if (suspect.cleared || !examiner_.works(ends[0]) || !examiner_.works(ends[1])) continue;
+      if (!is_link_slow(ends, suspect.best, suspect.usual)) continue;
+      if (!examiner_.works(ends[0]) || !examiner_.works(ends[1])) continue;
       const Kind failure = suspect.last.fault == Fault::wrong_result ? Kind::wrong_result : Kind::broken_link;
       examiner_.accuse(suspect.best > 0 ? Finding{Kind::slow_link, ends, examiner_.evidence(suspect)}
                                         : Finding{failure, ends, suspect.last.detail});

@@ -242,6 +242,14 @@ TEST_CASE("a floor names what the peers cannot, and one that nothing was measure
   CHECK(cluster.findings() == Names{"error"});
 }
 
+TEST_CASE("hosts that are under the floor explain their links, also those that were disturbed once") {
+  MadeUp cluster(16);
+  cluster.standards.floors[static_cast<std::size_t>(Metric::pair)] = 110;
+  const Names findings = cluster.findings();
+  CHECK(findings.size() == 16);
+  for (const std::string& finding : findings) CHECK(finding.starts_with("slow_host"));
+}
+
 TEST_CASE("others' figures fail a cluster at under half of them, if it is like theirs") {
   MadeUp cluster(2);
   cluster.disturbed = 0;
@@ -267,6 +275,14 @@ TEST_CASE("idle EFA devices fail the check, and versions that differ are only li
         R"({"FI_PROVIDER":{"none":["h0","h1"],"tcp":["h2"]},"NCCL":{"2":["h0","h1"],"3":["h2"]}})");
   cluster.all[1].idle_efa = "it uses TCP";
   CHECK(cluster.findings() == Names{"tcp_fallback h1"});
+}
+
+TEST_CASE("the heat map has room for EC2's host names") {
+  MadeUp cluster(2);
+  cluster.all[0].name = "ip-172-31-100-200.ap-southeast-2.compute.internal";
+  const std::string page = page_of(cluster.report());
+  const std::string label = "<text x='";
+  CHECK(std::stoul(page.substr(page.find(label) + label.size())) >= 8 * cluster.all[0].name.size());
 }
 
 TEST_CASE("host names stay text in the JSON, the page and the exclude list") {
