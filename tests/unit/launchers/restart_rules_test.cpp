@@ -54,6 +54,16 @@ TEST_CASE("a job restarts once every host's ranks have ended, unless it is over"
   check_mentions(outcome(situation("LFL")), {"end 1", "the program itself"});
 }
 
+TEST_CASE("a launcher that has only just taken the lead does not mistake another host's pause for the job's end") {
+  Situation alone = situation("??s", 0, "011");
+  CHECK(outcome(alone) == "end 75");
+  alone.has_heard_all = false;
+  CHECK(outcome(alone) == "wait");
+  Situation together = situation("?ss", 0, "011");
+  together.has_heard_all = false;
+  CHECK(outcome(together) == "end 75");
+}
+
 TEST_CASE("ranks that can never meet are not left to wait for the timeout") {
   CHECK(outcome(situation("?SS")) == "abort");
   CHECK(outcome(situation("?rr")) == "wait");

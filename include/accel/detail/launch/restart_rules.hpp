@@ -144,7 +144,11 @@ class RestartRules {
       return {Order::end, exit_stopped,
               in_phase(Phase::lost) ? "the job is not restarted, as a signal has asked it to stop." : ""};
     }
-    if (in_phase(Phase::stopped) && !in_phase(Phase::paused)) return {Order::end, exit_stopped};
+    if (in_phase(Phase::stopped) && !in_phase(Phase::paused)) {
+      // One host's pause stops the ranks of all, and a new leader may have yet to hear that host.
+      if (!now_.has_heard_all && any(&RestartRules::is_silent)) return {};
+      return {Order::end, exit_stopped};
+    }
     const std::size_t main = last_.members.find('1');
     if (is_current(main) && report(main).phase == Phase::finished && !in_phase(Phase::lost)) return {Order::end};
     return next_plan();
