@@ -108,8 +108,12 @@ class Streams {
   /// time the wait in stream order, so the host waits for nothing.
   void begin_wait() { time_wait(false); }
   void end_wait() { time_wait(true); }
-  void time_waits() noexcept { times_waits_ = true; }
   [[nodiscard]] const WaitTime* waited() const noexcept { return waited_.data(); }
+
+  /// The kernel is named only here, so that a program without a model links without accel's kernels.
+  void time_waits() noexcept {
+    launch_timer_ = [](Stream& stream, TimeWait timer) { stream.for_each(1, timer); };
+  }
 
   /// Whether computing stands still while `stream` communicates.
   [[nodiscard]] bool holds_up_compute(const Stream& stream) const noexcept {
@@ -219,7 +223,7 @@ class Streams {
   }
 
   void time_wait(bool ends) {
-    if (times_waits_) compute_.for_each(1, TimeWait{waited_.data(), ends});
+    if (launch_timer_ != nullptr) launch_timer_(compute_, {waited_.data(), ends});
   }
 
   void check_backends() {
@@ -257,8 +261,8 @@ class Streams {
   Buffer<std::byte, Device> staged_on_device_;
   Stream compute_;
   Stream communication_;
+  void (*launch_timer_)(Stream&, TimeWait) = nullptr;
   bool alone_ = false;
-  bool times_waits_ = false;
   int exceptions_ = std::uncaught_exceptions();
 };
 

@@ -161,6 +161,7 @@ def send_speed(runner: Runner, machine: Machine) -> None:
 
 def operator(runner: Runner, machine: Machine) -> None:
     """The programs for a cluster's operator. The double has no default stream."""
+    env = machine.env | ({"CUDA_DOUBLE_GPUS": "2", "CUDA_VISIBLE_DEVICES": "0,1"} if machine.rehearsal else {})
     small = ["--size", "64K", "--min-time", "0", "--slow-below", "0", "-g", "2"] if machine.rehearsal else []
     command = [
         machine.program("cluster_check"),
@@ -170,11 +171,11 @@ def operator(runner: Runner, machine: Machine) -> None:
         machine.scratch / "cluster",
         *small,
     ]
-    runner.run("cluster_check", 90, command, machine.env, figures="" if machine.rehearsal else "^Usual figures")
+    runner.run("cluster_check", 90, command, env, figures="" if machine.rehearsal else "^Usual figures")
     flags = "-g 2" if machine.rehearsal else "-y 1"
     command = [machine.program("all_reduce_perf"), *f"--sizes 8,64K -I 1 -M 1 -n 2 --raw {flags}".split()]
     for collective in ("all_reduce", "alltoall"):
-        runner.run(collective, 30, [*command, "--collective", collective], machine.env)
+        runner.run(collective, 30, [*command, "--collective", collective], env)
 
 
 def suite(runner: Runner, machine: Machine) -> None:
