@@ -149,7 +149,7 @@ class Saver : FileWork<B> {
     const std::vector<std::uint64_t> saved = folder_.list();
     if (!saved.empty() && saved.back() >= draft.header().steps) return false;
     CheckpointWriter writer(
-        folder_, draft, request.check, nullptr, [&]() -> const Fd& { return folder; },
+        folder_, draft, request.check, nullptr, [opened = &folder]() -> const Fd& { return *opened; },
         PendingFile::unique_partial_name());
     for (const Extent& extent : draft.extents(Writers::this_one, group_.world())) {
       read(extent, [&](std::size_t at, std::string_view bytes) { writer.write(extent.entry, at, bytes); });

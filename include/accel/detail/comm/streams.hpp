@@ -105,10 +105,9 @@ class Streams {
   }
 
   /// Call these around whatever may hold the compute stream up for other ranks. Once a model has asked for it, they
-  /// time the wait in stream order, so the host waits for nothing.
-  void begin_wait() { time_wait(false); }
-  void end_wait() { time_wait(true); }
-  [[nodiscard]] const WaitTime* waited() const noexcept { return waited_.data(); }
+  /// time the wait in stream order, so the host waits for nothing. `total`, in device memory, gets the seconds so far.
+  void begin_wait() { time_wait(false, nullptr); }
+  void end_wait(double* total = nullptr) { time_wait(true, total); }
 
   /// The kernel is named only here, so that a program without a model links without accel's kernels.
   void time_waits() noexcept {
@@ -222,8 +221,8 @@ class Streams {
     }
   }
 
-  void time_wait(bool ends) {
-    if (launch_timer_ != nullptr) launch_timer_(compute_, {waited_.data(), ends});
+  void time_wait(bool ends, double* total) {
+    if (launch_timer_ != nullptr) launch_timer_(compute_, {waited_.data(), ends, total});
   }
 
   void check_backends() {

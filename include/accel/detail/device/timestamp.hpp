@@ -43,11 +43,13 @@ struct WaitTime {
 struct TimeWait {
   WaitTime* time;
   bool ends;
+  double* seconds;  ///< Gets the total, unless null.
 
   ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
     const std::int64_t now = device_nanoseconds();
     if (ends) time->total += now - time->since;
     time->since = now;
+    if (seconds != nullptr) *seconds = static_cast<double>(time->total) * 1e-9;
   }
 };
 

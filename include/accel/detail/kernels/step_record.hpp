@@ -2,7 +2,6 @@
 /// A step's record: the few doubles that ranks sum at its end, and what the device then decides from them.
 #pragma once
 
-#include <accel/detail/device/timestamp.hpp>
 #include <accel/detail/kernels/gradients.hpp>
 
 #include <cstddef>
@@ -68,12 +67,12 @@ struct StepToken {
 struct WriteToken {
   StepToken token;
   double* contribution;
-  const WaitTime* waited;
+  const double* waited;
   std::size_t waited_at;
 
   ACCEL_HOST_DEVICE void operator()(std::size_t /*only*/) const {
     contribution[Field::token] = token.value();
-    contribution[waited_at] = static_cast<double>(waited->total) * 1e-9;
+    contribution[waited_at] = *waited;
   }
 };
 

@@ -34,7 +34,7 @@ class StepStatsReducer {
         waits_at_(Field::requests + static_cast<std::size_t>(group.size())),
         marks_at_(waits_at_ + static_cast<std::size_t>(group.size())),
         size_(marks_at_ + plan.gradients.size()),
-        device_(group.device(), 2 * size_),
+        device_(group.device(), 2 * size_ + 1),
         host_(group.device(), (depth + kept) * size_),
         guard_(group) {
     for (std::size_t i = 0; i < depth; ++i) arrived_.push_back(group.device().make_event());
@@ -70,14 +70,14 @@ class StepStatsReducer {
                     .purpose = "the end of a step",
                     .caller = caller_};
     const StepToken token{steps_, group_.executor().streams().failure_flag()};
-    stream.for_each(1, WriteToken{token, contribution(), group_.executor().streams().waited(),
-                                  waits_at_ + static_cast<std::size_t>(group_.rank())});
+    stream.for_each(1,
+                    WriteToken{token, contribution(), waited(), waits_at_ + static_cast<std::size_t>(group_.rank())});
     group_.executor().enqueue({call, contribution() + Field::loss, record() + Field::loss}, stream);
     stream.for_each(
         1, CloseRecord<Decide>{squares, record(), contribution(), token, static_cast<double>(group_.size()), decide});
     group_.executor().streams().begin_wait();
     group_.executor().streams().order(stream, group_.stream());
-    group_.executor().streams().end_wait();
+    group_.executor().streams().end_wait(waited());
     stream.copy(host_.data() + steps_ % kept * size_, record(), size_ * sizeof(double));
     stream.record(arrived_[steps_ % depth]);
     ++steps_;
@@ -130,6 +130,10 @@ class StepStatsReducer {
   }
 
  private:
+  /// This rank's waiting until the end of the step before. It is a copy, as the compute stream may add to the running
+  /// total while the communication stream reads.
+  [[nodiscard]] double* waited() noexcept { return device_.data() + 2 * size_; }
+
   /// The host may be `lag` steps past the last valid one, and a listener is as far behind that.
   static constexpr std::size_t kept = 2 * lag;
 
@@ -139,7 +143,7 @@ class StepStatsReducer {
   std::size_t waits_at_;
   std::size_t marks_at_;
   std::size_t size_;
-  Buffer<double, Device> device_;      // The record, then this rank's contribution.
+  Buffer<double, Device> device_;      // The record, this rank's contribution, and its waiting.
   PinnedBuffer<double, Device> host_;  // A ring of results, then a ring of this rank's contributions.
   std::vector<typename Device::Event> arrived_;
   std::uint64_t steps_ = 0;
