@@ -25,6 +25,9 @@ add_library(accel::gloo ALIAS accel_gloo)
 target_compile_definitions(accel_gloo INTERFACE ACCEL_WITH_GLOO)
 target_include_directories(accel_gloo SYSTEM INTERFACE "$<BUILD_INTERFACE:${GLOO_INCLUDE_DIR}>")
 target_link_libraries(accel_gloo INTERFACE accel::accel "${GLOO_LIBRARY}")
+# libtorch exports another Gloo under the same names. Options come before all libraries, so this one wins in any order.
+target_link_options(accel_gloo INTERFACE
+  "$<HOST_LINK:LINKER:SHELL:--push-state --no-as-needed \"${GLOO_LIBRARY}\" --pop-state>")
 
 accel_add_compiled_backend(gloo "${GLOO_INCLUDE_DIR}")
 accel_offer_compiled_backend(accel_gloo gloo)

@@ -9,12 +9,15 @@
 
 #include <gloo/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <link.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <exception>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -45,6 +48,20 @@ class NoSigpipe {
   sigset_t pipe_{};
   sigset_t previous_{};
 };
+
+/// libtorch exports another version of Gloo under the same names, and the library that is loaded first wins.
+inline void require_own_gloo() {
+  const auto is_libtorchs = [](dl_phdr_info* library, std::size_t /*size*/, void* /*nothing*/) {
+    const auto at = reinterpret_cast<std::uintptr_t>(&gloo::transport::tcp::CreateDevice) - library->dlpi_addr;
+    bool has_it = false;
+    for (const auto& part : std::span(library->dlpi_phdr, library->dlpi_phnum))
+      has_it = has_it || (part.p_type == PT_LOAD && at - part.p_vaddr < part.p_memsz);
+    return has_it && std::string_view(library->dlpi_name).ends_with("libtorch_cpu.so") ? 1 : 0;
+  };
+  require(::dl_iterate_phdr(is_libtorchs, nullptr) == 0,
+          "this program would call the Gloo inside libtorch, which is not ",
+          "the one that it was compiled for. Link accel::gloo, or put -lgloo before libtorch's libraries.");
+}
 
 /// Its addresses travel over the control channel.
 class GlooContext : public gloo::Context {

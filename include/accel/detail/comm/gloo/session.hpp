@@ -26,6 +26,7 @@ class GlooSession {
 
   /// This rank is number `index` of the `count` that may connect.
   GlooSession(GroupContext& group, int index, int count) : job_(group.job()) {
+    require_own_gloo();
     const std::string& address = group.host(group.world().rank).address;
     try {
       context_ = std::make_shared<GlooContext>(index, count, address);
