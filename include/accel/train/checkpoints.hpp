@@ -84,6 +84,13 @@ class Checkpoints {
   Checkpoints(DataParallel<B>& ddp, Optimizer<B>& optimizer, const CheckpointOptions& options,
               Where where = Where::current());
 
+  /// The same for a TorchParallel and one of libtorch's optimizers.
+  template <detail::ForeignOptimizer T>
+  Checkpoints(DataParallel<B>& ddp, T& optimizer, const CheckpointOptions& options, Where where = Where::current())
+      : Checkpoints(ddp, options, where) {
+    add(optimizer);
+  }
+
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
 
@@ -96,6 +103,26 @@ class Checkpoints {
 
   /// A further optimizer, of a model that these hold.
   void add(Optimizer<B>& optimizer);
+
+  /// The same two for one of libtorch's optimizers.
+  template <detail::ForeignOptimizer T>
+  void add(const std::string& name, DataParallel<B>& ddp, T& optimizer) {
+    add(name, ddp);
+    add(optimizer);
+  }
+  template <detail::ForeignOptimizer T>
+  void add(T& optimizer) {
+    add_foreign(
+        [&](detail::ModuleAdapter& module) { return detail::ForeignOptimizerState<T>::list(optimizer, module); });
+  }
+
+  /// One of libtorch's schedulers. Step it before `after`.
+  template <detail::ForeignScheduler T>
+  void add(const std::string& name, T& scheduler) {
+    add_foreign([&](detail::ModuleAdapter& module) {
+      return detail::ForeignSchedulerState<T>::list("user/" + name, scheduler, module);
+    });
+  }
 
   /// A tensor in device memory.
   void add(const Tensor& tensor) { add_own(own(tensor), false); }
@@ -205,9 +232,7 @@ class Checkpoints {
   void save_to(const std::string& directory);
 
  private:
-  static detail::StateTensor own(const Tensor& tensor) {
-    return detail::whole_tensor(tensor.name, tensor.shape, tensor.data, false);
-  }
+  static detail::StateTensor own(const Tensor& tensor) { return detail::whole_tensor("", tensor); }
   template <class State>
   static detail::StateTensor own(const std::string& name, State& state) {
     if constexpr (!std::is_arithmetic_v<State>) {
@@ -223,6 +248,7 @@ class Checkpoints {
   static detail::StateTensor own(const char* call, const std::string& name, std::function<std::string()> save,
                                  std::function<void(std::string_view)> load);
   void add_own(detail::StateTensor tensor, bool replicated, Changes changes = Changes::at_any_time);
+  void add_foreign(const std::function<detail::State(detail::ModuleAdapter&)>& list);
   void add_row(const std::string& name, const detail::Operand& array);
   void add_model(const std::string& name, DataParallel<B>& ddp, Optimizer<B>* optimizer);
   void add_by_parameter(const std::string& name, const DataParallel<B>* ddp, const detail::Operand& array);

@@ -6,6 +6,7 @@
 /// gradient twice, allocates nothing, and waits for nothing newer than two steps.
 #pragma once
 
+#include <accel/detail/step/module_adapter.hpp>
 #include <accel/detail/step/state.hpp>
 #include <accel/device/buffer.hpp>
 #include <accel/train/buckets.hpp>
@@ -234,6 +235,15 @@ class DataParallel {
 
   [[nodiscard]] bool skips_unused() const noexcept { return skip_unused_; }
 
+  /// Null unless a framework owns the tensors. Files then hold tied ones under each of their names, as its own do.
+  [[nodiscard]] detail::ModuleAdapter* adapter() const noexcept { return adapter_; }
+  void follow_module() const {
+    if (adapter_ != nullptr) adapter_->follow_module();
+  }
+
+  /// `sync_weights`, when accel itself has written them.
+  void spread_weights(Where where);
+
   /// Throws inside the function of `on_status`, where the weights are newer than the status.
   void require_outside_listener(const char* call) const;
 
@@ -245,6 +255,9 @@ class DataParallel {
 
   /// A collective call, when the tensors of `state()` have been replaced by those after this many steps.
   void restored(std::uint64_t steps);
+
+ protected:
+  void set_adapter(detail::ModuleAdapter& adapter) noexcept { adapter_ = &adapter; }
 
  private:
   template <class T>
@@ -281,6 +294,7 @@ class DataParallel {
   double clip_norm_;
   std::size_t check_every_;
   bool skip_unused_;
+  detail::ModuleAdapter* adapter_ = nullptr;
   std::unique_ptr<detail::StepEngine<B>> engine_;
   Buffer<detail::StepState, Device> state_;  // Before members that wait for the streams when they are destroyed.
   std::unique_ptr<detail::WeightSync<B>> weights_;

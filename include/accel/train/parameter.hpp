@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace accel {
@@ -33,6 +34,10 @@ struct Parameter {
   /// that it stores, so a value must depend on its position alone. Without it they are zero.
   std::function<void(std::size_t offset, std::span<float> values)> initial = {};
   std::optional<std::size_t> tied_to = {};  ///< Ties such weights to those of an earlier parameter.
+
+  /// In elements, for memory that is not row-major, such as channels-last. The gradient and any optimizer's state are
+  /// laid out alike, with no gaps. Files are always row-major.
+  std::vector<std::size_t> strides = {};
 };
 
 /// State that is not trained, such as batch-norm statistics.
@@ -40,6 +45,11 @@ struct Tensor {
   std::string name;
   std::vector<std::size_t> shape;
   AnyPointer data = {};
+  std::vector<std::size_t> strides = {};  ///< As a Parameter's.
+
+  // The rest is for accel itself.
+
+  std::string_view file_type = {};  ///< See TensorHeader.
 };
 
 namespace detail {
@@ -64,6 +74,27 @@ std::size_t element_count(const T& tensor) {
     }
   }
   return count;
+}
+
+/// " with strides 1 100", or nothing.
+template <class T>
+std::string describe_strides(const T& tensor) {
+  std::string text = tensor.strides.empty() ? "" : " with strides";
+  for (const std::size_t stride : tensor.strides) text += cat(' ', stride);
+  return text;
+}
+
+/// Throws unless the strides, if there are any, give each place in the tensor's memory to one element.
+template <class T>
+void require_dense(const T& tensor) {
+  if (tensor.strides.empty()) return;
+  const std::size_t count = element_count(tensor);
+  std::size_t covered = 1;  // The elements of the innermost dimensions, which are found one by one.
+  for (std::size_t round = 0; round < tensor.shape.size() && tensor.strides.size() == tensor.shape.size(); ++round) {
+    for (std::size_t d = 0; d < tensor.shape.size(); ++d) covered *= tensor.strides[d] == covered ? tensor.shape[d] : 1;
+  }
+  require(tensor.strides.size() == tensor.shape.size() && (covered == count || count == 0), describe_tensor(tensor),
+          describe_strides(tensor), " is not dense. Give a stride for each dimension, in elements, with no gaps.");
 }
 
 }  // namespace detail

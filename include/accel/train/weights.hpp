@@ -18,7 +18,8 @@ LoadReport load_weights(DataParallel<B>& ddp, const std::string& path, const Loa
                         detail::Where where = detail::Where::current());
 
 /// A `path` that ends in `.safetensors` is one file. Any other is a folder, which gets `model.safetensors`, or shards
-/// and an index. Tied parameters are saved once, under the first of their names. A failure keeps the earlier files.
+/// and an index. Tied parameters are saved once, under the first of their names, but a libtorch
+/// module's under each. A failure keeps the earlier files.
 template <Backend B>
 void save_weights(DataParallel<B>& ddp, const std::string& path, const SaveOptions& options = {},
                   detail::Where where = detail::Where::current());

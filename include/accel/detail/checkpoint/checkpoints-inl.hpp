@@ -71,6 +71,11 @@ void Checkpoints<B>::add(Optimizer<B>& optimizer) {
 }
 
 template <Backend B>
+void Checkpoints<B>::add_foreign(const std::function<detail::State(detail::ModuleAdapter&)>& list) {
+  contents_->add(models_->add_foreign(list));
+}
+
+template <Backend B>
 void Checkpoints<B>::add_own(detail::StateTensor tensor, bool replicated, Changes changes) {
   tensor.header.name.insert(0, "user/");
   tensor.role = replicated ? detail::StateTensor::Role::replicated : detail::StateTensor::Role::added;

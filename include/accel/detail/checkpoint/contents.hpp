@@ -60,12 +60,9 @@ class Contents {
   /// largest first, so that each is aligned in the file without padding.
   std::string seal() {
     sealed_ = true;
+    const auto place = [this](std::size_t e) { return std::pair(8 - entries_[e].header.file_width(), e); };
     std::vector<StateTensor> ordered;
-    for (const std::size_t width : {8U, 4U, 2U, 1U}) {
-      for (StateTensor& entry : entries_) {
-        if (size_of(entry.header.type) == width) ordered.push_back(std::move(entry));
-      }
-    }
+    for (const std::size_t e : order_by(entries_.size(), place)) ordered.push_back(std::move(entries_[e]));
     entries_ = std::move(ordered);
     std::string text;
     for (StateTensor& entry : entries_) {
@@ -154,7 +151,8 @@ class Contents {
 
   static bool fits(const StateTensor& entry, const TensorHeader& saved) {
     if (entry.any_size() && entry.role == StateTensor::Role::per_rank) return true;
-    return entry.header.type == saved.type && (entry.any_size() || entry.header.shape == saved.shape);
+    return entry.header.type == saved.type && entry.header.file_type == saved.file_type &&
+           (entry.any_size() || entry.header.shape == saved.shape);
   }
 
   static bool is_of_other_rank_count(const StateTensor& entry, const TensorHeader& saved) {

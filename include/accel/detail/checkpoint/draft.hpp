@@ -25,7 +25,7 @@ struct Extent {
   std::size_t entry;
   std::size_t at;  ///< In the file's data.
   std::size_t bytes;
-  const char* address;  ///< Null for a whole sharded tensor, which all ranks gather on rank 0.
+  const char* address;  ///< Null for a whole tensor that must be put in order, or gathered from its shards on rank 0.
   bool on_host;
 };
 
@@ -76,7 +76,8 @@ class Draft {
       if (is_divisible(entry)) {
         add_pieces(share_begin - std::min(share_begin, divisible_at), share_end - std::min(share_end, divisible_at));
         divisible_at += bytes;
-      } else if (entry.sharded && writers == Writers::main && world.size > 1) {
+      } else if (entry.strides.empty() ? entry.sharded && writers == Writers::main && world.size > 1
+                                       : entry.sharded || writes_rest) {
         extents.push_back({e, at, bytes, nullptr, true});
       } else if (entry.save && writes_rest) {
         extents.push_back({e, at, bytes, computed_[e].data(), true});
@@ -90,7 +91,8 @@ class Draft {
  private:
   /// Whether any rank's copy will do.
   static bool is_divisible(const StateTensor& entry) noexcept {
-    return entry.role == StateTensor::Role::trained && !entry.is_programs && !entry.sharded && !entry.save;
+    return entry.role == StateTensor::Role::trained && !entry.is_programs && !entry.sharded && !entry.save &&
+           entry.strides.empty();
   }
 
   /// Where a rank's share of those begins. No element is cut.

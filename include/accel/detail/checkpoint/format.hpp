@@ -79,8 +79,10 @@ class HeaderDecoder {
                   {}};
     for (StoredTensor& tensor : stored.tensors) {
       const auto type = tensor.own_type();
-      expect(type.has_value(), tensor.name);
-      header.tensors.push_back({std::move(tensor.name), std::move(tensor.shape), *type});
+      expect(tensor.type->bits % 8 == 0, tensor.name);
+      if (!type) tensor.shape.push_back(tensor.type->bits / 8);
+      header.tensors.push_back({std::move(tensor.name), std::move(tensor.shape), type.value_or(DataType::u8),
+                                type ? "" : tensor.type->name});
     }
     return header;
   }

@@ -85,6 +85,23 @@ class Models {
     return model.with_prefix(optimizer.state());
   }
 
+  /// For a framework's optimizer or scheduler. It goes with the first model for whose adapter `list` returns any.
+  template <class List>
+  [[nodiscard]] State add_foreign(const List& list) {
+    State found;
+    for (const Model& model : models_) {
+      State state = model.ddp->adapter() != nullptr ? list(*model.ddp->adapter()) : State();
+      if (found.empty()) found = model.with_prefix(std::move(state));
+    }
+    require(!found.empty(), "an optimizer or a scheduler of libtorch was added to Checkpoints that do not hold its ",
+            "module. Make them from the TorchParallel, or add that first with add(name, ddp).");
+    return found;
+  }
+
+  void follow_modules() const {
+    for (const Model& model : models_) model.ddp->follow_module();
+  }
+
   /// The optimizers' settings, a line each, whatever the order of adding.
   [[nodiscard]] std::string settings() const {
     std::string text;
@@ -174,6 +191,7 @@ class Models {
       engine.require_turn(!engine.is_reduced(), call);
       if (const std::string* tensor = engine.roster().left_out_of(model.optimizers))
         refuse_without_state(model, *tensor);
+      if (model.ddp->adapter() != nullptr) model.ddp->adapter()->require_can_save();
     }
   }
 

@@ -14,6 +14,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace accel::detail {
 
@@ -35,9 +36,9 @@ void read_pieces(ProcessGroup<B>& group, const StateTensor& entry, const Visit& 
   }
 }
 
-/// Between `chunk`, which is a tensor's bytes from `at` on, and this rank's pieces of it.
+/// Between `chunk`, which is a tensor's memory from byte `at` on, and this rank's pieces of it.
 template <Backend B>
-void copy_pieces(ProcessGroup<B>& group, const StateTensor& entry, std::size_t at, std::string& chunk, bool to_chunk) {
+void copy_memory(ProcessGroup<B>& group, const StateTensor& entry, std::size_t at, std::string& chunk, bool to_chunk) {
   for (const Piece& piece : entry.pieces) {
     const std::size_t begin = std::max(at, piece.at);
     const std::size_t end = std::min(at + chunk.size(), piece.at + piece.bytes);
@@ -50,13 +51,47 @@ void copy_pieces(ProcessGroup<B>& group, const StateTensor& entry, std::size_t a
   }
 }
 
+/// The same for a chunk of whole elements in row-major order, as files have them.
+template <Backend B>
+void copy_pieces(ProcessGroup<B>& group, const StateTensor& entry, std::size_t at, std::string& chunk, bool to_chunk) {
+  const std::vector<std::size_t>& shape = entry.header.shape;
+  const std::vector<std::size_t>& strides = entry.strides;
+  if (strides.empty() || chunk.empty()) return copy_memory(group, entry, at, chunk, to_chunk);
+  const std::size_t width = size_of(entry.header.type);
+  std::vector<std::size_t> index(shape.size());
+  const auto each_element = [&](const auto& visit) {
+    std::size_t place = 0;
+    for (std::size_t d = shape.size(), rest = at / width; d-- > 0; rest /= shape[d])
+      place += (index[d] = rest % shape[d]) * strides[d];
+    for (std::size_t i = 0; i < chunk.size(); i += width) {
+      visit(chunk.data() + i, place * width);
+      for (std::size_t d = shape.size(); d-- > 0; index[d] = 0, place -= shape[d] * strides[d]) {
+        place += strides[d];
+        if (++index[d] < shape[d]) break;
+      }
+    }
+  };
+  std::size_t begin = SIZE_MAX;
+  std::size_t end = 0;
+  each_element([&](char* /*element*/, std::size_t place) {
+    begin = std::min(begin, place);
+    end = std::max(end, place + width);
+  });
+  std::string memory(end - begin, '\0');
+  copy_memory(group, entry, begin, memory, true);
+  each_element([&](char* element, std::size_t place) {
+    char* const stored = memory.data() + (place - begin);
+    std::memcpy(to_chunk ? element : stored, to_chunk ? stored : element, width);
+  });
+  if (!to_chunk) copy_memory(group, entry, begin, memory, false);
+}
+
 /// The CRC-32 of a whole tensor. For a sharded one it is a collective call.
 template <Backend B>
 std::int64_t checksum_of(ProcessGroup<B>& group, const StateTensor& entry, const Caller& caller) {
   Crc32 crc;
-  if (!entry.sharded) read_pieces(group, entry, [&](std::string_view bytes) { crc.add(bytes); });
   std::string chunk;
-  for (std::size_t at = 0; entry.sharded && at < entry.header.bytes(); at += checkpoint_chunk) {
+  for (std::size_t at = 0; at < entry.header.bytes(); at += checkpoint_chunk) {
     chunk.assign(std::min(checkpoint_chunk, entry.header.bytes() - at), '\0');
     copy_pieces(group, entry, at, chunk, true);
     const Call call{.operation = Operation::all_reduce,
@@ -64,7 +99,8 @@ std::int64_t checksum_of(ProcessGroup<B>& group, const StateTensor& entry, const
                     .count = chunk.size(),
                     .purpose = "a checksum",
                     .caller = caller};
-    group.executor().complete({call, chunk.data(), chunk.data()}, true);  // Other ranks hold zeros, so the sum gathers.
+    // Other ranks hold zeros, so the sum gathers.
+    if (entry.sharded) group.executor().complete({call, chunk.data(), chunk.data()}, true);
     crc.add(chunk);
   }
   return crc.value();

@@ -41,6 +41,7 @@ std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be
   detail::require(!contents_->sealed(), "resume() was called twice. Call it once, before the first step.");
   models_->require_added_are_fresh();
   models_->require_claims_added();
+  models_->follow_modules();
   for (const detail::StateTensor& entry : contents_->entries()) {
     detail::require(!entry.exposed || !models_->all().empty(), detail::quote(entry.header.name),
                     " changes only in an update, but ",

@@ -80,9 +80,10 @@ inline std::string encode_safetensors(const Metadata& metadata, const std::vecto
   text += '}';
   std::size_t at = 0;
   for (const TensorHeader& tensor : tensors) {
-    text += cat(',', json_string(tensor.name), R"(:{"dtype":")",
-                stored_types[static_cast<std::size_t>(tensor.type)].name, R"(","shape":[)");
-    for (const std::size_t extent : tensor.shape) text += cat(text.back() == '[' ? "" : ",", extent);
+    const std::string_view own = stored_types[static_cast<std::size_t>(tensor.type)].name;
+    text += cat(',', json_string(tensor.name), R"(:{"dtype":")", tensor.file_type.empty() ? own : tensor.file_type,
+                R"(","shape":[)");
+    for (const std::size_t extent : tensor.file_shape()) text += cat(text.back() == '[' ? "" : ",", extent);
     text += cat(R"(],"data_offsets":[)", at, ',', at + tensor.bytes(), "]}");
     at += tensor.bytes();
   }

@@ -88,7 +88,7 @@ void Checkpoints<B>::spot_check_replicas() {
     if (!entry.exposed || entry.is_programs || entry.sharded) continue;
     const std::size_t bytes = entry.header.bytes();
     sample.resize(std::min<std::size_t>(bytes, 64));
-    detail::copy_pieces(group_, entry, (bytes - sample.size()) / 2, sample, true);
+    detail::copy_memory(group_, entry, (bytes - sample.size()) / 2, sample, true);
     hash = detail::mix(hash, detail::hash(sample));
   }
   std::array extremes{static_cast<std::int64_t>(hash), static_cast<std::int64_t>(~hash)};
@@ -104,6 +104,7 @@ bool Checkpoints<B>::write(detail::Saver<B>& saver, std::size_t keep, const Step
   models_->require_between_steps("save");
   wait();
   for (const auto& model : models_->all()) model.ddp->settle();
+  models_->follow_modules();
   if (accumulates() && group_.is_main()) {
     detail::warn("a model has gradients that its step has yet to apply. The checkpoint after ",
                  detail::counted(steps(), "step"), " lacks them, and so will a run that resumes from it.");

@@ -90,7 +90,7 @@ class Saver : FileWork<B> {
     if (writes()) open(writer, draft, request.check);
     for (const Extent& extent : draft.extents(writers(), group_.world())) {
       read(extent, [&](std::size_t at, std::string_view bytes) {
-        if (writer) writer->write(extent.entry, at, bytes);
+        if (writes(extent)) writer.value().write(extent.entry, at, bytes);
       });
     }
     return conclude(draft.header().steps, [&] { return !writer || commit(*writer, draft, request); });
@@ -182,6 +182,9 @@ class Saver : FileWork<B> {
   [[nodiscard]] Job& job() const noexcept { return group_.executor().job(); }
   [[nodiscard]] Writers writers() const noexcept { return team_ ? Writers::all : Writers::main; }
   [[nodiscard]] bool writes() const noexcept { return team_ || group_.is_main(); }
+  [[nodiscard]] bool writes(const Extent& extent) const noexcept {
+    return extent.address == nullptr ? group_.is_main() : writes();
+  }
 
   [[nodiscard]] Draft draft_of(Request& request) {
     if (team_) {
@@ -227,7 +230,8 @@ class Saver : FileWork<B> {
       if (extent.address == nullptr) {
         chunk_.assign(bytes, '\0');
         copy_pieces(group_, contents_.entries()[extent.entry], at, chunk_, true);
-        run(Operation::reduce, 0, chunk_);  // Other ranks hold zeros, so the sum gathers.
+        // Other ranks hold zeros, so the sum gathers.
+        if (contents_.entries()[extent.entry].sharded) run(Operation::reduce, 0, chunk_);
         visit(extent.at + at, chunk_);
       } else if (extent.on_host || B::Device::host_memory) {
         visit(extent.at + at, {extent.address + at, bytes});
@@ -241,7 +245,7 @@ class Saver : FileWork<B> {
   }
 
   [[nodiscard]] bool is_copied(const Extent& extent) const {
-    return writes() && !contents_.entries()[extent.entry].save;
+    return writes(extent) && !contents_.entries()[extent.entry].save;
   }
 
   static bool is_large(const Extent& extent) noexcept { return extent.bytes >= OutputFile::large_run; }
@@ -264,7 +268,7 @@ class Saver : FileWork<B> {
         to += (data_start + extent.at - reinterpret_cast<std::uintptr_t>(to)) % OutputFile::page;
       if (extent.address == nullptr) {
         read(extent, [&](std::size_t at, std::string_view bytes) {
-          if (writes()) bytes.copy(to + (at - extent.at), bytes.size());
+          if (writes(extent)) bytes.copy(to + (at - extent.at), bytes.size());
         });
       } else if (is_copied(extent)) {
         extent.on_host || B::Device::host_memory ? streaming_copy(to, extent.address, extent.bytes)
@@ -272,6 +276,7 @@ class Saver : FileWork<B> {
       }
       if (is_copied(extent)) extent.address = std::exchange(to, to + extent.bytes);
     }
+    std::erase_if(extents, [](const Extent& extent) { return extent.address == nullptr; });
     group_.synchronize(group_.stream());
   }
 

@@ -23,6 +23,7 @@ namespace accel::detail {
 /// Why no rank can save these contents alone, or nothing.
 inline std::string why_not_alone(const Contents& contents, int ranks) {
   for (const StateTensor& entry : contents.entries()) {
+    if (entry.not_alone) continue;
     const std::string name = quote(entry.header.name);
     if (entry.role == StateTensor::Role::per_rank) return "each rank has its own " + name;
     if (entry.sharded && ranks > 1) return "each rank has only a shard of " + name;
@@ -106,7 +107,8 @@ class StepSnapshot {
     Restored restored{steps, std::vector<std::string>(entries_.size())};
     for (std::size_t e = 0, i = 0; e < entries_.size(); ++e) {
       const bool was_captured = i < captured_.size() && captured_[i] == e;
-      if (entries_[e].save) restored.computed[e] = was_captured ? slot.computed[i++] : entries_[e].save();
+      if (entries_[e].save && !entries_[e].not_alone)
+        restored.computed[e] = was_captured ? slot.computed[i++] : entries_[e].save();
     }
     return restored;
   }

@@ -12,6 +12,7 @@
 #include <accel/device/buffer.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstring>
 #include <exception>
@@ -89,6 +90,9 @@ class Streams {
 
   /// On a group's rank 0, the ranks of the job that have been named as stragglers, by any model.
   [[nodiscard]] std::vector<int>& stragglers() noexcept { return stragglers_; }
+
+  /// How many of a framework's backward passes are running whose loss has a count or a scale on it.
+  [[nodiscard]] std::atomic<int>& weighted_passes() noexcept { return weighted_passes_; }
 
   [[nodiscard]] Sweeps<B>& sweeps() noexcept { return sweeps_; }
   [[nodiscard]] bool has_sweeps() const noexcept { return sweeps_.has_models(); }
@@ -251,6 +255,7 @@ class Streams {
   std::vector<ModelMemory*> models_;
   std::vector<std::shared_ptr<CheckpointsUse>> checkpoints_;
   std::vector<int> stragglers_;
+  std::atomic<int> weighted_passes_ = 0;
   Sweeps<B> sweeps_;
   CallGuard::Threads calling_threads_;
   Event fence_;

@@ -182,8 +182,9 @@ class BucketPlan {
     std::string text;
     for (std::size_t p = 0; p < parameters.size(); ++p) {
       const Parameter& parameter = parameters[p];
-      text += cat("parameter ", p, " is ", describe_tensor(parameter), ' ', accel::name_of(parameter.data.type),
-                  parameter.frozen ? ", frozen" : "", parameter.grad ? ", with its own gradient" : "",
+      text += cat("parameter ", p, " is ", describe_tensor(parameter), describe_strides(parameter), ' ',
+                  accel::name_of(parameter.data.type), parameter.frozen ? ", frozen" : "",
+                  parameter.grad ? ", with its own gradient" : "",
                   parameter.working_copy ? cat(", with a copy in ", accel::name_of(parameter.working_copy.type)) : "",
                   parameter.weight_decay ? cat(", weight decay ", *parameter.weight_decay) : "",
                   parameter.lr_scale != 1 ? cat(", lr_scale ", parameter.lr_scale) : "",

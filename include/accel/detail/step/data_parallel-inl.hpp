@@ -155,6 +155,7 @@ void DataParallel<B>::require_scale_read() const {
 template <Backend B>
 void DataParallel<B>::finish() {
   require_can_finish();
+  if (adapter_ != nullptr) adapter_->end_passes();
   units_->send_gradients(true, engine_->caller().where);
   engine_->serve_sweeps(true);
   if (engine_->in_pass()) losses_->end_pass();
@@ -218,12 +219,19 @@ bool DataParallel<B>::is_frozen(std::size_t parameter) const {
 
 template <Backend B>
 void DataParallel<B>::sync_buffers(Where where) {
+  follow_module();
   weights_->broadcast_buffers(engine_->caller(where));
   if constexpr (Device::host_memory) group_.synchronize();
 }
 
 template <Backend B>
 void DataParallel<B>::sync_weights(Where where) {
+  follow_module();
+  spread_weights(where);
+}
+
+template <Backend B>
+void DataParallel<B>::spread_weights(Where where) {
   engine_->units().require_closed("sync_weights()");
   engine_->serve_sweeps(false);
   engine_->note_rewrite();
@@ -233,6 +241,7 @@ void DataParallel<B>::sync_weights(Where where) {
 
 template <Backend B>
 void DataParallel<B>::check_replicas(Where where) {
+  follow_module();
   drift_->begin(engine_->steps(), engine_->caller(where));
   drift_->conclude();
 }
@@ -247,10 +256,10 @@ detail::State DataParallel<B>::state() {
   detail::State state;
   const detail::BucketPlan& plan = engine_->plan();
   for (std::size_t p = 0; p < plan.parameters.size(); ++p) {
-    if (plan.tied_to[p] == p) state.push_back(weights_->store().tensor(p, "model/" + plan.parameters[p].name));
+    if (plan.tied_to[p] != p && adapter_ == nullptr) continue;
+    state.push_back(weights_->store().tensor(plan.tied_to[p], "model/" + plan.parameters[p].name));
   }
-  for (const Tensor& one : weights_->buffers())
-    state.push_back(detail::whole_tensor("buffer/" + one.name, one.shape, one.data, false));
+  for (const Tensor& one : weights_->buffers()) state.push_back(detail::whole_tensor("buffer/", one));
   state.push_back(detail::whole_tensor("accel/updates", {}, {&state_.data()->updates, DataType::i64}, false));
   state.back().exposed = true;  // So that a later update is noticed.
   const DeviceSpan<LossScaler> scaler(&state_.data()->scaler, 1);
@@ -272,6 +281,7 @@ detail::State DataParallel<B>::state() {
   state.push_back(detail::optional_number<std::uint64_t>(
       "accel/stops_at", 0, stops_at, [this](std::uint64_t steps) { stops_at_ = resumed_stops_at_ = steps; }, true));
   state.back().only_alone = true;
+  if (adapter_ != nullptr) adapter_->list(state);
   return state;
 }
 
@@ -283,6 +293,7 @@ void DataParallel<B>::restored(std::uint64_t steps) {
   engine_->units().require_closed("resume()");
   weights_->refresh();
   group_.synchronize();
+  if (adapter_ != nullptr) adapter_->restored(steps);
 }
 
 }  // namespace accel

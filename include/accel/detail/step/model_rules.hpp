@@ -32,8 +32,9 @@ inline std::vector<std::size_t> find_ties(const std::vector<Parameter>& paramete
     const Parameter& b = parameters[later];
     require(element_count(a) == element_count(b) && a.data.type == b.data.type && a.frozen == b.frozen &&
                 a.grad.address == b.grad.address && a.working_copy.address == b.working_copy.address &&
-                a.working_type == b.working_type && a.weight_decay == b.weight_decay && a.lr_scale == b.lr_scale,
-            describe_tensor(a), " and ", describe_tensor(b), how, ", but they differ in size, type, grad, ",
+                a.working_type == b.working_type && a.weight_decay == b.weight_decay && a.lr_scale == b.lr_scale &&
+                a.strides == b.strides,
+            describe_tensor(a), " and ", describe_tensor(b), how, ", but they differ in size, strides, type, grad, ",
             "working_copy, frozen, weight_decay or lr_scale. Describe tied parameters alike.");
   };
   std::vector<std::array<std::uintptr_t, 2>> by_address;
@@ -82,6 +83,7 @@ inline void require_held(const std::vector<Parameter>& parameters, const std::ve
   bool has_units = false;
   for (std::size_t p = 0; p < parameters.size(); ++p) {
     const Parameter& one = parameters[p];
+    require_dense(one);
     require(!one.working_type || (!one.data && !one.working_copy), quote(one.name), " has a working_type, so accel ",
             "holds its weights, but it also has data or a working_copy. Give one or the other.");
     require(!one.working_type || is_trainable(*one.working_type), "the working_type of ", quote(one.name),

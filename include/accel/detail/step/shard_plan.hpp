@@ -94,6 +94,7 @@ inline void list_by_parameter(State& state, const std::string& prefix, const Buc
     if (plan.tied_to[p] != p || parameter.frozen || (!only.empty() && !only[plan.gradient_of[p]])) continue;
     state.push_back(
         {{prefix + parameter.name, parameter.shape, data.type}, std::move(pieces[p]), on_host, plan.sharded});
+    state.back().strides = parameter.strides;
   }
 }
 

@@ -20,7 +20,7 @@
 
 namespace accel::detail {
 
-/// `bytes` of a tensor, from byte `at` of it on.
+/// `bytes` of a tensor, from byte `at` of its memory on.
 struct Piece {
   std::size_t at;
   std::size_t bytes;
@@ -31,9 +31,19 @@ struct TensorHeader {
   std::string name;
   std::vector<std::size_t> shape;
   DataType type = DataType::u8;
+  /// What safetensors calls the elements, if they are of no DataType. accel then takes them as u8, and the last
+  /// dimension of `shape`, which files leave out, is an element's bytes.
+  std::string_view file_type = {};
 
+  [[nodiscard]] std::size_t file_width() const { return file_type.empty() ? size_of(type) : shape.back(); }
   [[nodiscard]] std::size_t bytes() const { return element_count(*this) * size_of(type); }
-  [[nodiscard]] std::string describe() const { return cat(describe_tensor(*this), ' ', accel::name_of(type)); }
+  [[nodiscard]] std::vector<std::size_t> file_shape() const {
+    return {shape.begin(), shape.end() - (file_type.empty() ? 0 : 1)};
+  }
+  [[nodiscard]] std::string describe() const {
+    return cat(describe_tensor(TensorHeader{name, file_shape()}), ' ',
+               file_type.empty() ? accel::name_of(type) : file_type);
+  }
 };
 
 struct StateTensor {
@@ -58,9 +68,11 @@ struct StateTensor {
   bool optional = false;     ///< It is left out if `save` returns nothing, and then `load` gets nothing.
   bool frozen = false;       ///< Weights that were declared so.
   bool only_alone = false;   ///< Only survivors save it.
+  bool not_alone = false;    ///< Survivors leave it out.
   bool is_programs = false;  ///< The program has added it.
   bool exposed = false;      ///< It should change only in an update, but the program can write it.
   Piece source = {};  ///< For a computed value that may change before the next update: the memory that it comes from.
+  std::vector<std::size_t> strides = {};  ///< Of the memory, if it is not row-major.
 
   [[nodiscard]] bool any_size() const noexcept { return save && header.type == DataType::u8; }
 };
@@ -79,6 +91,15 @@ inline StateTensor whole_tensor(std::string name, const std::vector<std::size_t>
   StateTensor tensor{{std::move(name), shape, data.type}, {}, on_host};
   require(data || tensor.header.bytes() == 0, tensor.header.describe(), " has no data. Give its address.");
   tensor.pieces.push_back({0, tensor.header.bytes(), data.address});
+  return tensor;
+}
+
+/// The same for one in device memory that the program has described.
+inline StateTensor whole_tensor(const std::string& prefix, const Tensor& described) {
+  require_dense(described);
+  StateTensor tensor = whole_tensor(prefix + described.name, described.shape, described.data, false);
+  tensor.header.file_type = described.file_type;
+  tensor.strides = described.strides;
   return tensor;
 }
 

@@ -55,6 +55,7 @@ bool DataParallel<B>::begin_own_update(Optimizers optimizers) {
   engine_->begin_update();
   engine_->unscale(&state_.data()->factor);
   if constexpr (Device::host_memory) group_.synchronize(group_.stream());
+  if (adapter_ != nullptr) adapter_->begin_own_update(status());
   return true;
 }
 
@@ -66,7 +67,7 @@ void DataParallel<B>::end_own_update(Optimizers optimizers, bool updated) {
     weights_->refresh_copies();
     update_weights(optimizers);
   }
-  engine_->reducer().clear();
+  if (adapter_ == nullptr) engine_->reducer().clear();
   end_update();
 }
 
@@ -135,6 +136,7 @@ template <Backend B>
 void DataParallel<B>::end_update() {
   group_.stream().for_each(engine_->plan().gradients.size(),
                            detail::CountUpdate{state_.data(), marks(), participation_->missed()});
+  if (adapter_ != nullptr) adapter_->end_step();
   engine_->end_step();
   try {
     if (check_every_ > 0 && engine_->steps() % check_every_ == 0) drift_->begin(engine_->steps(), engine_->caller());
@@ -150,6 +152,7 @@ void DataParallel<B>::discard(Where where) {
       .operation = detail::Operation::barrier, .purpose = "a veto", .caller = engine_->caller(where)};
   group_.executor().enqueue({veto}, group_.stream());
   engine_->reducer().clear();
+  if (adapter_ != nullptr) adapter_->end_step();
   engine_->end_step();
   feed_->deliver(detail::StepStatsReducer<B>::lag);
 }

@@ -84,6 +84,7 @@ class WeightStore {
     tensor.frozen = parameter.frozen;
     tensor.sharded = at.sharded;
     tensor.exposed = true;
+    tensor.strides = parameter.strides;
     if (!at.sharded) return tensor;
     const std::size_t width = size_of(at.stored.type);
     for (const Run& run : gathers_.own[p]) {

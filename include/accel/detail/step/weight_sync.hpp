@@ -34,7 +34,7 @@ class WeightSync {
     for (const Tensor& buffer : buffers_) {
       require(buffer.data || element_count(buffer) == 0, "the buffer ", describe_tensor(buffer),
               " has no data. Give its address.");
-      text += cat("buffer ", describe_tensor(buffer), ' ', accel::name_of(buffer.data.type), '\n');
+      text += cat("buffer ", whole_tensor("", buffer).header.describe(), describe_strides(buffer), '\n');
     }
     require_same(group, "the model", text, caller);
     for (std::size_t g = 0; g < store_.gathers().size(); ++g) {

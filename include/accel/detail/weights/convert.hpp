@@ -36,9 +36,10 @@ struct Float8E5M2 {
 inline bool is_float8(const StoredType& type) noexcept { return type.name == "F8_E4M3" || type.name == "F8_E5M2"; }
 
 /// Floats convert to one another. An integer needs its own type, which for BOOL is u8.
-inline bool can_convert(const StoredTensor& tensor, DataType to) noexcept {
+inline bool can_convert(const StoredTensor& tensor, const TensorHeader& to) noexcept {
+  if (!to.file_type.empty()) return tensor.type->name == to.file_type;
   const auto own = tensor.own_type();
-  if (is_integer(to)) return own == to || (to == DataType::u8 && tensor.type->name == "BOOL");
+  if (is_integer(to.type)) return own == to.type || (to.type == DataType::u8 && tensor.type->name == "BOOL");
   return own ? !is_integer(*own) : is_float8(*tensor.type);
 }
 

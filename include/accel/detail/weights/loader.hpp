@@ -61,7 +61,7 @@ class WeightLoader : FileWork<B> {
       error_ += "\nThe file changed or failed after it was checked, so the weights are now incomplete.";
     std::string nothing;
     run(Operation::barrier, 0, nothing);
-    ddp_.sync_weights(caller_.where);
+    ddp_.spread_weights(caller_.where);
     group_.synchronize();
     agree();
     return report;

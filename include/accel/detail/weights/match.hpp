@@ -61,7 +61,7 @@ class WeightMatch {
   /// The chunk of a tensor that begins at element `at`, in the model's type. It is good until the next call.
   [[nodiscard]] std::string& read(std::size_t tensor, std::size_t at, std::size_t alias = 0) {
     const StoredTensor& stored = *found_[tensor][alias];
-    const std::size_t width = stored.type->bits / 8;
+    const std::size_t width = tensors_[tensor].type() == DataType::u8 ? 1 : stored.type->bits / 8;
     chunk_.resize(std::min(weights_chunk * width, stored.end - stored.begin - at * width));
     files().read(stored, at * width, chunk_);
     return converter_.convert(chunk_, *stored.type, tensors_[tensor].type());
@@ -85,9 +85,10 @@ class WeightMatch {
       if (stored == nullptr) continue;
       used[static_cast<std::size_t>(stored - files().tensors().data())] = true;
       if (std::find(found_[t].begin(), found_[t].end(), stored) == found_[t].end()) found_[t].push_back(stored);
-      if (stored->shape == alias.shape && can_convert(*stored, tensor.type())) continue;
-      faults_.push_back(cat("it has ", describe_tensor(*stored), ' ', stored->type->name, " where the model has ",
-                            TensorHeader{alias.own_name, alias.shape, tensor.type()}.describe()));
+      const TensorHeader own = tensor.header({alias.own_name, alias.shape, {}});
+      if (stored->shape == own.file_shape() && can_convert(*stored, own)) continue;
+      faults_.push_back(
+          cat("it has ", describe_tensor(*stored), ' ', stored->type->name, " where the model has ", own.describe()));
     }
   }
 

@@ -25,22 +25,27 @@ struct ModelTensor {
   std::vector<Alias> aliases = {};  ///< One, or more for tied parameters.
 
   [[nodiscard]] DataType type() const noexcept { return memory.header.type; }
+  [[nodiscard]] TensorHeader header(const Alias& alias) const {
+    return {alias.name, alias.shape, type(), memory.header.file_type};
+  }
   [[nodiscard]] std::size_t size() const { return element_count(aliases[0]); }
 };
 
-/// Each parameter's, by position, and then the buffers'. One that is tied to an earlier one has no aliases, and nor has
-/// one to which `rename` gives no name.
+/// Each parameter's, by position, and then the buffers'. One that is tied to an earlier one has no aliases, unless
+/// `untied`, and nor has one to which `rename` gives no name.
 template <Backend B>
 std::vector<ModelTensor> list_tensors(DataParallel<B>& ddp,
-                                      const std::function<std::string(const std::string&)>& rename) {
+                                      const std::function<std::string(const std::string&)>& rename,
+                                      bool untied = false) {
   std::vector<ModelTensor> all;
   const auto add_alias = [&](ModelTensor& tensor, const std::string& own, const std::vector<std::size_t>& shape) {
     const std::string name = rename ? rename(own) : own;
     if (!name.empty() || !rename) tensor.aliases.push_back({name, shape, own});
   };
   for (const Parameter& parameter : ddp.parameters()) {
-    all.push_back({ddp.weight_sync().store().tensor(ddp.engine().plan().tied_to[all.size()], {})});
-    add_alias(all[ddp.engine().plan().tied_to[all.size() - 1]], parameter.name, parameter.shape);
+    const std::size_t first = ddp.engine().plan().tied_to[all.size()];
+    all.push_back({ddp.weight_sync().store().tensor(first, {})});
+    add_alias(untied ? all.back() : all[first], parameter.name, parameter.shape);
   }
   constexpr std::string_view prefix = "buffer/";
   for (const StateTensor& entry : ddp.state()) {

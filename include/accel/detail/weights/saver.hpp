@@ -107,11 +107,11 @@ class WeightSaver : FileWork<B> {
     for (const ModelTensor& tensor : tensors_) {
       if (tensor.aliases.empty()) continue;
       saved_.push_back(static_cast<std::size_t>(&tensor - tensors_.data()));
-      const DataType own = tensor.type();
       const ModelTensor::Alias& alias = tensor.aliases[0];
       require(is_utf8(alias.name) && alias.name != "__metadata__", "safetensors cannot call a tensor ",
               quote(alias.name), ". Let `rename` give it another name, in UTF-8.");
-      headers_.push_back({alias.name, alias.shape, is_integer(own) ? own : options_.type.value_or(own)});
+      headers_.push_back(tensor.header(alias));
+      if (!is_integer(tensor.type())) headers_.back().type = options_.type.value_or(tensor.type());
     }
     const Positions order = order_by(headers_.size(), [this](std::size_t t) { return name_of(t); });
     for (std::size_t i = 1; i < order.size(); ++i) {
@@ -133,7 +133,7 @@ class WeightSaver : FileWork<B> {
       shards.back().push_back(t);
     }
     for (Positions& shard : shards)
-      sort_by(shard, [this](std::size_t t) { return std::pair(8 - size_of(headers_[t].type), name_of(t)); });
+      sort_by(shard, [this](std::size_t t) { return std::pair(8 - headers_[t].file_width(), name_of(t)); });
     return shards;
   }
 

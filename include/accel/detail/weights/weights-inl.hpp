@@ -19,6 +19,7 @@ LoadReport load_weights(DataParallel<B>& ddp, const std::string& path, const Loa
   detail::StepEngine<B>& engine = ddp.engine();
   engine.require_turn(engine.phase() == detail::StepPhase::idle, "load_weights");
   engine.units().require_closed("load_weights()");
+  ddp.follow_module();
   const detail::Caller caller = engine.caller(where);
   auto tensors = detail::list_tensors(ddp, options.rename);
   std::erase_if(tensors, [](const detail::ModelTensor& tensor) { return tensor.aliases.empty(); });
@@ -32,8 +33,9 @@ void save_weights(DataParallel<B>& ddp, const std::string& path, const SaveOptio
   detail::StepEngine<B>& engine = ddp.engine();
   engine.require_turn(!engine.is_reduced(), "save_weights");
   ddp.require_outside_listener("save_weights()");
-  detail::WeightSaver<B>(ddp.group(), detail::list_tensors(ddp, options.rename), options, engine.caller(where))
-      .save(path);
+  ddp.follow_module();
+  auto tensors = detail::list_tensors(ddp, options.rename, ddp.adapter() != nullptr);
+  detail::WeightSaver<B>(ddp.group(), std::move(tensors), options, engine.caller(where)).save(path);
 }
 
 }  // namespace accel
