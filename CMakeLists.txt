@@ -19,6 +19,7 @@ endif()
 
 set(accel_sources ${PROJECT_SOURCE_DIR}/src)
 include(cmake/Compiled.cmake)
+include(cmake/Torch.cmake)  # Before NCCL, which it may choose.
 include(cmake/Nccl.cmake)
 include(cmake/Gloo.cmake)
 if(ACCEL_INSTALL)

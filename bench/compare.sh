@@ -14,6 +14,7 @@ Runs accel and its peers in turns, 5 times, and writes the medians to out/bench.
   bf16          16-bit allreduce, against float
   crowded       4 and 8 ranks, against Open MPI 5
   step          what a gradient step adds, against a lean PyTorch DDP
+  libtorch      the same for ResNet-18 with TorchParallel
   overlap       how much communication the backward pass hides, on a link of 1 Gbit/s
   sharding      memory, time and prefetching at each level of sharding, against FSDP2
   recovery      a restart after a kill, the readiness for it, and checkpoints against memcpy and dd
@@ -36,7 +37,7 @@ while (($#)); do
   esac
   shift
 done
-((${#parts[@]})) || parts=(allreduce hosts bf16 crowded step overlap sharding recovery scaling seq2seq reproducible t5)
+((${#parts[@]})) || parts=(allreduce hosts bf16 crowded step libtorch overlap sharding recovery scaling seq2seq reproducible t5)
 
 packages=() targets=()
 for part in "${parts[@]}"; do
@@ -46,6 +47,7 @@ for part in "${parts[@]}"; do
     bf16) targets+=(all_reduce_perf) ;;
     crowded) targets+=(all_reduce_perf openmpi_perf) ;;
     step) targets+=(step) ;;
+    libtorch) build_with_torch resnet_step ;;
     overlap | sharding) packages+=(iproute2) targets+=(all_reduce_perf step) ;;
     recovery) targets+=(recovery seq2seq) ;;
     scaling) packages+=(libbenchmark-dev) targets+=(step micro) ;;
@@ -59,7 +61,7 @@ need_build_tools
 need_packages "${packages[@]}"
 need_program python3 python3
 python=$(need_venv bench 'matplotlib>=3.6')/bin/python
-if [[ " ${parts[*]} " =~ \ (step|sharding|seq2seq|t5)\  ]]; then
+if [[ " ${parts[*]} " =~ \ (step|libtorch|sharding|seq2seq|t5)\  ]]; then
   ACCEL_TORCH=$(need_torch)
   export ACCEL_TORCH
 fi
@@ -72,5 +74,5 @@ export PEER_MPIS=$tools_dir
 [[ ${targets[*]} != *mpich_perf* ]] || need_conda mpich mpich=5 >/dev/null
 [[ ${targets[*]} != *intel_mpi_perf* ]] || need_venv intel_mpi impi-rt impi-devel >/dev/null
 configure --preset release -DACCEL_PEER_MPIS="$tools_dir/openmpi;$tools_dir/mpich;$tools_dir/intel_mpi"
-build release "${targets[@]}"
+((!${#targets[@]})) || build release "${targets[@]}"
 exec "$python" -B -m bench.compare "${options[@]}" "${parts[@]}"

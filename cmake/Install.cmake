@@ -1,4 +1,4 @@
-# The package holds no binary, and is the same on every machine. accel::compiled, accel::nccl and accel::gloo are made by
+# The package holds no binary, and is the same on every machine. Every target but accel::accel is made by
 # find_package in the user's own build, for that build's compiler, toolkit and GPUs, by the files that make them here.
 
 include(CMakePackageConfigHelpers)
@@ -11,7 +11,8 @@ install(EXPORT accelTargets NAMESPACE accel:: DESTINATION share/cmake/accel)
 # A program written for one release works with every later one.
 write_basic_package_version_file(accelConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/accelConfig.cmake ${PROJECT_BINARY_DIR}/accelConfigVersion.cmake cmake/Nccl.cmake
-              cmake/CudaLibrary.cmake cmake/Compiled.cmake cmake/Gloo.cmake DESTINATION share/cmake/accel)
+              cmake/CudaLibrary.cmake cmake/Compiled.cmake cmake/Gloo.cmake cmake/Torch.cmake
+        DESTINATION share/cmake/accel)
 
 configure_file(cmake/accel.pc.in accel.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/accel.pc DESTINATION share/pkgconfig)

@@ -36,7 +36,7 @@ endif()
 
 include("${CMAKE_CURRENT_LIST_DIR}/CudaLibrary.cmake")
 accel_find_cuda_library(NCCL HEADER nccl.h NAMES nccl libnccl.so.2 WHEELS nccl
-                        ROOTS ${NCCL_ROOT} HINTS $ENV{NCCL_ROOT} $ENV{NCCL_HOME})
+                        ROOTS ${NCCL_ROOT} ${accel_torch_nccl} HINTS $ENV{NCCL_ROOT} $ENV{NCCL_HOME})
 if(NOT NCCL_LIBRARY)
   accel_do_without_nccl("NCCL was not found. Install libnccl-dev or nvidia-nccl-cu${accel_cuda_major}, or set NCCL_ROOT.")
 endif()

@@ -77,6 +77,19 @@ need_t5() {
     "$hub/bin/python" -B examples/t5/fetch.py "$t5_pairs" "$@"
 }
 
+# Prints a folder with the unpacked files of Fashion-MNIST.
+need_fashion_mnist() {
+  local folder=$tools_dir/fashion-mnist name
+  mkdir -p "$folder"
+  for name in {train,t10k}-{images-idx3,labels-idx1}-ubyte; do
+    [[ -f $folder/$name ]] || {
+      need_packages dataset-fashion-mnist && gunzip <"/usr/share/datasets/fashion-mnist/$name.gz" >"$folder/partial" &&
+        mv "$folder/partial" "$folder/$name"
+    } || return 1
+  done
+  echo "$folder"
+}
+
 # need_cmake oldest|newest: prints the folder of a cmake at that end of the supported range.
 need_cmake() {
   local version=4.5.1 prefix
@@ -103,4 +116,12 @@ build() {
   local preset=$1
   shift
   configure --preset "$preset" && cmake --build --preset "$preset" -j "$(nproc)" ${1:+--target "$@"}
+}
+
+# build_with_torch TARGET...: in a folder of its own, as libtorch's headers would add minutes to every later build.
+build_with_torch() {
+  local torch
+  need_build_tools && need_packages doctest-dev && torch=$(need_torch) &&
+    configure --preset test -B build-libtorch -U 'ACCEL_TORCH_*' -DACCEL_TORCH=ON -DTorch_ROOT="$torch" -DACCEL_NCCL=OFF &&
+    cmake --build build-libtorch -j "$(nproc)" --target "$@"
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .allreduce import allreduce, bf16, crowded, hosts
-from .programs import labelled, micro, torchrun
+from .programs import TUNED_MALLOC, labelled, micro, torchrun
 from .recovery import recovery
 from .seq2seq import reproducible, seq2seq
 from .t5 import t5
@@ -34,6 +34,21 @@ def step() -> list[Table]:
         "PyTorch ZeRO": pytorch("zero"),
     }
     return [Table("A step of 25M parameters on 2 ranks (ms)", rows, contenders, judge, charted=True)]
+
+
+def libtorch() -> list[Table]:
+    def judge(ms: Columns) -> list[Finding]:
+        least = min(added for name, (added, _, _) in ms.items() if name != "accel")
+        return [Finding("accel's added time over the least of PyTorch DDP's", ms["accel"][0] / least, at_most=0.5)]
+
+    rows = ["added", "local", "whole"]
+
+    def pytorch(megabytes: int) -> Callable[[], list[float]]:
+        return lambda: labelled(f"{TUNED_MALLOC} {torchrun(f'bench/peers/resnet_step_torch.py {megabytes}')}", *rows)()
+
+    ours = f"{TUNED_MALLOC} THP_MEM_ALLOC_ENABLE=1 OMP_NUM_THREADS=1 ACCEL_NPROC=2 build-libtorch/bench/resnet_step"
+    contenders = {"accel": labelled(ours, *rows)} | {f"DDP, buckets of {mb} MB": pytorch(mb) for mb in (4, 25, 100)}
+    return [Table("A step of ResNet-18 in libtorch on 2 ranks (ms)", rows, contenders, judge)]
 
 
 def overlap() -> list[Table]:
@@ -104,5 +119,19 @@ def scaling() -> list[Table]:
 
 PARTS = {
     part.__name__: part
-    for part in (allreduce, hosts, bf16, crowded, step, overlap, sharding, recovery, scaling, seq2seq, reproducible, t5)
+    for part in (
+        allreduce,
+        hosts,
+        bf16,
+        crowded,
+        step,
+        libtorch,
+        overlap,
+        sharding,
+        recovery,
+        scaling,
+        seq2seq,
+        reproducible,
+        t5,
+    )
 }

@@ -1,67 +1,88 @@
-// An ordinary libtorch program, made data-parallel. The lines that this took are marked "accel".
-//   libtorch_ddp [FILE]    trains for 20 steps, and saves the weights and buffers by name
-#include "torch_parallel.hpp"
+// An ordinary libtorch image classifier, made data-parallel. The lines that differ are marked "accel".
+//   classifier DATA OUT [STEPS]    DATA is a folder with the unpacked files of Fashion-MNIST
+#include <accel/torch.hpp>
 
 #include <torch/torch.h>
-
+#include <cstddef>
+#include <cstdint>
 #include <cstdio>
-#include <fstream>
+#include <string>
+#include <vector>
 
 namespace {
 
-constexpr std::int64_t vocabulary = 50;
-constexpr std::int64_t context = 4;
-constexpr std::int64_t width = 32;
-constexpr std::int64_t samples = 640;
-constexpr std::int64_t batch_size = 16;  // On each rank.
+namespace nn = torch::nn;
 
-/// Predicts a token from the four before it. The output layer is the embedding.
-struct Model : torch::nn::Module {
-  torch::nn::Embedding embedding = register_module("embedding", torch::nn::Embedding(vocabulary, width));
-  torch::nn::Linear mix =
-      register_module("mix", torch::nn::Linear(torch::nn::LinearOptions(context* width, 2 * width).bias(false)));
-  torch::nn::BatchNorm1d norm = register_module("norm", torch::nn::BatchNorm1d(2 * width));
-  torch::nn::Linear project = register_module("project", torch::nn::Linear(2 * width, width));
-
-  torch::Tensor forward(const torch::Tensor& tokens) {
-    return torch::linear(project(torch::gelu(norm(mix(embedding(tokens).flatten(1))))), embedding->weight);
+nn::Sequential make_model() {
+  nn::Sequential model;
+  for (const auto& [in, out] : {std::pair{1, 16}, {16, 32}}) {
+    model->push_back(nn::Conv2d(nn::Conv2dOptions(in, out, 3).padding(1).bias(false)));
+    model->push_back(accel::SyncBatchNorm(out));  // accel, for nn::BatchNorm2d
+    model->push_back(nn::ReLU());
+    model->push_back(nn::MaxPool2d(2));
   }
-};
+  model->extend(*nn::Sequential(nn::Flatten(), nn::Dropout(0.25), nn::Linear(32 * 7 * 7, 10)));
+  return model;
+}
 
-void save(const Model& model, const char* path) {
-  c10::Dict<std::string, torch::Tensor> state;
-  for (const auto& item : model.named_parameters()) state.insert(item.key(), item.value().detach());
-  for (const auto& item : model.named_buffers()) state.insert(item.key(), item.value());
-  const std::vector<char> bytes = torch::pickle_save(state);
-  std::ofstream file(path, std::ios::binary);
-  TORCH_CHECK(file.write(bytes.data(), std::ssize(bytes)).flush(), "cannot write ", path);
+template <class Group>
+void evaluate(Group& group, nn::Sequential& model, const torch::data::datasets::MNIST& test) {
+  const torch::NoGradGuard no_grad;
+  model->eval();
+  std::int64_t right = 0;
+  for (const accel::EvalShard part : accel::eval_shard(group, test.size().value(), 500).batches()) {
+    const std::vector<std::size_t> mine = part.indices();
+    const torch::Tensor images =
+        test.images().index({torch::tensor(std::vector<std::int64_t>(mine.begin(), mine.end()))});
+    const torch::Tensor guesses = model->forward(images.to(accel::torch_device(group))).argmax(1);
+    const torch::Tensor labels = test.targets().slice(0, part.first(), part.last());
+    right += accel::gather_for_eval(group, part, guesses).eq(labels).sum().template item<std::int64_t>();
+  }
+  if (group.is_main()) std::printf("%ld of %zu test images are right\n", right, test.size().value());
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return accel::launch<accel::Shm>(argc, argv, [&](auto& group) {  // accel
-    torch::manual_seed(0);
-    const torch::Tensor tokens = torch::randint(vocabulary, {samples, context}, torch::kLong);
-    const torch::Tensor labels = tokens.select(1, 0);
+  const std::string steps_text = argc == 4 ? argv[3] : "938";  // Two epochs.
+  if (argc < 3 || argc > 4 || steps_text.empty() || steps_text.size() > 9 ||
+      steps_text.find_first_not_of("0123456789") != std::string::npos) {
+    return std::fputs("usage: classifier DATA OUT [STEPS]\n", stderr), 2;
+  }
+  const std::string data = argv[1];
+  const std::string out = argv[2];
+  return accel::launch<accel::Nccl, accel::Shm, accel::Gloo>(argc, argv, [&](auto& group) {  // accel
+    using torch::data::datasets::MNIST;
+    torch::manual_seed(static_cast<std::uint64_t>(group.rank()));  // So that the ranks' dropout differs.
+    const torch::Device device = accel::torch_device(group);       // accel
+    nn::Sequential model = make_model();
+    model->to(device);
+    accel::TorchParallel ddp(group, model);  // accel
+    torch::optim::AdamW optimizer(model->parameters(), 3e-3);
+    torch::optim::StepLR scheduler(optimizer, 400, 0.3);
 
-    torch::manual_seed(1 + static_cast<std::uint64_t>(group.rank()));  // Rank 0's weights will win.
-    Model model;
-    TorchParallel ddp(group, model, {.clip_norm = 1.0, .buckets = {.bytes = 8192}});  // accel
-    torch::optim::AdamW optimizer(model.parameters(), torch::optim::AdamWOptions(1e-2));
+    const MNIST train(data);
+    const accel::DistributedSampler sampler(group, {.size = train.size().value(), .global_batch = 128});  // accel
+    accel::Checkpoints checkpoints(ddp, optimizer, {.directory = out + "/checkpoints", .every = 200});
+    checkpoints.add("scheduler", scheduler);
+    const std::size_t first = checkpoints.resume(sampler);
+    accel::TorchLoader loader(MNIST(train).map(torch::data::transforms::Stack<>()), sampler, first);  // accel
 
-    for (std::uint64_t epoch = 0, step = 0; step < 20; ++epoch) {
-      const auto mine =
-          accel::torch_sampler_order(group.rank(), group.size(), {.size = samples, .epoch = epoch});  // accel
-      for (const auto& batch : torch::tensor(std::vector<std::int64_t>(mine.begin(), mine.end())).split(batch_size)) {
-        if (batch.size(0) < 2 || step == 20) break;  // BatchNorm needs two samples.
-        const auto loss = torch::cross_entropy_loss(model.forward(tokens.index({batch})), labels.index({batch}));
-        ddp.backward(loss, batch.size(0));    // accel, for loss.backward()
-        ddp.step([&] { optimizer.step(); });  // accel, for clipping, optimizer.step() and zero_grad()
-        if (++step % 5 == 0 && group.is_main()) std::printf("step %2lu  loss %.4f\n", step, ddp.status().loss);
+    for (const auto step : sampler.steps(first, std::stoul(steps_text))) {
+      optimizer.zero_grad();
+      for (const auto batch : step) {
+        const auto [images, labels] = loader.next();
+        const torch::Tensor loss = torch::cross_entropy_loss(model->forward(images.to(device)), labels.to(device));
+        ddp.backward(loss, batch);  // accel, for loss.backward()
       }
+      ddp.step(optimizer);  // accel, for optimizer.step()
+      scheduler.step();
+      if (step.index() % 100 == 0 && group.is_main())
+        std::printf("step %3zu  loss %.3f\n", step.index(), ddp.status().loss);
+      if (checkpoints.after(step).stopping) return;
     }
-    ddp.sync_buffers();  // accel: before evaluating, all ranks get rank 0's BatchNorm statistics
-    if (argc > 1 && group.is_main()) save(model, argv[1]);
+    checkpoints.save();
+    accel::save_weights(ddp, out + "/model.safetensors");
+    evaluate(group, model, MNIST(data, MNIST::Mode::kTest));
   });
 }

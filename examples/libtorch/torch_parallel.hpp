@@ -1,5 +1,6 @@
 /// @file
-/// DistributedDataParallel for a libtorch module with float weights on the CPU. Copy this file into your project.
+/// For programs that use this header already. New ones should use <accel/torch.hpp>: this takes only row-major float
+/// weights on the CPU, and must not see `torch::load` or `to()` once it has wrapped a module.
 ///
 /// Autograd adds straight into accel's buckets, and a hook marks each gradient as it is finished. accel clears them
 /// after every step, so leave out `zero_grad()`: it detaches them, and the next backward pass throws.

@@ -5,6 +5,7 @@
 #
 #   tsan, asan   the suite on the double under a sanitizer; tsan also drops each stream wait in turn
 #   cuda12       builds for sm_70 with CUDA 12, its cuBLAS and its NCCL, from conda-forge
+#   libtorch     builds accel::torch's cases and its example with PyTorch's CUDA wheel
 #   installed    builds for sm_75, sm_80 and sm_90 with the installed toolkit, checks the machine code, and rehearses
 #                gpu-check
 #   finding      the oldest and the newest CMake find NCCL and cuBLAS wherever they lie
@@ -31,6 +32,16 @@ cuda12() {
   ACCEL_NPROC=1 build-cuda12/examples/hello
 }
 
+libtorch() {
+  local prefix
+  prefix=$(need_venv cuda-torch --no-compile torch==2.13.0)
+  PATH=$prefix/bin:$PATH configure -B build-cuda-libtorch -DACCEL_TORCH=ON -DACCEL_NCCL=ON -DCMAKE_CUDA_ARCHITECTURES=90
+  cmake --build build-cuda-libtorch -j 1 --target libtorch_tests_on_gpu classifier
+  [[ $(ldd build-cuda-libtorch/examples/classifier) == *libtorch_cuda* ]]
+  build-cuda-libtorch/tests/libtorch_tests_on_gpu --count >/dev/null
+  echo "it links and loads, and nothing ran on a GPU"
+}
+
 installed() {
   local tools folder=build wanted='75-real;80-real;90'
   if ! grep -q "^CMAKE_CUDA_ARCHITECTURES:.*$wanted$" build/CMakeCache.txt; then
@@ -47,9 +58,10 @@ stage() {
   case $1 in
     tsan | asan) under_sanitizer "$1" ;;
     cuda12) cuda12 ;;
+    libtorch) libtorch ;;
     installed) installed ;;
     finding) tests/backends/nccl/finding.sh ;;
-    *) echo "There is no stage '$1'. Choose from tsan, asan, cuda12, installed and finding." && return 2 ;;
+    *) echo "There is no stage '$1'. Choose from tsan, asan, cuda12, libtorch, installed and finding." && return 2 ;;
   esac
 }
 
@@ -62,7 +74,7 @@ if [[ ! -d build/CMakeFiles/accel_nccl.dir ]]; then
   exit 0
 fi
 
-(($#)) || set -- tsan asan cuda12 installed finding
+(($#)) || set -- tsan asan cuda12 libtorch installed finding
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 pids=()

@@ -39,6 +39,8 @@ class Command(unittest.TestCase):
         self.script("bin/nvidia-smi", "echo 'NVIDIA H100, 9.0, 580.1'")
         self.script("bin/python3", TORCH)
         self.script("bin/compute-sanitizer", 'echo "sanitizer $*"')
+        self.script("bin/cmake", 'echo "cmake $*"')
+        self.script("built/libtorch/tests/libtorch_tests_on_gpu", 'echo "libtorch ran with [$LD_LIBRARY_PATH]"')
         for target in PROGRAMS:
             self.program(target, f'echo "{target} ran with NCCL_DEBUG=$NCCL_DEBUG and $LD_LIBRARY_PATH"')
         self.program("gpu_step", "echo 'step at width 724: 1 ms'")
@@ -83,6 +85,7 @@ class Command(unittest.TestCase):
         self.assertEqual((self.root / "kept logs/summary.txt").read_text(), f"== Summary\n{text}")
         self.assertRegex(self.log, "train_nvcc_first ran with NCCL_DEBUG=WARN and /.*/built/packed/lib\n")
         self.assertIn("sanitizer --tool racecheck --kernel-name kns=accel", self.log)
+        self.assertRegex(self.log, r"cmake -B built/libtorch .*-DACCEL_TORCH=ON(.*\n)+libtorch ran with \[\]")
 
     def test_only_runs_those_steps_and_the_log_keeps_earlier_runs(self):
         self.check(0, "--only", "start")
@@ -128,7 +131,13 @@ class Command(unittest.TestCase):
         self.script("bin/compute-sanitizer", "echo '========= Error: Device not supported.'; exit 1")
         self.script("bin/nvidia-smi", "echo 'Tesla V100, 7.0, 535'")
         text = self.check(0)
-        for words in ("PyTorch: SKIPPED", "SKIPPED memcheck", "SKIPPED seq2seq-speed", "bf16: SKIPPED"):
+        for words in (
+            "PyTorch: SKIPPED",
+            "SKIPPED memcheck",
+            "SKIPPED seq2seq-speed",
+            "bf16: SKIPPED",
+            "SKIPPED libtorch",
+        ):
             self.assertIn(words, text)
 
     def test_a_broken_build_shows_its_error_and_what_was_built_is_run(self):

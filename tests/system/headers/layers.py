@@ -17,6 +17,7 @@ LAYERS = [
     ["data", "detail/data"],
     ["train", "detail/kernels", "detail/step", "detail/trace", "detail/checkpoint", "detail/weights"],
     ["", "detail/launch"],
+    ["torch", "detail/torch"],
 ]
 OPTIONAL = re.compile("cuda|cublas|nccl|gloo")
 JOB = re.compile(r"accel/(detail/)?(net|job|launchers|rendezvous|control|comm|launch)/")
@@ -24,7 +25,7 @@ SLOW_TO_COMPILE = re.compile(r"accel/detail/(net|launchers|rendezvous|launch|che
 
 
 def layer(header):
-    parts = header.split("/")[1:-1]
+    parts = ["torch"] if header == "accel/torch.hpp" else header.split("/")[1:-1]
     folder = "/".join(parts[: 2 if parts[:1] == ["detail"] else 1])
     return next(number for number, folders in enumerate(LAYERS) if folder in folders)
 
@@ -52,8 +53,9 @@ def faults(texts, graph):
                 yield f"{header} includes {other}, of a later layer"
         if re.search(r"\[\[(?!noreturn)[^]]*gnu::cold", text):
             yield f"{header} has a cold function that returns: g++ compiles whatever follows a call to it for size"
-        for other in included(text, "#ifdef ACCEL_WITH_"):
-            if OPTIONAL.search(other) and not OPTIONAL.search(header):
+        for other in included(text, r"#if(def | defined\()ACCEL_WITH_"):
+            is_libtorchs = other.startswith(("torch/", "ATen/", "c10/")) and "/torch/" not in header
+            if is_libtorchs or (OPTIONAL.search(other) and not OPTIONAL.search(header)):
                 yield f"{header} includes {other}, which not every user has"
         if "/kernels/" in header:
             yield from (f"{header} reaches {other}, of the job" for other in reach(header, graph) if JOB.match(other))

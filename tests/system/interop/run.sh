@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Runs hello and a short training under the real launchers, stops a training under each, and compares accel with PyTorch's own DDP.
+# Runs hello and a short training under the real launchers, and stops a training under each.
 # The launchers run on two hosts that exist only in namespaces, and that have no route out.
-# Usage: run.sh [--quick] [PATTERN]    --quick is the part that CI runs; PATTERN picks from cases.sh, or `libtorch`.
+# Usage: run.sh [--quick] [PATTERN]    --quick is the part that CI runs; PATTERN picks from cases.sh.
+#        run.sh libtorch               tests accel::torch instead.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 # shellcheck source=cmake/setup.sh
@@ -10,6 +11,7 @@ source cmake/setup.sh
 mode=full
 if [[ ${1:-} == --quick ]]; then mode=quick && shift; fi
 pattern=${1:-.}
+[[ $pattern != libtorch ]] || exec tests/torch/run.sh
 
 isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
 if ((EUID == 0)); then export real_root=1; else isolate+=(--map-root-user); fi
@@ -29,19 +31,6 @@ torch=$(need_torch)
 [[ $mode == quick ]] || extras=$(need_conda horovod 'horovod=0.28.1=cpu_mpi_mpich*' 'pytorch=2.1=cpu*' 'numpy<2' openssh)
 if [[ $mode == full && sagemaker_submit =~ $pattern ]]; then sdk=$(need_venv sagemaker-sdk --no-compile sagemaker-train); fi
 
-if [[ libtorch =~ $pattern ]]; then
-  # The launchers mostly wait, so this compiles meanwhile.
-  tests/system/interop/libtorch.sh >build/libtorch.log 2>&1 &
-  libtorch=$!
-fi
-
-status=0
-if [[ $pattern != libtorch ]]; then
-  here=$PWD/tests/system/interop hello=$PWD/build/examples/hello seq2seq=$PWD/build/examples/seq2seq bench=$PWD/build/bench \
-    torch=$torch toolkit=$toolkit extras=${extras:-} sdk=${sdk:-} \
-    "${isolate[@]}" tests/system/interop/inside.sh "$mode" "$pattern" || status=1
-fi
-if [[ -n ${libtorch:-} ]]; then
-  if wait "$libtorch"; then tail -n 3 build/libtorch.log; else status=1 && tail -n 60 build/libtorch.log; fi
-fi
-exit $status
+here=$PWD/tests/system/interop hello=$PWD/build/examples/hello seq2seq=$PWD/build/examples/seq2seq bench=$PWD/build/bench \
+  torch=$torch toolkit=$toolkit extras=${extras:-} sdk=${sdk:-} \
+  "${isolate[@]}" tests/system/interop/inside.sh "$mode" "$pattern"

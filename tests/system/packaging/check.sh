@@ -59,6 +59,30 @@ check_package_with_the_oldest_tools() {
   [[ $("${configure[@]}" -B wrong -DCOMPONENTS=mpi 2>&1) == *"component 'mpi' cannot be had"* ]]
 }
 
+# By accel's own search with the oldest tools, and then after libtorch's package.
+check_with_libtorch() {
+  local torch data route
+  torch=$(need_torch) data=$(need_fashion_mnist)
+  PATH=$oldest_cmake:$torch/bin:$PATH
+  unpack "moved here"
+  cp "$root/examples/libtorch/main.cpp" .
+  for route in "" "find_package(Torch REQUIRED PATHS $torch)"; do
+    cat >CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.22)
+project(user LANGUAGES CXX)
+$route
+find_package(accel REQUIRED COMPONENTS torch gloo)
+add_executable(train main.cpp)
+target_link_libraries(train PRIVATE accel::torch accel::gloo)
+target_link_directories(train PRIVATE $torch/lib)
+END
+    rm -rf build out
+    cmake -B build "-DCMAKE_PREFIX_PATH=$PWD/moved here${route:+;$torch}" -DCMAKE_CXX_COMPILER=g++-11
+    cmake --build build
+    [[ $(build/train "$data" out 2) == *"of 10000 test images"* ]]
+  done
+}
+
 check_fetch_content() {
   git init -q -b main repository
   git -C "$root" ls-files -z -co --exclude-standard | tar -C "$root" --null -T - --ignore-failed-read -c | tar -xC repository
@@ -154,7 +178,7 @@ run_check() {
 }
 
 
-(($#)) || set -- package_with_the_oldest_tools add_subdirectory no_warnings compiled_by_hand fetch_content pkg_config copied_headers aarch64 wrong_type
+(($#)) || set -- package_with_the_oldest_tools with_libtorch add_subdirectory no_warnings compiled_by_hand fetch_content pkg_config copied_headers aarch64 wrong_type
 for name; do
   while (($(jobs -rp | wc -l) >= $(nproc))); do wait -n || true; done
   (run_check "$name") >"$work/$name.log" 2>&1 &

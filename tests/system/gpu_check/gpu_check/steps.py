@@ -17,14 +17,24 @@ from .summary import Outcome, Verdict
 MOST_WER, MOST_PER = 0.375, 0.095
 
 
-def build(runner: Runner, machine: Machine, targets: list[str]) -> None:
-    configure = ["cmake", "-B", machine.build, "-G", "Ninja", "-DACCEL_NCCL=ON", "-DACCEL_GLOO=OFF"]
+def configure(runner: Runner, machine: Machine, folder: Path, *settings: str) -> Outcome:
+    command = ["cmake", "-B", folder, "-G", "Ninja", "-DACCEL_NCCL=ON", "-DACCEL_GLOO=OFF", *settings]
     if machine.gpus:
         architectures = ";".join(map(str, sorted({gpu.capability for gpu in machine.gpus})))
-        configure.append(f"-DCMAKE_CUDA_ARCHITECTURES={architectures}")
+        command.append(f"-DCMAKE_CUDA_ARCHITECTURES={architectures}")
     if machine.packed:
-        configure.append(f"-DCMAKE_PREFIX_PATH={machine.packed}")
-    if not runner.run("configuring", 120, configure, machine.env):
+        command.append(f"-DCMAKE_PREFIX_PATH={machine.packed}")
+    return runner.run("configuring", 120, command, machine.env)
+
+
+def compile_targets(runner: Runner, machine: Machine, folder: Path, targets: list[str]) -> Outcome:
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0))
+    command = ["cmake", "--build", folder, "-j", jobs, "--target", *targets, "--", "-k", "0"]
+    return runner.run("compiling", math.inf, command, machine.env)
+
+
+def build(runner: Runner, machine: Machine, targets: list[str]) -> None:
+    if not configure(runner, machine, machine.build):
         return
 
     # Ninja builds nothing if one name is unknown, as seq2seq's are without cuBLAS.
@@ -38,9 +48,7 @@ def build(runner: Runner, machine: Machine, targets: list[str]) -> None:
         warnings = re.findall(r"CMake Warning.*\n((?:  .*\n)+)", runner.steps[-1].outcomes[-1].output)
         runner.record(Outcome("CMake", Verdict.FAILED, f"it left out {names}", "".join(warnings)))
     if known:
-        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0))
-        command = ["cmake", "--build", machine.build, "-j", jobs, "--target", *known, "--", "-k", "0"]
-        runner.run("compiling", math.inf, command, machine.env)
+        compile_targets(runner, machine, machine.build, known)
 
 
 def run_torch(runner: Runner, machine: Machine, arguments: Sequence[object], **options: str) -> Outcome:
@@ -183,6 +191,18 @@ def suite(runner: Runner, machine: Machine) -> None:
     runner.run("the cases", 240, [machine.program("nccl_suite_on_gpu"), f"--source-file-exclude={others}"], machine.env)
 
 
+def libtorch(runner: Runner, machine: Machine) -> None:
+    """In a build of its own, because a process has one NCCL, and libtorch needs the one that it came with."""
+    if machine.rehearsal:
+        return runner.skip("the cases", "libtorch's kernels need a GPU")
+    if runner.has_time() and machine.torch.result() == "none":
+        return runner.skip("the cases", "python3 has no PyTorch for GPUs")
+    folder, target = machine.build / "libtorch", "libtorch_tests_on_gpu"
+    if configure(runner, machine, folder, "-DACCEL_TORCH=ON") and compile_targets(runner, machine, folder, [target]):
+        env = machine.plain_env | {"ACCEL_TIMEOUT": "60", "OMP_NUM_THREADS": "1"}
+        runner.run("the cases", 240, [folder / "tests" / target], env, figures=r"^\[doctest\] test cases")
+
+
 def sanitize(runner: Runner, machine: Machine, *flags: str) -> None:
     """Every kernel at small sizes, each program as one process on one GPU."""
     tool = [] if machine.rehearsal else [machine.tool("compute-sanitizer"), *flags]
@@ -249,6 +269,7 @@ STEPS = {
     "send-speed": Step(send_speed, ["gpu_send"]),
     "operator": Step(operator, ["cluster_check", "all_reduce_perf"]),
     "suite": Step(suite, ["nccl_suite_on_gpu"]),
+    "libtorch": Step(libtorch, []),
     "memcheck": Step(memcheck, SANITIZED),
     "racecheck": Step(racecheck, SANITIZED),
     "shared-training": Step(shared_training, ["nccl_suite_on_gpu"]),

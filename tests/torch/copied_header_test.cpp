@@ -1,15 +1,11 @@
+// The header that release 0.1 gave users to copy still works.
 #include <accel/detail/comm/executor.hpp>
 
 #include <torch_parallel.hpp>
 
-#include <torch/optim/sgd.h>
-#include <torch/serialize.h>
-#undef CHECK  // libtorch's logging has one too.
-
 #include <support/errors.hpp>
 #include <support/scratch.hpp>
-
-#include <doctest/doctest.h>
+#include <support/torch.hpp>
 
 #include <cmath>
 #include <sstream>
