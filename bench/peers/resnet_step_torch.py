@@ -1,4 +1,4 @@
-"""What DistributedDataParallel adds to a step of ResNet-18, as bench/libtorch/resnet_step.cpp: torchrun THIS BUCKET_MB"""
+"""What DDP adds to a step of ResNet-18, as bench/libtorch/resnet_step.cpp measures it: torchrun THIS BUCKET_MB"""
 
 import statistics
 import sys

@@ -216,7 +216,7 @@ class TorchOptimizerState {
     };
     const auto load = [self, &rate, is_main](const TensorHeader& /*saved*/, std::string_view bytes) {
       Values values{};
-      std::memcpy(values.data(), bytes.data(), sizeof values);
+      std::memcpy(values.data(), bytes.data(), bytes.size());
       if (is_main && values[0] != rate.initial) {
         warn("the run began with a learning rate of ", values[0], " for ", quote(rate.name), ", not ", rate.initial,
              ", and goes on with its ", values[1], ". To change that, call set_lr() after resume().");

@@ -25,7 +25,7 @@ StateTensor numbers_tensor(std::string name, Number&... numbers) {
   };
   const auto load = [&numbers...](const TensorHeader& /*saved*/, std::string_view bytes) {
     Values values{};
-    std::memcpy(values.data(), bytes.data(), sizeof values);
+    std::memcpy(values.data(), bytes.data(), bytes.size());
     std::size_t next = 0;
     ((numbers = static_cast<Number>(values[next++])), ...);
   };
