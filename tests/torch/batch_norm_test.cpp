@@ -62,6 +62,29 @@ TEST_CASE("every option and shape of a batch norm gives libtorch's outputs, grad
   }
 }
 
+TEST_CASE("a rank with no batch follows the norms of two modules, whichever is stepping") {
+  const auto statistics = [](int ranks) {
+    Snapshot result;
+    run(ranks, [&](Group& group) {
+      nn::Sequential maker(accel::SyncBatchNorm(2), nn::Softplus());
+      nn::Sequential critic(nn::ZeroPad1d(1), accel::SyncBatchNorm(4));
+      const nn::ModuleList both(maker, critic);
+      both.ptr()->to(accel::torch_device(group));
+      Parallel first(group, maker);
+      Parallel second(group, critic);
+      for (Parallel* ddp : {&second, &first, &second, &first}) {
+        both.ptr()->zero_grad();
+        const Tensor input = values({5, 2}, 1).to(accel::torch_device(group));
+        if (group.rank() == group.size() - 1) ddp->backward(critic->forward(maker->forward(input)).pow(3).mean(), 5);
+        ddp->step([] {});
+      }
+      if (group.is_main()) result = snapshot(*both);
+    });
+    return result;
+  };
+  CHECK(difference(statistics(2), statistics(1)) == 0);
+}
+
 TEST_CASE("ranks at different batch norms get an error" * doctest::skip(on_gpu)) {
   check_throws<accel::Error>(
       [] {

@@ -210,7 +210,7 @@ TEST_CASE("when a rank is lost the others save the last step, and the generators
         accel::detail::sleep_for(0.1);
         group.executor().job().fail("it is gone", accel::detail::Failure::Kind::lost);
       }
-      ddp.step(*optimizer);
+      ddp.step([&] { optimizer->step(); });
       scheduler.step();
       plateau.step(static_cast<float>(step.index()));
       (void)checkpoints.after(step.index());

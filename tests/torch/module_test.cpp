@@ -2,6 +2,7 @@
 #include "support.hpp"
 
 #include <sstream>
+#include <utility>
 
 namespace test::in_torch {
 
@@ -28,6 +29,26 @@ TEST_CASE("torch::load after wrapping is followed, and so is a trip through anot
       CHECK(difference(trained(true), trained(false)) < (type == torch::kFloat ? 1e-5 : 1e-2));
     });
   }
+}
+
+TEST_CASE("tensors may swap their memory, but memory that the program keeps is never overwritten") {
+  run(1, [](Group& group) {
+    Scalar model(group);
+    const Tensor other = model.register_parameter("other", torch::ones_like(model.weight));
+    Parallel ddp(group, model);
+    Tensor kept = model.weight.data();
+    model.weight.set_data(other.data());
+    other.set_data(std::exchange(kept, {}));
+    ddp.sync_buffers();
+    CHECK((model.value() == 1 && other.item<double>() == 0));
+
+    kept = model.weight.data();
+    model.weight.set_data(torch::full_like(kept, 5));
+    check_throws<UsageError>([&] { ddp.sync_buffers(); }, {"'weight'", "still holds the old"});
+    model.weight.set_data(kept);
+    ddp.sync_buffers();
+    CHECK(model.value() == 1);
+  });
 }
 
 TEST_CASE("a change that cannot be followed is an error that names the tensor") {

@@ -91,7 +91,7 @@ TEST_CASE("counts weight the passes, as numbers or as tensors, and a pass that c
     ddp.backward(model.loss(NAN), 0);
     if (group.is_main()) ddp.backward(model.loss(8) + 2, 1);
     if (group.rank() == group.size() - 1) ddp.backward(model.loss(4) + 6, torch::tensor(3).to(model.weight.device()));
-    ddp.backward(model.loss(1) + NAN, torch::tensor(0));
+    ddp.backward(model.loss(0) / 0, torch::tensor(0));
     ddp.step(optimizer);
     CHECK(model.value() == -5);
     CHECK((ddp.status().loss == 5 && ddp.status().count == 4));
@@ -140,6 +140,62 @@ TEST_CASE("a gradient cannot be clipped or read before it is the mean, and can w
   });
 }
 
+TEST_CASE("what would silently train less, or differently on several ranks, is refused") {
+  const auto refuses = [](const accel::TorchOptions& options, FunctionRef<void(Parallel&, Net&)> misuse,
+                          std::string_view why) {
+    if (options.sharded && ranks_for(2) < 2) return;
+    check_throws<std::exception>(
+        [&] {
+          run(2, [&](Group& group) {
+            Net net(accel::torch_device(group));
+            Parallel ddp(group, net, options);
+            ddp.backward(net.loss({1, 2}), 2);
+            misuse(ddp, net);
+          });
+        },
+        {why});
+  };
+  refuses(
+      {.sharded = true},
+      [](Parallel& ddp, Net& net) { ddp.step([&] { nn::utils::clip_grad_norm_(net.parameters(), 1); }); },
+      "only its owner");
+  refuses(
+      {},
+      [](Parallel& ddp, Net& net) {
+        net.spare.mutable_grad() = torch::ones_like(net.spare);
+        ddp.step([] {});
+      },
+      "has set the gradient of 'spare'");
+  refuses(
+      {},
+      [](Parallel& ddp, Net& net) {
+        optim::SGD first(net.conv->parameters(), 1.0);
+        optim::SGD second(net.head->parameters(), 1.0);
+        ddp.step(first);
+        ddp.step(second);
+      },
+      "ddp.step(first, second)");
+  refuses({}, [](Parallel& ddp, Net& net) { ddp.backward(net.loss({1}).to(torch::kHalf), 70000); }, "loss in fp16");
+  refuses({}, [](Parallel& ddp, Net& net) { const Parallel again(ddp.group(), net.head); }, "in another TorchParallel");
+}
+
+TEST_CASE("a tensor outside the module cannot reach the loss scale, and a graph outlives another optimizer's step") {
+  run(2, [](Group& group) {
+    Scalar model(group);
+    const Tensor other = model.register_parameter("other", torch::ones_like(model.weight));
+    const Tensor outside = torch::zeros_like(model.weight).requires_grad_();
+    Parallel ddp(group, model);
+    optim::SGD first(std::vector{model.weight}, 1.0);
+    optim::SGD second(std::vector{other}, 1.0);
+    const Tensor later = other.pow(2).sum();
+    for (int pass = 0; pass < 3; ++pass) ddp.backward(model.weight.sum() + outside.squeeze());
+    ddp.step(first);
+    later.backward();
+    ddp.step(second);
+    CHECK((model.value() == -3 && other.item<double>() == -1));
+  });
+}
+
 TEST_CASE("tied, frozen and sparse parameters, and those that only some ranks use") {
   run(2, [](Group& group) {
     Scalar model(group);
@@ -149,7 +205,7 @@ TEST_CASE("tied, frozen and sparse parameters, and those that only some ranks us
     model.to(accel::torch_device(group));
     Parallel ddp(group, model, {.buckets = {.bytes = 4}});
     const Tensor start = table->weight.detach().clone();
-    optim::SGD optimizer(std::vector{model.weight, table->weight}, 1.0);
+    optim::SGD optimizer(model.parameters(), 1.0);  // It has the tied one twice.
     for (int step = 0; step < 4; ++step) {
       model.weight.set_requires_grad(step != 1);
       Tensor loss = model.loss(1) + model.loss(2) + table->weight.sum() * 0;
@@ -275,14 +331,23 @@ TEST_CASE("a TorchScript module trains, and its buffer follows although the scri
     torch::jit::Module module("Counter");
     module.register_parameter("weight", torch::zeros(1, here.requires_grad(true)), false);
     module.register_buffer("seen", torch::zeros(1, here));
-    module.define("def forward(self, x):\n  self.seen = self.seen + x\n  return (self.weight * x).sum()\n");
+    module.register_buffer("previous", torch::zeros(1, here));
+    module.register_buffer("input", torch::zeros(1, here));
+    module.define(
+        "def forward(self, x):\n  self.previous = self.input\n  self.input = x\n  self.seen = self.seen + x\n  return "
+        "(self.weight * x).sum()\n");
     Parallel ddp(group, module);
     optim::SGD optimizer(std::vector{module.attr("weight").toTensor()}, 1.0);
     for (int step = 0; step < 4; ++step) {
       module.forward({torch::full(1, 1 + 2 * group.rank(), here.dtype(torch::kFloat))}).toTensor().backward();
       ddp.step(optimizer);
     }
-    ddp.sync_buffers();
+    const Tensor seven = torch::full(1, 7.0, here);
+    for (const Tensor& input : {seven, seven * -1}) {
+      (void)module.forward({input});
+      ddp.sync_buffers();
+    }
+    CHECK((seven.item<double>() == 7 && module.attr("previous").toTensor().item<double>() == 7));
     CHECK(module.attr("weight").toTensor().item<double>() == -4 * group.size());
     CHECK(module.attr("seen").toTensor().item<double>() == 4);
   });

@@ -64,12 +64,12 @@ class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
         adapter_(*this, module_tensors, options.sharded, options.scaler.state().dynamic || options.scaler.scale() != 1,
                  options.accumulates) {
     this->set_adapter(adapter_);
-    module_tensors.note_update();
+    module_tensors.note_update(true);
   }
 
   /// `loss.backward()`, which also applies the loss scale and gives `status()` the loss.
   void backward(const torch::Tensor& loss, const TorchPassOptions& options = {}) {
-    adapter_.passes().backward(loss, {}, options.last);
+    adapter_.passes().backward(loss, {}, false, options.last);
   }
 
   /// The same for a loss that is the mean over `count` samples or tokens. The step's gradient is then the mean over
@@ -81,14 +81,15 @@ class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
     detail::require(detail::is_finite(items) && items >= 0, this->group().who(), ": a pass counted ", items,
                     ". Give the number of tokens or samples.");
     // A mean over nothing is NaN, but other ranks may be waiting for this pass in a batch norm.
-    if (items > 0 || adapter_.has_norms()) backward(loss, torch::full({}, items, torch::kDouble), options);
+    if (items > 0 || adapter_.has_norms())
+      adapter_.passes().backward(loss, torch::full({}, items, torch::kDouble), false, options.last);
   }
 
   /// The same for a count that is a tensor, which the host need not wait for.
   template <std::same_as<torch::Tensor> Count>
   void backward(const torch::Tensor& loss, const Count& count, const TorchPassOptions& options = {}) {
     detail::require(count.defined(), this->group().who(), ": backward() was given an undefined count.");
-    adapter_.passes().backward(loss, count, options.last);
+    adapter_.passes().backward(loss, count, true, options.last);
   }
 
   /// The same for the mean over one of a sampler's batches, which knows its size and whether it is the last.
@@ -102,17 +103,20 @@ class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
   template <detail::UpdatesModule<B> First, detail::UpdatesModule<B>... More>
   void step(First&& first, More&&... more) {
     Base::step(as_update(first), as_update(more)...);
+    require_not_a_second_step();
   }
   template <detail::UpdatesModule<B> First, detail::UpdatesModule<B>... More>
   void apply(First&& first, More&&... more) {
+    detail::follow_stream(this->group());
     Base::apply(as_update(first), as_update(more)...);
+    require_not_a_second_step();
   }
 
   /// `optimizer.step(closure)`, where the loss and the gradients are those over all ranks. Each call of `closure` is
   /// one of this model's steps.
   template <std::invocable Closure>
   torch::Tensor step(torch::optim::LBFGS& optimizer, Closure&& closure) {
-    adapter_.enrol(optimizer);
+    (void)adapter_.enrol(optimizer);
     for (const auto& entry : module_tensors.entries()) {
       detail::require(!entry.master.defined() && !adapter_.is_sharded(), "LBFGS needs whole float weights, and ",
                       detail::quote(entry.name), " is sharded or has 16 bits.");
@@ -151,14 +155,24 @@ class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
   template <class T>
   decltype(auto) as_update(T& any) {
     if constexpr (detail::TorchOptimizer<T>) {
-      adapter_.enrol(any);
+      has_new_optimizer_ = (adapter_.enrol(any) && adapter_.has_stepped()) || has_new_optimizer_;
       return [this, &any] { adapter_.update(any); };
     } else {
+      if constexpr (detail::AreOptimizers<B, T>) adapter_.note_fused();
       return any;
     }
   }
 
+  /// `step(a); step(b);` would never train b's parameters.
+  void require_not_a_second_step() {
+    if (!std::exchange(has_new_optimizer_, false)) return;
+    detail::require(this->status().verdict != Verdict::empty, this->group().who(),
+                    ": an optimizer's first step had no backward pass, as the step before has used up the gradients. ",
+                    "Give all optimizers to one call: ddp.step(first, second).");
+  }
+
   detail::TorchAdapter<B> adapter_;
+  bool has_new_optimizer_ = false;
 };
 
 }  // namespace accel

@@ -51,7 +51,7 @@ void copy_memory(ProcessGroup<B>& group, const StateTensor& entry, std::size_t a
   }
 }
 
-/// The same for a chunk of whole elements in row-major order, as files have them.
+/// The same for a chunk of whole elements in row-major order, as files have them. The streams must be idle.
 template <Backend B>
 void copy_pieces(ProcessGroup<B>& group, const StateTensor& entry, std::size_t at, std::string& chunk, bool to_chunk) {
   const std::vector<std::size_t>& shape = entry.header.shape;
@@ -71,6 +71,16 @@ void copy_pieces(ProcessGroup<B>& group, const StateTensor& entry, std::size_t a
       }
     }
   };
+  const auto exchange_with = [&](char* memory, std::size_t begin) {
+    each_element([&](char* element, std::size_t place) {
+      char* const stored = memory + (place - begin);
+      std::memcpy(to_chunk ? element : stored, to_chunk ? stored : element, width);
+    });
+  };
+  // The elements of a transposed tensor's chunk lie all over it, so copying that span is the last resort.
+  if (entry.pieces.empty()) return;
+  if (B::Device::host_memory && entry.pieces[0].bytes == entry.header.bytes())
+    return exchange_with(static_cast<char*>(entry.pieces[0].address), 0);
   std::size_t begin = SIZE_MAX;
   std::size_t end = 0;
   each_element([&](char* /*element*/, std::size_t place) {
@@ -79,10 +89,7 @@ void copy_pieces(ProcessGroup<B>& group, const StateTensor& entry, std::size_t a
   });
   std::string memory(end - begin, '\0');
   copy_memory(group, entry, begin, memory, true);
-  each_element([&](char* element, std::size_t place) {
-    char* const stored = memory.data() + (place - begin);
-    std::memcpy(to_chunk ? element : stored, to_chunk ? stored : element, width);
-  });
+  exchange_with(memory.data(), begin);
   if (!to_chunk) copy_memory(group, entry, begin, memory, false);
 }
 

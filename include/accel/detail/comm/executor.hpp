@@ -24,6 +24,8 @@
 
 namespace accel::detail {
 
+class NormExchange;
+
 template <Backend B>
 class CollectiveExecutor {
  public:
@@ -69,6 +71,9 @@ class CollectiveExecutor {
   [[nodiscard]] B& backend() noexcept { return backend_; }
   [[nodiscard]] Streams<B>& streams() noexcept { return *streams_; }
   [[nodiscard]] OverlapWindow& window() noexcept { return window_; }
+
+  /// That of the group's synchronised batch norms, which its models own.
+  [[nodiscard]] std::weak_ptr<NormExchange>& norms() noexcept { return norms_; }
 
   /// `enqueue` and `complete` hold one themselves. Hold one from `new_batch` to `exchange`.
   [[nodiscard]] CallGuard guard(const Call& call) { return {streams_->calling_threads(), group_.who(), call}; }
@@ -349,6 +354,7 @@ class CollectiveExecutor {
   GroupOptions options_;
   std::shared_ptr<Streams<B>> streams_;
   OverlapWindow window_;
+  std::weak_ptr<NormExchange> norms_;
   std::set<std::uint64_t> seen_lines_;
   std::vector<PeerTransfer> batch_;
   std::vector<PeerTransfer> to_peers_;

@@ -34,9 +34,9 @@ class TorchGradient {
     placeholder_.storage().unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
         cat("accel: the gradient of ", quote(entry.name), " is not the mean over the ranks until step(). To clip it, ",
             "set TorchOptions::clip_norm. To read or change it, do so in a function that you give to step(). ",
-            "To drop it, call zero_grad() without `false`."));
-    grad().reset();
+            "To drop it, call zero_grad() without `false`. When sharded, only its owner ever has the mean."));
     hook();
+    grad().reset();
   }
   TorchGradient(const TorchGradient&) = delete;
   TorchGradient& operator=(const TorchGradient&) = delete;
@@ -77,8 +77,13 @@ class TorchGradient {
     written_ = false;
   }
 
-  /// Gives the optimizer the reduced gradient, or none.
-  void show(bool reduced) { grad() = reduced ? sum_ : torch::Tensor(); }
+  /// Whether the program has set `grad()` itself.
+  [[nodiscard]] bool is_assigned() const { return grad().defined() && !is_held(); }
+
+  /// These three say what the program's optimizers and functions see.
+  void show_mean() { grad() = sum_; }
+  void show_placeholder() { grad() = placeholder_; }
+  void show_nothing() { grad().reset(); }
 
   void end_step() {
     grad().reset();
@@ -93,6 +98,9 @@ class TorchGradient {
       return;
     unhook();
     node_ = torch::autograd::impl::grad_accumulator(entry_.tensor);
+    const auto is_accels = [](const auto& one) { return dynamic_cast<const Hook*>(one.get()) != nullptr; };
+    require(std::none_of(node_->pre_hooks().begin(), node_->pre_hooks().end(), is_accels), quote(entry_.name),
+            " is in another TorchParallel already. Destroy that first, or wrap one module that holds both.");
     node_->add_pre_hook(std::make_unique<Hook>(*this));
   }
 

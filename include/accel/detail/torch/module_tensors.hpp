@@ -4,61 +4,19 @@
 /// back.
 #pragma once
 
+#include <accel/detail/torch/any_module.hpp>
 #include <accel/detail/torch/device.hpp>
 #include <accel/train/parameter.hpp>
 
-#include <torch/csrc/jit/api/module.h>
-#include <torch/nn/module.h>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 namespace accel::detail {
-
-/// A borrowed `torch::nn` module, in any of its forms, or a TorchScript one.
-class AnyTorchModule {
- public:
-  struct Named {
-    std::string name;
-    torch::Tensor tensor;
-    bool is_parameter;
-  };
-
-  AnyTorchModule(torch::nn::Module& module) : module_(&module) {}
-  template <std::derived_from<torch::nn::Module> T>
-  AnyTorchModule(const std::shared_ptr<T>& module) : module_(module.get()) {}
-  template <class T>
-  AnyTorchModule(const torch::nn::ModuleHolder<T>& module) : AnyTorchModule(module.ptr()) {}
-  AnyTorchModule(const torch::jit::Module& module) : script_(module) {}
-
-  /// Null for TorchScript.
-  [[nodiscard]] torch::nn::Module* nn() const noexcept { return module_; }
-
-  [[nodiscard]] std::vector<Named> tensors() const {
-    std::vector<Named> all;
-    const auto add = [&](const std::string& name, const torch::Tensor& tensor, bool is_parameter) {
-      if (tensor.defined()) all.push_back({name, tensor, is_parameter});
-    };
-    if (script_) {
-      for (const auto& item : script_->named_parameters()) add(item.name, item.value, true);
-      for (const auto& item : script_->named_buffers()) add(item.name, item.value, false);
-    } else {
-      require(module_ != nullptr, "TorchParallel was given a null module.");
-      for (const auto& item : module_->named_parameters()) add(item.key(), item.value(), true);
-      for (const auto& item : module_->named_buffers()) add(item.key(), item.value(), false);
-    }
-    return all;
-  }
-
- private:
-  torch::nn::Module* module_ = nullptr;
-  std::optional<torch::jit::Module> script_;
-};
 
 class ModuleTensors {
  public:
@@ -107,24 +65,26 @@ class ModuleTensors {
   void follow(bool look) {
     const torch::NoGradGuard no_grad;
     const std::vector<AnyTorchModule::Named> now = module_.tensors();
+    std::vector<std::size_t> moved;
     for (std::size_t e = 0; e < std::max(now.size(), entries_.size()); ++e) {
       if (e >= now.size() || e >= entries_.size() || now[e].name != entries_[e].name) {
         const bool gained = now.size() > entries_.size();
         refuse(gained ? now[e].name : entries_[e].name, gained ? "has been added" : "has been removed");
       }
-      Entry& entry = entries_[e];
-      if (!now[e].tensor.is_same(entry.tensor)) {
-        if (entry.is_parameter || entry.first != e) refuse(entry.name, "has been replaced by another tensor");
-        entry.tensor = now[e].tensor;  // TorchScript does this to a buffer that it assigns to.
-      }
+      const Entry& entry = entries_[e];
+      const bool may_be_replaced = module_.nn() == nullptr && !entry.is_parameter && entry.first == e;  // By a script.
+      if (!may_be_replaced && !now[e].tensor.is_same(entry.tensor))
+        refuse(entry.name, "has been replaced by another tensor");
       if (entry.is_parameter && !entry.trained && entry.tensor.requires_grad()) {
         throw UsageError(cat(quote(entry.name),
                              " was frozen when its module was wrapped, so accel has no gradient for ",
                              "it. Wrap the module first, and call set_requires_grad(false) afterwards."));
       }
-      if (entry.first != e) continue;
-      const bool moved = move_back(entry);
-      if (entry.master.defined()) update_master(entry, moved || version_of(entry) != entry.version, look);
+      if (entry.first == e && has_moved(entry, now[e].tensor)) moved.push_back(e);
+    }
+    if (!moved.empty()) move_back(moved, now);
+    for (Entry& entry : entries_) {
+      if (entry.master.defined()) update_master(entry, look);
     }
   }
 
@@ -143,11 +103,11 @@ class ModuleTensors {
   }
   [[nodiscard]] bool shows_masters() const noexcept { return shows_masters_; }
 
-  /// Tells autograd that accel has written the weights, so that it refuses a graph from before.
-  void note_update() {
+  /// If accel has written the weights, autograd is told, so that it refuses a graph from before.
+  void note_update(bool by_accel) {
     for (Entry& entry : entries_) {
       if (!entry.trained || !entry.memory.defined()) continue;
-      entry.tensor.unsafeGetTensorImpl()->bump_version();
+      if (by_accel) entry.tensor.unsafeGetTensorImpl()->bump_version();
       entry.version = version_of(entry);
     }
   }
@@ -205,21 +165,48 @@ class ModuleTensors {
     if (first.master.defined()) parameter.working_copy = {first.address, own_type(first.memory.scalar_type()).value()};
   }
 
-  static bool move_back(const Entry& entry) {
-    const torch::Tensor& tensor = entry.tensor;
+  static bool has_moved(const Entry& entry, const torch::Tensor& tensor) {
     const torch::Tensor& memory = entry.memory;
     if (tensor.sizes() != memory.sizes() || tensor.dtype() != memory.dtype() || tensor.device() != memory.device())
       refuse(entry.name, cat("has changed from ", describe_torch(memory), " to ", describe_torch(tensor)));
     if (memory.data_ptr() != entry.address) refuse(entry.name, "has had its storage resized");
-    if (tensor.data_ptr() == entry.address && tensor.strides() == memory.strides()) return false;
-    memory.copy_(tensor.is_alias_of(memory) ? tensor.clone() : tensor);
-    tensor.set_data(memory);
-    return true;
+    return !tensor.is_same(entry.tensor) || tensor.data_ptr() != entry.address || tensor.strides() != memory.strides();
+  }
+
+  /// Tensors may have swapped places, so those that are in any of the old memory are copied out first.
+  void move_back(const std::vector<std::size_t>& moved, const std::vector<AnyTorchModule::Named>& now) {
+    const auto storage = [](const torch::Tensor& tensor) { return tensor.storage().unsafeGetStorageImpl(); };
+    std::unordered_map<const void*, std::size_t> known_owners;
+    for (const Entry& entry : entries_) {
+      if (entry.memory.defined()) ++known_owners[storage(entry.memory)], ++known_owners[storage(entry.tensor)];
+    }
+    for (const std::size_t e : moved) {
+      const Entry& entry = entries_[e];
+      require(entry.tensor.is_alias_of(entry.memory) ||
+                  entry.memory.storage().use_count() <= known_owners[storage(entry.memory)],
+              quote(entry.name),
+              " has been given other memory, and the program still holds the old, which accel would ",
+              "overwrite. To swap values in and out, use clone() and copy_() under NoGradGuard, and not set_data().");
+    }
+    std::vector<torch::Tensor> values;
+    for (const std::size_t e : moved) {
+      const torch::Tensor& tensor = now[e].tensor;
+      const auto has_it = [&](std::size_t other) { return tensor.is_alias_of(entries_[other].memory); };
+      values.push_back(std::any_of(moved.begin(), moved.end(), has_it) ? tensor.clone() : tensor);
+    }
+    for (std::size_t i = 0; i < moved.size(); ++i) {
+      const Entry& entry = entries_[moved[i]];
+      entry.memory.copy_(values[i]);
+      entry.tensor.set_data(entry.memory);
+      if (entry.master.defined()) entry.tensor.unsafeGetTensorImpl()->bump_version();
+      if (!now[moved[i]].tensor.is_same(entry.tensor)) module_.put_back(entry.name, entry.tensor);
+    }
   }
 
   /// Where the program has written a 16-bit weight, that replaces the float. A write through `data()` leaves no trace
   /// in the version, so once one has been seen, every step compares.
-  void update_master(Entry& entry, bool written, bool look) {
+  void update_master(Entry& entry, bool look) {
+    const bool written = version_of(entry) != entry.version;
     if (!written && !look && !has_untraced_writes_) return;
     const torch::Tensor same = entry.master.to(entry.memory.dtype()) == entry.memory;
     if (look && !written && !same.all().item<bool>()) has_untraced_writes_ = true;

@@ -86,7 +86,7 @@ class TorchOptimizerState {
       is_known_ = members.has_value();
       for (const torch::Tensor& tensor : group.params()) {
         const ModuleTensors::Entry* const entry = tensors.find(tensor);
-        if (entry == nullptr || !entry->trained || has(*entry)) continue;
+        if (entry == nullptr || !entry->trained) continue;
         Slot& slot = slots_.emplace_back(Slot{entry, g, !sharded_ || owned[entry->parameter]});
         for (std::size_t a = 0; members && a < members->arrays.size(); ++a)
           slot.arrays.emplace_back(members->arrays[a].first,
@@ -169,10 +169,6 @@ class TorchOptimizerState {
     } catch (const c10::Error&) {
       return false;
     }
-  }
-
-  [[nodiscard]] bool has(const ModuleTensors::Entry& entry) const {
-    return std::any_of(slots_.begin(), slots_.end(), [&](const Slot& slot) { return slot.entry == &entry; });
   }
 
   [[nodiscard]] torch::optim::OptimizerOptions& options(std::size_t group) const {

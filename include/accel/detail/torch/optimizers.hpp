@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -19,26 +20,23 @@ namespace accel::detail {
 
 class TorchOptimizers : public ModuleAdapter {
  public:
-  /// Throws unless all that the optimizer trains is the module's. Call it before the step is finished.
-  void enrol(torch::optim::Optimizer& optimizer) {
+  /// Throws unless all that the optimizer trains is the module's. Call it before the step is finished. Returns whether
+  /// it is new.
+  bool enrol(torch::optim::Optimizer& optimizer) {
+    drop_repeats(optimizer);
     for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
       for (const torch::Tensor& tensor : group.params()) {
         const ModuleTensors::Entry* const entry = tensors_.find(tensor);
         if (entry != nullptr && entry->trained) {
           fit_state(optimizer, group, *entry);
-        } else if (tensor.requires_grad()) {
+        } else if (entry == nullptr && tensor.requires_grad()) {
           throw UsageError(cat("the optimizer has a tensor of ", describe_torch(tensor),
-                               " that was no trained parameter of the ",
-                               "module when that was wrapped, so each rank would train its own. Register it first."));
+                               " that is no parameter of the ",
+                               "module, so each rank would train its own. Register it first."));
         }
       }
     }
-    if (std::find(stepped_.begin(), stepped_.end(), &optimizer) == stepped_.end()) stepped_.push_back(&optimizer);
-  }
-
-  void update(torch::optim::Optimizer& optimizer) {
-    optimizer.step();
-    if (const auto state = state_of(&optimizer)) state->follow();
+    return stepped_.insert_or_assign(&optimizer, true).second;
   }
 
   /// Nothing if it trains none of the module's parameters.
@@ -50,6 +48,7 @@ class TorchOptimizers : public ModuleAdapter {
       return std::any_of(group.params().begin(), group.params().end(), is_ours);
     };
     if (std::none_of(optimizer.param_groups().begin(), optimizer.param_groups().end(), has_ours)) return {};
+    drop_repeats(optimizer);
     std::shared_ptr<TorchOptimizerState> state = state_of(&optimizer);
     if (!state) states_.push_back(state = std::make_shared<TorchOptimizerState>(optimizer, tensors_, owned_));
     return TorchOptimizerState::list(state, tensors_.parameters(), is_main_);
@@ -59,7 +58,8 @@ class TorchOptimizers : public ModuleAdapter {
   void note_scheduler() noexcept { warns_of_scheduler_ = false; }
 
   void require_can_save() override {
-    for (const torch::optim::Optimizer* optimizer : stepped_) {
+    for (const auto& [optimizer, is_recent] : stepped_) {
+      if (!is_recent) continue;
       const auto state = state_of(optimizer);
       require(state != nullptr, "these checkpoints would lack the state of an optimizer of libtorch. ",
               "Make them with Checkpoints(ddp, optimizer, ...), and give them any further one with add(optimizer).");
@@ -84,6 +84,11 @@ class TorchOptimizers : public ModuleAdapter {
 
   [[nodiscard]] bool owns(std::size_t parameter) const { return owned_.empty() || owned_[parameter]; }
 
+  /// An optimizer from before the checkpoints were made, as of a warm-up, need not be in them.
+  void forget_earlier_optimizers() {
+    for (auto& [optimizer, is_recent] : stepped_) is_recent = false;
+  }
+
   void follow_optimizers() const {
     for (const auto& weak : states_) {
       if (const auto state = weak.lock()) state->follow();
@@ -104,6 +109,23 @@ class TorchOptimizers : public ModuleAdapter {
     return nullptr;
   }
 
+  /// libtorch's `parameters()` lists a tied tensor under each name, so it would be updated twice. Python's lists it
+  /// once.
+  void drop_repeats(torch::optim::Optimizer& optimizer) const {
+    std::vector<bool> seen(tensors_.parameters().size());
+    for (torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+      std::erase_if(group.params(), [&](const torch::Tensor& tensor) {
+        const ModuleTensors::Entry* const entry = tensors_.find(tensor);
+        if (entry == nullptr || !entry->trained) return false;
+        const bool repeats = seen[entry->parameter];
+        seen[entry->parameter] = true;
+        if (repeats && is_main_)
+          notice("the optimizer listed ", quote(entry->name), " twice. It now updates it once, as in Python.");
+        return repeats;
+      });
+    }
+  }
+
   /// State from before the first update, such as Adagrad makes, is for all parameters and in their own type.
   void fit_state(torch::optim::Optimizer& optimizer, const torch::optim::OptimizerParamGroup& group,
                  const ModuleTensors::Entry& entry) const {
@@ -122,7 +144,7 @@ class TorchOptimizers : public ModuleAdapter {
   std::vector<bool> owned_;  // By parameter, or empty for all.
   bool is_main_;
   bool warns_of_scheduler_;
-  std::vector<const torch::optim::Optimizer*> stepped_;     // They are only compared, as they may be gone.
+  std::map<const torch::optim::Optimizer*, bool> stepped_;  // They are only compared, as they may be gone.
   std::vector<std::weak_ptr<TorchOptimizerState>> states_;  // Checkpoints own them.
 };
 

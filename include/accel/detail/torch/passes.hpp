@@ -7,6 +7,7 @@
 
 #include <accel/detail/comm/executor.hpp>
 #include <accel/detail/torch/gradients.hpp>
+#include <accel/detail/torch/norm_exchange.hpp>
 #include <accel/train/data_parallel.hpp>
 
 #include <torch/csrc/autograd/graph_task.h>
@@ -26,12 +27,12 @@ class TorchPasses {
   struct Rules {
     bool scales_loss;
     bool accumulates;  ///< A pass is the last only if it says so.
-    bool has_norms;    ///< Synchronised ones, whose calls go on until the backward pass ends, so nothing can overlap.
   };
 
-  TorchPasses(DataParallel<B>& ddp, const ModuleTensors& tensors, const Rules& rules)
+  TorchPasses(DataParallel<B>& ddp, const ModuleTensors& tensors, const NormExchange& norms, const Rules& rules)
       : ddp_(ddp),
         group_(ddp.group()),
+        norms_(norms),
         weighted_passes_(group_.executor().streams().weighted_passes()),
         rules_(rules),
         floats_(torch::TensorOptions(device_of(group_)).dtype(torch::kFloat)) {
@@ -49,11 +50,15 @@ class TorchPasses {
 
   [[nodiscard]] std::deque<TorchGradient>& gradients() noexcept { return gradients_; }
 
-  /// `count` is undefined for a loss that has none.
-  void backward(const torch::Tensor& loss, const torch::Tensor& count, std::optional<bool> last) {
+  /// `count` is undefined for a loss that has none. If it `may_be_zero`, the gradients of that case, 0/0, are dropped.
+  void backward(const torch::Tensor& loss, const torch::Tensor& count, bool may_be_zero, std::optional<bool> last) {
     require(loss.defined() && loss.numel() == 1, group_.who(), ": backward() needs a loss of one element.");
     require(!count.defined() || count.numel() == 1, group_.who(), ": backward() needs a count of one element.");
+    require(
+        !count.defined() || loss.scalar_type() != torch::kHalf, group_.who(),
+        ": a count could overflow the gradient of a loss in fp16. Compute the loss from outputs.to(torch::kFloat).");
     follow_stream(group_);
+    for (TorchGradient& gradient : gradients_) gradient.hook();
     rules_.accumulates = rules_.accumulates || last.has_value();
     begin_pass(last);
     torch::Tensor seed = torch::from_blob(const_cast<float*>(pass_.value().loss_scale()), {}, floats_);
@@ -63,22 +68,23 @@ class TorchPasses {
       add(count_, items);
       term = torch::where(items == 0, 0, term * items);  // A mean over nothing is NaN.
       seed = seed * items;
+      if (may_be_zero && norms_.empty()) counts_any_ = items != 0;
     } else {
       has_uncounted_ = true;
     }
     add(loss_, term);
     const Running running(*this, count.defined() || rules_.scales_loss);
-    loss.backward(seed.to(loss.options()).reshape(loss.sizes()));
+    loss.backward(seed.to(loss.options(), false, true).reshape(loss.sizes()));
   }
 
   /// Gives the status a loss that only a plain `backward()` has seen.
   void report(const torch::Tensor& loss) {
-    if (!loss_.defined()) loss_ = scalar(loss);
+    if (!loss_.defined() && loss.defined()) loss_ = scalar(loss);
   }
 
   /// Marks what the last pass has not, and gives the step its count and loss.
   void end_passes() {
-    for (TorchGradient& gradient : gradients_) gradient.catch_up();
+    for (TorchGradient& gradient : gradients_) note_if_assigned(gradient), gradient.catch_up();
     if (!holds_any() && got_gradients_) forget();
     if (holds_any() && !count_.defined()) has_uncounted_ = true;
     require(!misweighted_, group_.who(), ": this module has gradients from a loss that was weighted for another ",
@@ -86,6 +92,11 @@ class TorchPasses {
     require(!has_uncounted_ || !count_.defined(), group_.who(),
             ": some of this step's backward passes had a count and ",
             "some had none. Call backward(loss, count) for all of them, or for none.");
+    if (assigned_ != nullptr && (count_.defined() || rules_.scales_loss)) {
+      throw UsageError(cat(
+          group_.who(), ": the program has set the gradient of ", quote(assigned_->entry().name),
+          ", which would be divided by the count and the loss scale. Do that in a function that you give to step()."));
+    }
     if (!pass_ && !holds_any()) return;
     if (!pass_) open(false);
     for (TorchGradient& gradient : gradients_) {
@@ -102,6 +113,7 @@ class TorchPasses {
     if (passes_ == 1) ++steps_of_one_pass_;
     passes_ = 0;
     in_last_ = false;
+    assigned_ = nullptr;
     pass_.reset();
     forget();
   }
@@ -118,6 +130,7 @@ class TorchPasses {
     Running& operator=(const Running&) = delete;
     ~Running() {
       passes_.running_ = false;
+      passes_.counts_any_.reset();
       passes_.weighted_passes_ -= weight_;
     }
 
@@ -156,7 +169,12 @@ class TorchPasses {
     if (!pass_ || sends_early()) open(sends_early());
   }
 
-  [[nodiscard]] bool sends_early() const noexcept { return in_last_ && !rules_.has_norms; }
+  /// The calls of synchronised norms go on until the backward pass ends, so buckets could not get ahead of them.
+  [[nodiscard]] bool sends_early() const noexcept { return in_last_ && norms_.empty(); }
+
+  void note_if_assigned(const TorchGradient& gradient) {
+    if (gradient.is_assigned()) assigned_ = &gradient;
+  }
 
   /// One of DataParallel's passes stands for all but the last, and the step's totals go with whichever is open at its
   /// end.
@@ -171,7 +189,8 @@ class TorchPasses {
     if (!running_ && task != std::exchange(task_, task)) begin_plain_pass();
     require(!to.is_marked(), group_.who(), ": ", quote(to.entry().name), " got a second gradient in the step's last ",
             "backward pass, as from a pass within it. Give that pass `.last = false`.");
-    to.add(gradient);
+    note_if_assigned(to);
+    to.add(counts_any_.defined() ? torch::where(counts_any_, gradient.to_dense(), 0) : gradient);
     got_gradients_ = true;
     if (sends_early()) mark(to);
   }
@@ -193,6 +212,7 @@ class TorchPasses {
 
   DataParallel<B>& ddp_;
   ProcessGroup<B>& group_;
+  const NormExchange& norms_;
   std::atomic<int>& weighted_passes_;
   Rules rules_;
   torch::TensorOptions floats_;
@@ -200,6 +220,8 @@ class TorchPasses {
   std::optional<BackwardPass<B>> pass_;
   torch::Tensor count_;  // These two are doubles on the device, or undefined.
   torch::Tensor loss_;
+  torch::Tensor counts_any_;  // During a pass whose count the host does not know.
+  const TorchGradient* assigned_ = nullptr;
   std::size_t passes_ = 0;  // Of this step.
   std::size_t steps_of_one_pass_ = 0;
   int task_ = -1;  // Autograd's number for the newest plain pass.

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace accel::detail {
@@ -47,11 +46,9 @@ std::vector<ModelTensor> list_tensors(DataParallel<B>& ddp,
     all.push_back({ddp.weight_sync().store().tensor(first, {})});
     add_alias(untied ? all.back() : all[first], parameter.name, parameter.shape);
   }
-  constexpr std::string_view prefix = "buffer/";
-  for (const StateTensor& entry : ddp.state()) {
-    if (!entry.header.name.starts_with(prefix)) continue;
-    all.push_back({entry, true});
-    add_alias(all.back(), entry.header.name.substr(prefix.size()), entry.header.shape);
+  for (const Tensor& buffer : ddp.weight_sync().buffers()) {
+    all.push_back({whole_tensor("", buffer), true});
+    add_alias(all.back(), buffer.name, buffer.shape);
   }
   return all;
 }
