@@ -138,6 +138,40 @@ TEST_CASE("a stored checkpoint of a libtorch run keeps opening") {
   CHECK(go_on(stored, 6) == doctest::Approx(expected));
 }
 
+TEST_CASE("a GAN saves and resumes, although the generator's loss leaves gradients in the critic") {
+  const auto go_on = [](const Scratch& folder, std::size_t last) {
+    double value = 0;
+    run(2, [&](Group& group) {
+      Scalar maker(group);
+      Scalar critic(group);
+      Parallel first(group, maker);
+      Parallel second(group, critic);
+      optim::Adam one(maker.parameters(), 0.1);
+      optim::Adam other(critic.parameters(), 0.1);
+      Checkpoints checkpoints(group, {.directory = folder.path(), .every = 2});
+      checkpoints.add("maker", first, one);
+      checkpoints.add("critic", second, other);
+      for (std::size_t step = checkpoints.resume(); step < last; ++step) {
+        for (int turn = 0; turn < 3; ++turn) {
+          other.zero_grad();
+          (critic.loss(1) - maker.loss(1).detach() + 1).pow(2).backward();
+          second.step(other);
+        }
+        one.zero_grad();
+        (maker.loss(1) * critic.loss(1)).backward();
+        first.step(one);
+        CHECK(checkpoints.after(step).saved == (step % 2 == 1));
+      }
+      if (group.is_main()) value = maker.value() + 10 * critic.value();
+    });
+    return value;
+  };
+  const Scratch folder;
+  const double stopped = go_on(folder, 2);
+  CHECK(go_on(folder, 5) == go_on(Scratch(), 5));
+  CHECK(go_on(folder, 5) != stopped);
+}
+
 TEST_CASE("weights that are loaded into a 16-bit module stay") {
   const Scratch folder;
   run(2, [&](Group& group) {

@@ -11,18 +11,18 @@ struct Tied : nn::Module {
   nn::Conv2d conv = register_module("conv", nn::Conv2d(nn::Conv2dOptions(16, 8, 2).bias(false)));
   nn::BatchNorm2d norm = register_module("norm", nn::BatchNorm2d(8));
   nn::Linear project = register_module("project", nn::Linear(32, 16));
-  std::shared_ptr<nn::Module> head = register_module("head", std::make_shared<nn::Module>());
+  nn::Linear head = register_module("head", nn::Linear(nn::LinearOptions(16, 50).bias(false)));
   Tensor allowed = register_buffer("allowed", torch::zeros(50, torch::kBool));
   Tensor offsets = register_buffer("offsets", torch::zeros(9, torch::kShort));
 
   Tied() {
-    head->register_parameter("weight", embedding->weight);
+    head->weight = embedding->weight;
     conv->weight.set_data(conv->weight.contiguous(torch::MemoryFormat::ChannelsLast));
   }
 
   Tensor forward(const Tensor& tokens) {
     const Tensor grid = embedding((tokens + offsets) % 50).view({-1, 3, 3, 16}).permute({0, 3, 1, 2});
-    return torch::linear(project(torch::gelu(norm(conv(grid))).flatten(1)), embedding->weight) * allowed;
+    return head(project(torch::gelu(norm(conv(grid))).flatten(1))) * allowed;
   }
 };
 
@@ -36,10 +36,10 @@ TEST_CASE("against Python" * doctest::skip()) {
       Parallel ddp(group, kind == "nn" ? accel::detail::AnyTorchModule(model) : script,
                    {.clip_norm = 1.0, .sharded = kind == "nn"});
       if (kind == "nn") (void)accel::load_weights(ddp, folder + "/start.safetensors");
-      std::vector<Tensor> tensors;
-      for (const auto& item : script.named_parameters()) {
-        if (item.name != "head.weight")
-          tensors.push_back(kind == "nn" ? model.named_parameters()[item.name] : item.value);
+      std::vector<Tensor> tensors = model.parameters();
+      if (kind == "script") {
+        tensors.clear();
+        for (const Tensor& tensor : script.parameters()) tensors.push_back(tensor);
       }
       optim::AdamW optimizer(tensors, optim::AdamWOptions(1e-2).eps(1e-6));
       optim::StepLR scheduler(optimizer, 20, 0.5);

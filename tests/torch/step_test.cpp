@@ -134,7 +134,7 @@ TEST_CASE("a gradient cannot be clipped or read before it is the mean, and can w
     optim::SGD optimizer(model.parameters(), 1.0);
     model.loss(4).backward();
     check_throws<std::exception>([&] { nn::utils::clip_grad_norm_(model.parameters(), 1); }, {"'weight'", "clip_norm"});
-    check_throws<std::exception>([&] { optimizer.step(); }, {"'weight'", "until step()"});
+    check_throws<std::exception>([&] { optimizer.step(); }, {"'weight'", "Give step() the optimizer"});
     ddp.step([&] { nn::utils::clip_grad_value_(model.parameters(), 3); }, optimizer);
     CHECK(model.value() == -3);
   });
@@ -158,7 +158,7 @@ TEST_CASE("what would silently train less, or differently on several ranks, is r
   refuses(
       {.sharded = true},
       [](Parallel& ddp, Net& net) { ddp.step([&] { nn::utils::clip_grad_norm_(net.parameters(), 1); }); },
-      "only its owner");
+      "only on its owner");
   refuses(
       {},
       [](Parallel& ddp, Net& net) {

@@ -196,13 +196,19 @@ class Models {
   }
 
   /// Call it when a step of the run is over.
-  void end_step() noexcept {
-    for (Model& model : models_) model.steps = model.ddp->engine().steps();
+  void end_step() {
     note_accumulation();
+    for (Model& model : models_) model.steps = model.ddp->engine().steps();
   }
 
-  void note_accumulation() noexcept {
-    for (Model& model : models_) model.accumulating = !model.is_main() && model.ddp->engine().in_pass();
+  /// Autograd also fills a model that another's loss merely passes through, as a GAN's critic after its own step.
+  /// The program drops such gradients when it next trains that model.
+  void note_accumulation() {
+    for (Model& model : models_) {
+      const ModuleAdapter* const adapter = model.ddp->adapter();
+      model.accumulating = !model.is_main() && model.ddp->engine().in_pass() &&
+                           (adapter == nullptr || (model.steps_since() == 0 && adapter->has_gradients()));
+    }
   }
 
   /// Whether a checkpoint would lack gradients of this rank that a resumed run does not compute again.

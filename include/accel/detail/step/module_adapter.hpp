@@ -20,6 +20,9 @@ class ModuleAdapter {
   virtual void begin_own_update(const StepStatus& status) = 0;
   virtual void end_step() = 0;
 
+  /// Whether passes have left gradients that the program has not dropped.
+  [[nodiscard]] virtual bool has_gradients() const = 0;
+
   /// Adds what a checkpoint must hold beside the weights and buffers.
   virtual void list(State& state) = 0;
   virtual void restored(std::uint64_t steps) = 0;

@@ -83,6 +83,8 @@ class TorchAdapter final : public TorchOptimizers {
     ++steps_;
   }
 
+  [[nodiscard]] bool has_gradients() const override { return passes_.holds_any(); }
+
   void list(State& state) override {
     forget_earlier_optimizers();
     state.push_back(generators_.tensor());

@@ -6,11 +6,15 @@
 
 #include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace accel::detail {
@@ -24,9 +28,9 @@ class AnyTorchModule {
     bool is_parameter;
   };
 
-  AnyTorchModule(torch::nn::Module& module) : module_(&module) {}
+  AnyTorchModule(torch::nn::Module& module) : module_(&module) { find_assigned_ties(); }
   template <std::derived_from<torch::nn::Module> T>
-  AnyTorchModule(const std::shared_ptr<T>& module) : module_(module.get()) {}
+  AnyTorchModule(const std::shared_ptr<T>& module) : AnyTorchModule(checked(module.get())) {}
   template <class T>
   AnyTorchModule(const torch::nn::ModuleHolder<T>& module) : AnyTorchModule(module.ptr()) {}
   AnyTorchModule(const torch::jit::Module& module) : script_(module) {}
@@ -43,11 +47,19 @@ class AnyTorchModule {
       for (const auto& item : script_->named_parameters()) add(item.name, item.value, true);
       for (const auto& item : script_->named_buffers()) add(item.name, item.value, false);
     } else {
-      require(module_ != nullptr, "TorchParallel was given a null module.");
-      for (const auto& item : module_->named_parameters()) add(item.key(), item.value(), true);
+      for (const auto& item : module_->named_parameters()) add(item.key(), in_use_for(item.value()), true);
       for (const auto& item : module_->named_buffers()) add(item.key(), item.value(), false);
     }
     return all;
+  }
+
+  /// After `head->weight = embedding->weight` the head's first weight is still registered, and nothing uses it. This
+  /// gives the embedding's for that, and any other tensor for itself.
+  [[nodiscard]] const torch::Tensor& in_use_for(const torch::Tensor& registered) const {
+    for (const auto& [unused, used] : assigned_ties_) {
+      if (unused.is_same(registered)) return used;
+    }
+    return registered;
   }
 
   /// Makes `tensor` a TorchScript module's buffer again.
@@ -60,8 +72,28 @@ class AnyTorchModule {
   }
 
  private:
+  static torch::nn::Module& checked(torch::nn::Module* module) {
+    require(module != nullptr, "TorchParallel was given a null module.");
+    return *module;
+  }
+
+  void find_assigned_ties() {
+    const std::vector<torch::Tensor> all = module_->parameters();
+    for (const auto& layer : module_->modules(false)) {
+      const auto* const linear = layer->as<torch::nn::LinearImpl>();
+      const auto* const embedding = layer->as<torch::nn::EmbeddingImpl>();
+      if (linear == nullptr && embedding == nullptr) continue;
+      const torch::Tensor& used = linear != nullptr ? linear->weight : embedding->weight;
+      const torch::Tensor registered = layer->named_parameters(false)["weight"];
+      const auto is_used = [&](const torch::Tensor& one) { return one.is_same(used); };
+      if (!is_used(registered) && std::any_of(all.begin(), all.end(), is_used))
+        assigned_ties_.emplace_back(registered, used);
+    }
+  }
+
   torch::nn::Module* module_ = nullptr;
   std::optional<torch::jit::Module> script_;
+  std::vector<std::pair<torch::Tensor, torch::Tensor>> assigned_ties_;
 };
 
 }  // namespace accel::detail

@@ -32,9 +32,9 @@ class TorchGradient {
         placeholder_(torch::from_blob(bucket, sum_.sizes(), sum_.strides(), entry.memory.options())),
         listener_(std::move(listener)) {
     placeholder_.storage().unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
-        cat("accel: the gradient of ", quote(entry.name), " is not the mean over the ranks until step(). To clip it, ",
-            "set TorchOptions::clip_norm. To read or change it, do so in a function that you give to step(). ",
-            "To drop it, call zero_grad() without `false`. When sharded, only its owner ever has the mean."));
+        cat("the gradient of ", quote(entry.name), " is the mean over the ranks only within TorchParallel::step, ",
+            "and when sharded only on its owner. Give step() the optimizer, and any function that reads or changes ",
+            "gradients. To clip them, set TorchOptions::clip_norm. To drop them, call zero_grad() without `false`."));
     hook();
     grad().reset();
   }

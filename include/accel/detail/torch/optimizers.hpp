@@ -29,7 +29,7 @@ class TorchOptimizers : public ModuleAdapter {
         const ModuleTensors::Entry* const entry = tensors_.find(tensor);
         if (entry != nullptr && entry->trained) {
           fit_state(optimizer, group, *entry);
-        } else if (entry == nullptr && tensor.requires_grad()) {
+        } else if (tensor.requires_grad() && tensors_.find(tensors_.module().in_use_for(tensor)) == nullptr) {
           throw UsageError(cat("the optimizer has a tensor of ", describe_torch(tensor),
                                " that is no parameter of the ",
                                "module, so each rank would train its own. Register it first."));

@@ -2,7 +2,8 @@
 /// Turns autograd's backward passes into those of DataParallel.
 ///
 /// Buckets may leave only in a step's last pass, and a plain `backward()` does not say whether it is that. It is taken
-/// to be once the first two steps have had one pass each. Otherwise the buckets wait for the step's end.
+/// to be once the first two steps have had one pass each, unless there is another model, whose loss might pass through
+/// this one. Otherwise the buckets wait for the step's end.
 #pragma once
 
 #include <accel/detail/comm/executor.hpp>
@@ -49,6 +50,10 @@ class TorchPasses {
   }
 
   [[nodiscard]] std::deque<TorchGradient>& gradients() noexcept { return gradients_; }
+
+  [[nodiscard]] bool holds_any() const {
+    return std::any_of(gradients_.begin(), gradients_.end(), [](const TorchGradient& one) { return one.is_held(); });
+  }
 
   /// `count` is undefined for a loss that has none. If it `may_be_zero`, the gradients of that case, 0/0, are dropped.
   void backward(const torch::Tensor& loss, const torch::Tensor& count, bool may_be_zero, std::optional<bool> last) {
@@ -147,10 +152,6 @@ class TorchPasses {
 
   static void add(torch::Tensor& sum, const torch::Tensor& term) { sum = sum.defined() ? sum + term : term; }
 
-  [[nodiscard]] bool holds_any() const {
-    return std::any_of(gradients_.begin(), gradients_.end(), [](const TorchGradient& one) { return one.is_held(); });
-  }
-
   /// The passes so far count for nothing, as after `zero_grad()`.
   void forget() {
     count_ = loss_ = torch::Tensor();
@@ -164,7 +165,8 @@ class TorchPasses {
                                : "Its first steps had one pass each. If a step may have more, set "
                                  "TorchOptions::accumulates.");
     if (got_gradients_ && !holds_any()) forget();
-    in_last_ = last.value_or(!rules_.accumulates && steps_of_one_pass_ >= 2);
+    const bool is_alone = group_.executor().streams().models().size() == 1;
+    in_last_ = last.value_or(!rules_.accumulates && steps_of_one_pass_ >= 2 && is_alone);
     ++passes_;
     if (!pass_ || sends_early()) open(sends_early());
   }
