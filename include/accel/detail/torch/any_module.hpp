@@ -55,7 +55,7 @@ class AnyTorchModule {
 
   /// After `head->weight = embedding->weight` the head's first weight is still registered, and nothing uses it. This
   /// gives the embedding's for that, and any other tensor for itself.
-  [[nodiscard]] const torch::Tensor& in_use_for(const torch::Tensor& registered) const {
+  [[nodiscard]] torch::Tensor in_use_for(const torch::Tensor& registered) const {
     for (const auto& [unused, used] : assigned_ties_) {
       if (unused.is_same(registered)) return used;
     }
