@@ -102,7 +102,8 @@ class Shm(SavingTest):
             time.sleep(delay)
             os.kill(writer, SIGKILL)
             self.assert_launchers_end(job, 128 + SIGKILL, culprit=0)
-            Path(self.checkpoints, "checkpoint.partial").unlink(missing_ok=True)  # Where files cannot be nameless.
+            for partial in Path(self.checkpoints).glob("checkpoint.partial*"):  # The kill came before its rename.
+                partial.unlink()
             self.assert_resumes(1, self.saved()[-1], **big)
 
 
