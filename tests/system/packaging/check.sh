@@ -63,7 +63,7 @@ check_package_with_the_oldest_tools() {
 check_with_libtorch() {
   local torch data route
   torch=$(need_torch) data=$(need_fashion_mnist)
-  PATH=$oldest_cmake:$torch/bin:$PATH
+  PATH=$torch/bin:$oldest_cmake:$PATH # Both have a python3.
   unpack "moved here"
   cp "$root/examples/libtorch/main.cpp" .
   for route in "" "find_package(Torch REQUIRED PATHS $torch)"; do
