@@ -60,10 +60,7 @@ class Contents {
   /// largest first, so that each is aligned in the file without padding.
   std::string seal() {
     sealed_ = true;
-    const auto place = [this](std::size_t e) { return std::pair(8 - entries_[e].header.file_width(), e); };
-    std::vector<StateTensor> ordered;
-    for (const std::size_t e : order_by(entries_.size(), place)) ordered.push_back(std::move(entries_[e]));
-    entries_ = std::move(ordered);
+    sort_by(entries_, [](const StateTensor& entry) { return 8 - entry.header.file_width(); });
     std::string text;
     for (StateTensor& entry : entries_) {
       by_name_.push_back(&entry);

@@ -97,6 +97,10 @@ void copy_pieces(ProcessGroup<B>& group, const StateTensor& entry, std::size_t a
 template <Backend B>
 std::int64_t checksum_of(ProcessGroup<B>& group, const StateTensor& entry, const Caller& caller) {
   Crc32 crc;
+  if (!entry.sharded && entry.strides.empty()) {  // Its memory is what a file would hold, so it needs no copy.
+    read_pieces(group, entry, [&](std::string_view bytes) { crc.add(bytes); });
+    return crc.value();
+  }
   std::string chunk;
   for (std::size_t at = 0; at < entry.header.bytes(); at += checkpoint_chunk) {
     chunk.assign(std::min(checkpoint_chunk, entry.header.bytes() - at), '\0');

@@ -121,24 +121,45 @@ StateTensor optional_number(std::string name, Number usual, std::function<Number
   return {.header = {std::move(name), {}, type}, .on_host = on_host, .save = save, .load = load, .optional = true};
 }
 
+/// A few doubles that `get` returns as a std::array, and `set` takes back.
+template <class Get, class Set>
+StateTensor doubles_tensor(std::string name, const Get& get, const Set& set) {
+  using Values = decltype(get());
+  const auto save = [get] {
+    const Values values = get();
+    return std::string(reinterpret_cast<const char*>(values.data()), sizeof values);
+  };
+  const auto load = [set](const TensorHeader& /*saved*/, std::string_view bytes) {
+    Values values{};
+    std::memcpy(values.data(), bytes.data(), bytes.size());
+    set(values);
+  };
+  return {.header = {std::move(name), {std::tuple_size_v<Values>}, DataType::f64}, .save = save, .load = load};
+}
+
+/// The same for values on the host that all ranks have alike, and that the program changes between steps.
+template <class Get, class Set>
+StateTensor replicated_doubles(std::string name, const Get& get, const Set& set) {
+  StateTensor tensor = doubles_tensor(std::move(name), get, set);
+  tensor.on_host = tensor.is_programs = true;
+  tensor.role = StateTensor::Role::replicated;
+  return tensor;
+}
+
 /// What changes in a LossScaler, as three doubles. `get` and `set` reach it in either kind of memory.
 inline StateTensor scaler_tensor(std::string name, const std::function<LossScaler()>& get,
                                  std::function<void(const LossScaler&)> set) {
   using Values = std::array<double, 3>;
   const auto save = [get] {
     const LossScaler::State state = get().state();
-    const Values values{static_cast<double>(state.scale), static_cast<double>(state.quiet_steps),
-                        state.dynamic ? 1.0 : 0.0};
-    return std::string(reinterpret_cast<const char*>(values.data()), sizeof values);
+    return Values{static_cast<double>(state.scale), static_cast<double>(state.quiet_steps), state.dynamic ? 1.0 : 0.0};
   };
-  const auto load = [get, set = std::move(set)](const TensorHeader& /*saved*/, std::string_view bytes) {
-    Values values{};
-    std::memcpy(values.data(), bytes.data(), sizeof values);
+  const auto load = [get, set = std::move(set)](const Values& values) {
     LossScaler scaler = get();
     scaler.restore({static_cast<float>(values[0]), static_cast<int>(values[1]), values[2] != 0});
     set(scaler);
   };
-  return {.header = {std::move(name), {std::tuple_size_v<Values>}, DataType::f64}, .save = save, .load = load};
+  return doubles_tensor(std::move(name), save, load);
 }
 
 }  // namespace accel::detail

@@ -13,7 +13,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <sstream>
@@ -139,8 +138,11 @@ class TorchOptimizerState {
     if (!std::exchange(loaded_, false) || !is_known_) return;
     for (Slot& slot : slots_) {
       void* const key = slot.entry->tensor.unsafeGetTensorImpl();
-      slot.owned&& slot.step != no_state ? bind(slot, optimizer_.state()[key], true)
-                                         : (void)optimizer_.state().erase(key);
+      if (slot.owned && slot.step != no_state) {
+        bind(slot, optimizer_.state()[key], true);
+      } else {
+        optimizer_.state().erase(key);
+      }
     }
   }
 
@@ -206,13 +208,8 @@ class TorchOptimizerState {
   /// The rate that the program began with, and the present one.
   static StateTensor rate_tensor(const std::shared_ptr<TorchOptimizerState>& self, Rate& rate, bool is_main) {
     using Values = std::array<double, 2>;
-    const auto save = [self, &rate] {
-      const Values values{rate.initial, self->options(rate.group).get_lr()};
-      return std::string(reinterpret_cast<const char*>(values.data()), sizeof values);
-    };
-    const auto load = [self, &rate, is_main](const TensorHeader& /*saved*/, std::string_view bytes) {
-      Values values{};
-      std::memcpy(values.data(), bytes.data(), bytes.size());
+    const auto save = [self, &rate] { return Values{rate.initial, self->options(rate.group).get_lr()}; };
+    const auto load = [self, &rate, is_main](const Values& values) {
       if (is_main && values[0] != rate.initial) {
         warn("the run began with a learning rate of ", values[0], " for ", quote(rate.name), ", not ", rate.initial,
              ", and goes on with its ", values[1], ". To change that, call set_lr() after resume().");
@@ -222,12 +219,7 @@ class TorchOptimizerState {
       self->options(rate.group).set_lr(values[1]);
       self->loaded_ = true;
     };
-    return {.header = {"optimizer/lr/" + rate.name, {2}, DataType::f64},
-            .on_host = true,
-            .save = save,
-            .load = load,
-            .role = StateTensor::Role::replicated,
-            .is_programs = true};
+    return replicated_doubles("optimizer/lr/" + rate.name, save, load);
   }
 
   /// libtorch's bytes differ by rank even where the state is equal, so only rank 0 has a say.

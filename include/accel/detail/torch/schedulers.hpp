@@ -8,9 +8,7 @@
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 #include <array>
 #include <cstddef>
-#include <cstring>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 namespace accel::detail {
@@ -19,22 +17,12 @@ namespace accel::detail {
 template <class... Number>
 StateTensor numbers_tensor(std::string name, Number&... numbers) {
   using Values = std::array<double, sizeof...(Number)>;
-  const auto save = [&numbers...] {
-    const Values values{static_cast<double>(numbers)...};
-    return std::string(reinterpret_cast<const char*>(values.data()), sizeof values);
-  };
-  const auto load = [&numbers...](const TensorHeader& /*saved*/, std::string_view bytes) {
-    Values values{};
-    std::memcpy(values.data(), bytes.data(), bytes.size());
+  const auto save = [&numbers...] { return Values{static_cast<double>(numbers)...}; };
+  const auto load = [&numbers...](const Values& values) {
     std::size_t next = 0;
     ((numbers = static_cast<Number>(values[next++])), ...);
   };
-  return {.header = {std::move(name), {sizeof...(Number)}, DataType::f64},
-          .on_host = true,
-          .save = save,
-          .load = load,
-          .role = StateTensor::Role::replicated,
-          .is_programs = true};
+  return replicated_doubles(std::move(name), save, load);
 }
 
 inline StateTensor scheduler_tensor(std::string name, torch::optim::LRScheduler& scheduler) {
