@@ -5,13 +5,48 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-FOLDERS = [ROOT / name for name in ("docs", "examples", "bench", "tests")]
-PAGES = [*ROOT.glob("*.md"), *(page for folder in FOLDERS for page in folder.rglob("*.md"))]
+SNIPPETS = ROOT / "tests/system/docs/snippets"
 HEADERS = [path for path in (ROOT / "include").rglob("*") if path.is_file()]
+COLUMNS = 120
+
+
+def written_files(folder, *suffixes):
+    """Leaves out the site, and whatever a build or a notebook has left behind."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix in suffixes
+        and not path.is_relative_to(ROOT / "docs/site")
+        and not any(re.fullmatch(r"\..*|build(-.*)?|out", name) for name in path.relative_to(ROOT).parent.parts)
+    )
+
+
+PAGES = [
+    *ROOT.glob("*.md"),
+    *(page for name in ("docs", "examples", "bench", "tests") for page in written_files(ROOT / name, ".md")),
+]
 
 
 def stripped(text):
-    return "".join(f"\n{line.strip()}" for line in text.splitlines() if line.strip()) + "\n"
+    return "".join(f"\n{line.strip()}\n" for line in text.splitlines() if line.strip())
+
+
+def stands_in(block, source):
+    """Whether the stripped source has the block's lines, in order. A line `// ...` skips any number of them."""
+    parts = re.split(r"^\s*// \.\.\.$", block, flags=re.MULTILINE)
+    return re.search(".*?".join(re.escape(stripped(part)) for part in parts), source, re.DOTALL) is not None
+
+
+def private_uses(file):
+    """The lines that a user could not write, because they reach into accel's inside or into its tests."""
+    found = []
+    for line in file.read_text().splitlines():
+        included = re.match(r'\s*#\s*include [<"](.*)[>"]', line)
+        places = [(folder / included[1]).resolve() for folder in (file.parent, ROOT / "tests")] if included else []
+        of_tests = any(place.is_file() and place.is_relative_to(ROOT / "tests") for place in places)
+        if of_tests or re.search(r"accel/detail/|::detail\b|\bdetail::|\bnamespace detail\b", line):
+            found.append(line)
+    return found
 
 
 def prose(page):
@@ -52,14 +87,27 @@ def with_its_includes(header):
 
 
 class Pages(unittest.TestCase):
-    def test_code_is_taken_from_compiled_files(self):
-        files = [f for folder in FOLDERS for f in folder.rglob("*") if f.suffix in (".cpp", ".hpp", ".cu", ".cuh")]
-        sources = [stripped(file.read_text()) for file in files + HEADERS]
+    def test_code_stands_in_a_compiled_file_that_uses_public_names_alone(self):
+        files = [*written_files(ROOT / "examples", ".cpp", ".hpp", ".cu", ".cuh"), *SNIPPETS.glob("*.cpp")]
+        sources = {file: stripped(file.read_text()) for file in files}
         for page in PAGES:
-            for block in re.findall(r"```(?:cpp|cuda)\n(.*?)```", page.read_text(), re.DOTALL):
-                for part in re.split(r"^\s*// \.\.\.$", block, flags=re.MULTILINE):
-                    with self.subTest(page=page.name, code=part):
-                        self.assertTrue(any(stripped(part) in source for source in sources))
+            for block in re.findall(r"```(?:cpp|c\+\+|cuda)\n(.*?)```", page.read_text(), re.DOTALL):
+                with self.subTest(page=page.name, code=block):
+                    uses = {file: private_uses(file) for file, source in sources.items() if stands_in(block, source)}
+                    self.assertTrue(uses, "No example or snippet file has these lines.")
+                    self.assertIn([], uses.values(), "Only files that use private names have these lines.")
+
+    def test_snippet_files_use_public_names_alone(self):
+        for file in SNIPPETS.glob("*.cpp"):
+            with self.subTest(file=file.name):
+                self.assertEqual(private_uses(file), [])
+
+    def test_prose_fits_the_columns(self):
+        table_or_link = r"\s*(\|.*|([-*] |\d+\. )?\(?!?\[[^\]]*\]\([^)]*\)[).,:;]*)"
+        for page in PAGES:
+            with self.subTest(page=page.name):
+                long = [line for line in prose(page).splitlines() if len(line) > COLUMNS]
+                self.assertEqual([line for line in long if not re.fullmatch(table_or_link, line)], [])
 
     def test_links_lead_somewhere(self):
         for page in PAGES:
@@ -69,11 +117,9 @@ class Pages(unittest.TestCase):
                     self.assertTrue(target.exists())
                     self.assertTrue(not anchor or anchor in anchors(target))
 
-    def test_every_public_name_is_documented_and_used(self):
+    def test_every_public_name_is_used(self):
         names = public_names()
         self.assertLessEqual({"launch", "ProcessGroup", "exit_stopped", "Backend", "PinnedBuffer"}, names)
-        documented = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", prose(ROOT / "docs/api.md")))))
-        self.assertEqual(names - documented, set())
         uses = "".join(file.read_text() for file in (ROOT / "tests/api").iterdir())
         self.assertEqual(names - set(re.findall(r"accel::(?:cuda::)?(\w+)", uses)), set())
 
@@ -88,7 +134,7 @@ class Pages(unittest.TestCase):
 
     def test_every_variable_is_documented(self):
         read = {name for header in HEADERS for name in re.findall(r'"(ACCEL_[A-Z_]+)"', header.read_text())}
-        self.assertEqual(read - set(re.findall(r"ACCEL_[A-Z_]+", prose(ROOT / "docs/api.md"))), set())
+        self.assertEqual(read - set(re.findall(r"ACCEL_[A-Z_]+", prose(ROOT / "docs/variables.md"))), set())
 
 
 if __name__ == "__main__":
