@@ -23,7 +23,7 @@ def save(tables: list[Table], heading: str, folder: Path) -> None:
     (folder / "results.md").write_text("\n".join([heading, *(table.markdown() for table in tables)]), encoding="utf-8")
     runs = [{"title": table.title, "rows": table.rows, "runs": table.runs} for table in tables]
     (folder / "runs.json").write_text(json.dumps(runs))
-    if charted := [table for table in tables if table.charted]:
+    if charted := [(table.title, table.rows, table.medians()) for table in tables if table.charted]:
         draw(charted, folder / "chart.svg")
 
 

@@ -46,7 +46,8 @@ def allreduce() -> list[Table]:
     peers = {"Open MPI 4": open_mpi_4(), "Open MPI 5": open_mpi(2), "MPICH 5": mpich(), "Intel MPI": intel_mpi()}
     contenders = {"accel": sweep(accel(2), SIZES), "accel -R 1": sweep(f"{accel(2)} -R 1", SIZES)}
     contenders |= {name: tuned(program, SIZES) for name, program in peers.items()}
-    return [Table("Float allreduce on 2 ranks (µs)", in_words(SIZES), contenders, judge, charted=True, starts=3)]
+    title = "Float allreduce on 2 CPU ranks of one host (µs)"
+    return [Table(title, in_words(SIZES), contenders, judge, charted=True, starts=3)]
 
 
 def hosts() -> list[Table]:
@@ -62,9 +63,8 @@ def hosts() -> list[Table]:
         "accel": sweep("bench/link.sh unlimited build/bench/all_reduce_perf", sizes),
         "Open MPI 5": tuned(open_mpi_on_hosts(), sizes),
     }
-    return [
-        Table("Float allreduce on 2 hosts, over TCP (µs)", in_words(sizes), contenders, judge, charted=True, starts=3)
-    ]
+    title = "Float allreduce on 2 simulated CPU hosts, over TCP (µs)"
+    return [Table(title, in_words(sizes), contenders, judge, charted=True, starts=3)]
 
 
 def bf16() -> list[Table]:

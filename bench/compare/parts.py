@@ -10,45 +10,60 @@ from .t5 import t5
 from .table import Columns, Finding, Table
 
 STEP = "build/bench/step"
+STEP_ROWS = ["forward and backward", "added", "whole step"]
+HIDDEN = "share hidden (%)"
+OVERLAP_ROWS = ["computing alone", "communication alone", "without overlap", "with overlap", "saved", HIDDEN]
+
+
+def whole_ms(command: str, *labels: str) -> list[int]:
+    """Rounded before anything is derived from them, so that a reader's sums agree with the table."""
+    return [round(ms) for ms in labelled(command, *labels)()]
+
+
+def step_rows(command: str) -> list[float]:
+    local, added = whole_ms(command, "local", "added")
+    return [local, added, local + added]
+
+
+def overlap_rows(computing: int, communication: int, without: int, overlapped: int) -> list[float]:
+    saved = without - overlapped
+    return [computing, communication, without, overlapped, saved, round(100 * saved / min(computing, communication))]
 
 
 def step() -> list[Table]:
     def judge(ms: Columns) -> list[Finding]:
-        added, _, whole = ms["PyTorch DDP"]
+        _, added, whole = ms["PyTorch DDP"]
         return [
-            Finding("PyTorch DDP's added time over accel's", added / ms["accel"][0], at_least=2.5),
-            Finding("The same, sharded", added / ms["accel, sharded"][0], at_least=4),
+            Finding("PyTorch DDP's added time over accel's", added / ms["accel"][1], at_least=2.5),
+            Finding("The same, sharded", added / ms["accel, sharded"][1], at_least=4),
             Finding("PyTorch DDP's whole step over accel's", whole / ms["accel"][2]),
             Finding("The same, sharded", whole / ms["accel, sharded"][2]),
         ]
 
-    rows = ["added", "local", "whole"]
-
     def pytorch(kind: str) -> Callable[[], list[float]]:
-        return lambda: labelled(torchrun(f"bench/peers/step_lean.py {kind}"), *rows)()  # With a new port each time.
+        return lambda: step_rows(torchrun(f"bench/peers/step_lean.py {kind}"))  # With a new port each time.
 
     contenders = {
-        "accel": labelled(f"{STEP} -g 2", *rows),
-        "accel, sharded": labelled(f"{STEP} -g 2 --sharded", *rows),
+        "accel": lambda: step_rows(f"{STEP} -g 2"),
+        "accel, sharded": lambda: step_rows(f"{STEP} -g 2 --sharded"),
         "PyTorch DDP": pytorch("ddp"),
         "PyTorch ZeRO": pytorch("zero"),
     }
-    return [Table("A step of 25M parameters on 2 ranks (ms)", rows, contenders, judge, charted=True)]
+    title = "A step of 25M parameters on 2 CPU ranks (ms)"
+    return [Table(title, STEP_ROWS, contenders, judge, charted=True, headline="added")]
 
 
 def libtorch() -> list[Table]:
     def judge(ms: Columns) -> list[Finding]:
-        least = min(added for name, (added, _, _) in ms.items() if name != "accel")
-        return [Finding("accel's added time over the least of PyTorch DDP's", ms["accel"][0] / least, at_most=0.5)]
-
-    rows = ["added", "local", "whole"]
+        least = min(added for name, (_, added, _) in ms.items() if name != "accel")
+        return [Finding("accel's added time over the least of PyTorch DDP's", ms["accel"][1] / least, at_most=0.5)]
 
     def pytorch(megabytes: int) -> Callable[[], list[float]]:
-        return lambda: labelled(f"{TUNED_MALLOC} {torchrun(f'bench/peers/resnet_step_torch.py {megabytes}')}", *rows)()
+        return lambda: step_rows(f"{TUNED_MALLOC} {torchrun(f'bench/peers/resnet_step_torch.py {megabytes}')}")
 
     ours = f"{TUNED_MALLOC} THP_MEM_ALLOC_ENABLE=1 OMP_NUM_THREADS=1 ACCEL_NPROC=2 build-libtorch/bench/resnet_step"
-    contenders = {"accel": labelled(ours, *rows)} | {f"DDP, buckets of {mb} MB": pytorch(mb) for mb in (4, 25, 100)}
-    return [Table("A step of ResNet-18 in libtorch on 2 ranks (ms)", rows, contenders, judge)]
+    contenders = {"accel": lambda: step_rows(ours)} | {f"DDP, buckets of {mb} MB": pytorch(mb) for mb in (4, 25, 100)}
+    return [Table("A step of ResNet-18 in libtorch on 2 ranks (ms)", STEP_ROWS, contenders, judge, headline="added")]
 
 
 def overlap() -> list[Table]:
@@ -56,9 +71,9 @@ def overlap() -> list[Table]:
         return [Finding("Share of the time that could be hidden", figures["accel"][-1] / 100, at_least=0.7)]
 
     command = f"bench/link.sh 1gbit {STEP} --layers 24 --width 512 --rows 640 --steps 3 --overlap"
-    rows = ["step, sending after backward", "step, overlapped", "backward alone", "allreduce alone", "hidden (%)"]
-    contenders = {"accel": labelled(command, "serial", "whole", "backward", "allreduce", "hidden")}
-    return [Table("A step of 6M parameters across a link of 1 Gbit/s (ms)", rows, contenders, judge)]
+    contenders = {"accel": lambda: overlap_rows(*whole_ms(command, "backward", "allreduce", "serial", "whole"))}
+    title = "A step of 6M parameters across a link of 1 Gbit/s (ms)"
+    return [Table(title, OVERLAP_ROWS, contenders, judge, headline=HIDDEN)]
 
 
 def sharding() -> list[Table]:
@@ -79,21 +94,21 @@ def sharding() -> list[Table]:
         runs = [labelled(f"{STEP} -g {ranks} --shard {level} --steps 1", "peak") for ranks in (2, 4)]
         return lambda: [run()[0] for run in runs]
 
+    def forward_pass(width: int) -> list[float]:
+        link = f"bench/link.sh 1gbit {STEP} --layers 24 --rows 1280 --steps 3 --bucket 4M --shard weights --overlap"
+        forward, gathers, fetching = whole_ms(f"{link} --width {width}", "forward", "gathers", "fetching")
+        return overlap_rows(forward, gathers, forward + gathers, fetching)
+
     levels = ["none", "optimizer", "gradients", "weights"]
     times = {level: labelled(f"{STEP} -g 2 --shard {level}", "whole") for level in levels}
     times["FSDP2"] = lambda: labelled(torchrun("bench/peers/step_lean.py fsdp2"), "whole")()
-    link = f"bench/link.sh 1gbit {STEP} --layers 24 --rows 1280 --steps 3 --bucket 4M --shard weights --overlap"
-    rows = ["forward pass, fetching", "forward alone", "gathers alone", "hidden (%)"]
-    prefetch = {
-        f"units of {size} MB": labelled(f"{link} --width {width}", "fetching", "forward", "gathers", "hidden")
-        for size, width in ((1, 500), (4, 1000))
-    }
+    prefetch = {"units of 1 MB": lambda: forward_pass(500), "units of 4 MB": lambda: forward_pass(1000)}
     return [
         Table(
             "Peak bytes a weight on a rank", ["2 ranks", "4 ranks"], {one: peaks(one) for one in levels}, judge_memory
         ),
         Table("A step of 25M parameters on 2 ranks, by level (ms)", ["whole"], times, judge_time),
-        Table("Sharded weights across a link of 1 Gbit/s (ms)", rows, prefetch, judge_prefetch),
+        Table("Sharded weights on a link of 1 Gbit/s (ms)", OVERLAP_ROWS, prefetch, judge_prefetch, headline=HIDDEN),
     ]
 
 

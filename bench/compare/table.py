@@ -4,6 +4,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 Columns = dict[str, list[float]]
 
@@ -28,7 +29,10 @@ class Finding:
 
 @dataclass
 class Table:
-    """A contender makes one run, raises if its result is wrong, and returns a figure for each row."""
+    """A contender makes one run, raises if its result is wrong, and returns a figure for each row.
+
+    Rows that follow from each other need a `headline`. The medians of such rows would not add up, so the table shows
+    each contender's one run whose figure in that row is the median."""
 
     title: str
     rows: list[str]
@@ -36,6 +40,7 @@ class Table:
     judge: Callable[[Columns], list[Finding]]
     charted: bool = False
     starts: int = 1
+    headline: str | None = None
     runs: dict[str, list[list[float]]] = field(default_factory=dict)
 
     def measure(self, rounds: int) -> None:
@@ -56,6 +61,9 @@ class Table:
                 self.runs[name].append([min(row) for row in zip(*starts, strict=True)])
 
     def medians(self) -> Columns:
+        if self.headline:
+            key = itemgetter(self.rows.index(self.headline))
+            return {name: sorted(runs, key=key)[len(runs) // 2] for name, runs in self.runs.items()}
         return {name: [statistics.median(row) for row in zip(*runs, strict=True)] for name, runs in self.runs.items()}
 
     def markdown(self) -> str:
@@ -64,7 +72,8 @@ class Table:
         lines = [["", *medians], ["---", *["---:"] * len(medians)], *cells]
         table = "\n".join("| " + " | ".join(line) + " |" for line in lines)
         findings = "".join(f"- {finding.line()}\n" for finding in self.judge(medians))
-        return f"### {self.title}\n\n{table}\n\n{findings}"
+        note = f"Each column is one run: the one with the median of '{self.headline}'.\n\n" if self.headline else ""
+        return f"### {self.title}\n\n{note}{table}\n\n{findings}"
 
 
 def figure(value: float) -> str:
