@@ -3,7 +3,8 @@ if(NOT TARGET accel::torch)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-accel_add_test(libtorch_tests ${sources} ../api/torch.cpp)
+# The manual's snippets join this unity build, so that libtorch's headers are parsed only once.
+accel_add_test(libtorch_tests ${sources} ../api/torch.cpp ../system/docs/snippets/libtorch.cpp)
 target_include_directories(libtorch_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples/libtorch)
 target_link_libraries(libtorch_tests PRIVATE accel::torch)
 
