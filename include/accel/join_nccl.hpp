@@ -8,8 +8,10 @@
 
 namespace accel {
 
-/// All of the communicator's ranks call this. Make no other call on it while the group lives. It stays yours to
-/// destroy afterwards, unless the job fails: accel must then abort it, which frees it, and sets your variable to null.
+/// Makes a group from an NCCL communicator that the program already has. All of the communicator's ranks call this.
+///
+/// Make no other call on the communicator while the group lives. It stays yours to destroy afterwards, unless the job
+/// fails: accel must then abort it, which frees it, and sets your variable to null.
 [[nodiscard]] ProcessGroup<Nccl> join(ncclComm_t& communicator, GroupOptions options = {});
 
 }  // namespace accel

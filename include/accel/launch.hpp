@@ -22,13 +22,14 @@
 
 namespace accel {
 
-/// A place in a job, for a program that starts its own processes. Give an address or a broadcast.
+/// Tells `join` where this process stands in a job, for a program that starts its own processes. So that the ranks can
+/// find each other, give either `address` or `broadcast`.
 struct Membership {
-  int rank = 0;
-  int size = 1;
-  std::string address = {};  ///< "host:port" of rank 0, or on one host any name that is this job's alone.
+  int rank = 0;              ///< This process's rank, from 0.
+  int size = 1;              ///< The number of ranks in the job.
+  std::string address = {};  ///< "host:port" of rank 0. On one host, any name that no other job uses will do.
 
-  /// Gives every rank the bytes that rank 0 passes, as MPI_Bcast does. It is called once.
+  /// A function that gives every rank the bytes that rank 0 passes, as MPI_Bcast does. It is called once.
   std::function<void(std::span<std::byte>)> broadcast = {};
 };
 
@@ -94,9 +95,11 @@ int run_on(std::size_t index, const std::shared_ptr<Job>& job, const GroupOption
 
 }  // namespace detail
 
-/// Runs `body(group)` on one rank for each device of the first of `Backends` that has any, and returns the status for
-/// `main` to return. `body` may return a status too. Call this once, first in `main`: with several ranks the program
-/// is started again for each, so whatever comes before runs in all of them.
+/// Starts the ranks, or joins those of a launcher such as torchrun, and runs `body(group)` on each. It returns the exit
+/// status for `main` to return. `body` may return a status too.
+///
+/// It takes the first of `Backends` that can run the job, or Shm if you list none, with one rank for each device. Call
+/// it once, first in `main`: the program is started again for each rank, so whatever comes before runs in all of them.
 template <class... Backends, class Body>
 [[nodiscard]] int launch(int argc, char** argv, Body body, const GroupOptions& options = {}) {
   if constexpr (sizeof...(Backends) == 0) {
@@ -109,7 +112,8 @@ template <class... Backends, class Body>
   }
 }
 
-/// Runs `body(group)` on `ranks` threads of this process, and rethrows the first failure once all have ended.
+/// Runs `body(group)` on `ranks` threads of this process, for tests and notebooks. Once all have ended, it rethrows the
+/// first failure.
 template <Backend B = Shm, class Body>
 void launch_threads(int ranks, Body body, const GroupOptions& options = {}) {
   detail::launch_on_threads(ranks, {}, options, [&](std::size_t /*backend*/, const std::shared_ptr<detail::Job>& job) {
@@ -117,8 +121,8 @@ void launch_threads(int ranks, Body body, const GroupOptions& options = {}) {
   });
 }
 
-/// The same with the backend and the ranks that `launch` would choose on a plain start. A notebook may call it again
-/// and again.
+/// Runs `body(group)` on threads, with the backend and the number of ranks that `launch` would choose without a
+/// launcher. Unlike `launch`, it may be called again and again.
 template <class... Backends, class Body>
 void launch_threads(Body body, const GroupOptions& options = {}) {
   if constexpr (sizeof...(Backends) == 0) {
@@ -131,13 +135,14 @@ void launch_threads(Body body, const GroupOptions& options = {}) {
   }
 }
 
-/// Joins the job of the launcher that started this process. It starts no processes: where `launch` would start this
-/// host's ranks, this process is the only one.
+/// Joins the job of the launcher that started this process, and returns its group. It starts no processes: where
+/// `launch` would start several ranks on this host, this process is the only one.
 template <Backend B = Shm>
 [[nodiscard]] ProcessGroup<B> join(const GroupOptions& options = {}) {
   return {detail::join_launcher(detail::candidate<B>(), options), options};
 }
 
+/// Joins a job whose processes the program started itself, and returns its group. All ranks call this.
 template <Backend B = Shm>
 [[nodiscard]] ProcessGroup<B> join(const Membership& member, const GroupOptions& options = {}) {
   return {detail::join_as(member, options), options};

@@ -1,10 +1,5 @@
 /// @file
 /// Some or all of a job's ranks, and the calls among them.
-///
-/// All ranks make the same collectives in the same order, from one thread at a time; if they do not, each gets a
-/// MismatchError that shows both calls. All ranks end with the same bits. A call without a stream runs after the work
-/// on `stream()`, takes host or device memory, and returns with the result. A call with a stream takes device memory,
-/// may return at once, and owns that memory until the stream has passed it.
 #pragma once
 
 #include <accel/comm/backend.hpp>
@@ -38,6 +33,15 @@ class CollectiveExecutor;
 
 }  // namespace detail
 
+/// The ranks of a job, or some of them, and the calls by which they communicate. You get one from `launch`,
+/// `launch_threads`, `join` or `split`. It cannot be copied or moved.
+///
+/// All ranks must make the same collective calls in the same order, each from one thread at a time. If their calls
+/// differ, each gets a MismatchError that shows both. Ranks that get the same result get the same bits.
+///
+/// Most calls have two forms. The one without a stream takes host or device memory, runs after the work on `stream()`,
+/// and returns when the result is there. The one with a stream, `on`, takes device memory and may return at once. Leave
+/// that memory alone until the stream has finished the call.
 template <Backend B>
 class ProcessGroup {
   using Caller = detail::Caller;
@@ -47,51 +51,72 @@ class ProcessGroup {
   using Where = detail::Where;
 
  public:
-  using Device = typename B::Device;
-  using Stream = typename Device::Stream;
-  using Event = typename Device::Event;
+  using Device = typename B::Device;       ///< Cpu or Cuda.
+  using Stream = typename Device::Stream;  ///< The device's queue of work.
+  using Event = typename Device::Event;    ///< A point in a stream's work, which can be waited for.
 
+  /// @cond
   /// `launch`, `launch_threads`, `join` and `split` make groups.
   ProcessGroup(std::shared_ptr<detail::Job> job, const GroupOptions& options);
   explicit ProcessGroup(std::shared_ptr<detail::CollectiveExecutor<B>> executor);
   ProcessGroup(const ProcessGroup&) = delete;
   ProcessGroup& operator=(const ProcessGroup&) = delete;
   ~ProcessGroup() = default;
+  /// @endcond
 
+  /// This rank's place in the group and on its host.
   [[nodiscard]] const World& world() const noexcept { return world_; }
+
+  /// This rank's number in the group, from 0.
   [[nodiscard]] int rank() const noexcept { return world_.rank; }
+
+  /// The number of ranks in the group.
   [[nodiscard]] int size() const noexcept { return world_.size; }
+
+  /// Whether this is rank 0, which usually prints and writes files.
   [[nodiscard]] bool is_main() const noexcept { return rank() == 0; }
+
+  /// The backend's name: "shm", "nccl" or "gloo".
   [[nodiscard]] static constexpr std::string_view backend_name() noexcept { return detail::backend_name<B>; }
+
+  /// The backend that carries the group's calls.
   [[nodiscard]] B& backend() noexcept;
+
+  /// The device that this rank computes on. Pass it to a Buffer to allocate there.
   [[nodiscard]] const Device& device() const noexcept;
 
-  /// The stream that this rank computes on, in all of its groups.
+  /// The stream that this rank computes on, in all of its groups. Put your kernels on it.
   [[nodiscard]] Stream& stream() noexcept;
 
   /// Computes on another stream from now on, such as one that the program already has.
   void set_stream(Stream stream);
 
-  /// These wait on the host, and throw if the job fails or a rank does not come in time.
+  /// Makes the host wait for an event. It throws if the job fails, or if a rank does not come in time.
   void wait(const Event& event);
+
+  /// Makes the host wait for all work that is on `stream` now. It throws as `wait` does.
   void synchronize(Stream& stream);
+
+  /// Makes the host wait for all work on `stream()`, and for accel's own communication. It throws as `wait` does.
   void synchronize();
 
-  /// A collective call, which waits for the streams. The ranks that pass one `colour` form a group, in the order of
-  /// `key` and then of their ranks here. They should destroy it at about the same time.
+  /// Divides the ranks into smaller groups, and returns this rank's. Ranks that pass the same `colour` form a group,
+  /// and are numbered in the order of `key` and then of their ranks here. This is a collective call, which waits for
+  /// the device. A group's ranks should destroy it at about the same time.
   [[nodiscard]] ProcessGroup split(int colour, int key = 0, Caller caller = Where::current());
 
-  /// The same for the ranks of each host.
+  /// Like `split`, with a group for the ranks of each host.
   [[nodiscard]] ProcessGroup split_by_host(Caller caller = Where::current());
 
-  /// A collective call, which waits for the streams. It gives zeroed memory on which this group's collectives may be
-  /// faster, when every rank passes the same places of it. Ranks may ask for different counts.
+  /// Allocates `count` zeroed items on which this group's collectives may be faster, provided that every rank passes
+  /// them the same part of its buffer. This is a collective call, which waits for the device. Ranks may ask for
+  /// different counts.
   template <class T>
   [[nodiscard]] Buffer<T, Device> make_buffer(std::size_t count, Caller caller = Where::current()) {
     return Buffer<T, Device>(allocate(detail::buffer_bytes(count, sizeof(T)), caller));
   }
 
-  /// Copies after the work on `stream()`, and waits.
+  /// Returns a copy of `view` as a `std::vector`, once the work on `stream()` is done.
   template <View V>
   [[nodiscard]] auto to_host(const V& view) {
     std::vector<std::remove_const_t<detail::ItemOf<const V>>> copy(detail::span_of(view).size());
@@ -99,7 +124,8 @@ class ProcessGroup {
     return copy;
   }
 
-  /// Copies between any two views of one size, after the work on `stream()`, and waits.
+  /// Copies between two views of the same size, in host or device memory. It runs after the work on `stream()`, and
+  /// waits until the copy is done.
   template <View From, WritableView To>
     requires std::same_as<const detail::ItemOf<From>, const detail::ItemOf<To>>
   void copy(From&& from, To&& to) {
@@ -109,27 +135,31 @@ class ProcessGroup {
     copy_memory(detail::operand(from), detail::operand(to));
   }
 
-  /// Every rank gets the reduction of all ranks' `data`, in place.
+  /// Combines all ranks' `data` element by element, and replaces every rank's `data` with the result.
   template <WritableView V>
   void all_reduce(V&& data, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, data, data);
   }
+
+  /// The same on a stream.
   template <WritableView V>
   void all_reduce(V&& data, ReduceOp op, Stream& on, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, data, data, on);
   }
 
-  /// The same from `send` into `receive`.
+  /// Combines all ranks' `send` element by element, and gives every rank the result in `receive`.
   template <View S, WritableView R>
   void all_reduce(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, send, receive);
   }
+
+  /// The same on a stream.
   template <View S, WritableView R>
   void all_reduce(S&& send, R&& receive, ReduceOp op, Stream& on, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::all_reduce, .op = op, .caller = caller}, send, receive, on);
   }
 
-  /// The same for one value.
+  /// Combines one number from each rank, and returns the result on every rank.
   template <class T>
     requires Element<T> || std::is_arithmetic_v<T>
   [[nodiscard]] T all_reduce(T value, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
@@ -137,58 +167,72 @@ class ProcessGroup {
     return value;
   }
 
-  /// Whether `condition` holds on any rank. `while (group.any(loader.has_next()))` evens out uneven loaders.
+  /// Whether `condition` is true on any rank. With `while (group.any(loader.has_next()))`, ranks whose loaders differ
+  /// in length all make the same number of steps.
   [[nodiscard]] bool any(bool condition, Caller caller = Where::current()) {
     return all_reduce(static_cast<std::uint8_t>(condition), ReduceOp::max, caller) != 0;
   }
 
-  /// Only `root` gets the reduction. The other ranks' `data` stays as it is.
+  /// Like `all_reduce`, but only the rank `root` gets the result. The other ranks' `data` stays as it is.
   template <WritableView V>
   void reduce(V&& data, ReduceOp op, int root, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::reduce, .op = op, .root = root, .caller = caller}, data, data);
   }
+
+  /// The same on a stream.
   template <WritableView V>
   void reduce(V&& data, ReduceOp op, int root, Stream& on, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::reduce, .op = op, .root = root, .caller = caller}, data, data, on);
   }
 
-  /// `send` has `size()` equal parts, and rank r receives the reduction of part r, which may be `receive` itself.
+  /// Combines all ranks' `send`, and gives each rank one part of the result. `send` has `size()` equal parts, and rank
+  /// r receives part r. `receive` may be that part of `send` itself.
   template <View S, WritableView R>
   void reduce_scatter(S&& send, R&& receive, ReduceOp op = ReduceOp::sum, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::reduce_scatter, .op = op, .caller = caller}, send, receive);
   }
+
+  /// The same on a stream.
   template <View S, WritableView R>
   void reduce_scatter(S&& send, R&& receive, ReduceOp op, Stream& on, Caller caller = Where::current()) {
     run_reduction({.operation = Operation::reduce_scatter, .op = op, .caller = caller}, send, receive, on);
   }
 
+  /// Copies the `data` of the rank `root` into every other rank's `data`.
   template <WritableView V>
   void broadcast(V&& data, int root = 0, Caller caller = Where::current()) {
     run({.operation = Operation::broadcast, .root = root, .caller = caller}, data, data);
   }
+
+  /// The same on a stream.
   template <WritableView V>
   void broadcast(V&& data, int root, Stream& on, Caller caller = Where::current()) {
     run({.operation = Operation::broadcast, .root = root, .caller = caller}, data, data, on);
   }
 
-  /// `receive` has `size()` equal parts, and part r gets rank r's `send`, which may be that part itself.
+  /// Gives every rank all ranks' `send`, one after another. `receive` has `size()` equal parts, and part r gets the
+  /// `send` of rank r. `send` may be this rank's part of `receive` itself.
   template <View S, WritableView R>
   void all_gather(S&& send, R&& receive, Caller caller = Where::current()) {
     run({.operation = Operation::all_gather, .caller = caller}, send, receive);
   }
+
+  /// The same on a stream.
   template <View S, WritableView R>
   void all_gather(S&& send, R&& receive, Stream& on, Caller caller = Where::current()) {
     run({.operation = Operation::all_gather, .caller = caller}, send, receive, on);
   }
 
-  /// The root's `send` has `size()` equal parts, and rank r receives part r, which on the root may be `receive` itself.
-  /// The other ranks' `send` is not read, and may be empty.
+  /// Gives each rank one part of the root's `send`, which has `size()` equal parts. Rank r receives part r. On the
+  /// root, `receive` may be that part itself. The other ranks' `send` is not read, and may be empty.
   template <View S, WritableView R>
   void scatter(S&& send, R&& receive, int root = 0, Caller caller = Where::current()) {
     check_views<S, R, false>();
     exchange_equal_parts({.operation = Operation::scatter, .root = root, .caller = caller}, parts(send),
                          detail::operand(receive), nullptr);
   }
+
+  /// The same on a stream.
   template <View S, WritableView R>
   void scatter(S&& send, R&& receive, int root, Stream& on, Caller caller = Where::current()) {
     check_views<S, R, true>();
@@ -196,13 +240,16 @@ class ProcessGroup {
                          detail::operand(receive), &on);
   }
 
-  /// Both have `size()` equal parts. Part j of rank i's `send` becomes part i of rank j's `receive`.
+  /// Sends a different part to each rank. Both views have `size()` equal parts, and part j of rank i's `send` becomes
+  /// part i of rank j's `receive`.
   template <View S, WritableView R>
   void all_to_all(S&& send, R&& receive, Caller caller = Where::current()) {
     check_views<S, R, false>();
     exchange_equal_parts({.operation = Operation::all_to_all, .caller = caller}, parts(send), detail::operand(receive),
                          nullptr);
   }
+
+  /// The same on a stream.
   template <View S, WritableView R>
   void all_to_all(S&& send, R&& receive, Stream& on, Caller caller = Where::current()) {
     check_views<S, R, true>();
@@ -210,12 +257,15 @@ class ProcessGroup {
                          &on);
   }
 
-  /// The same with parts of these many items, by rank. An equal all_to_all of `send_counts` gives `receive_counts`.
+  /// The same with unequal parts: `send_counts[r]` items go to rank r, and `receive_counts[r]` come from it. To learn
+  /// the latter, call `all_to_all(send_counts, receive_counts)` first.
   template <View S, WritableView R>
   void all_to_all(S&& send, Counts send_counts, R&& receive, Counts receive_counts, Caller caller = Where::current()) {
     check_views<S, R, false>();
     exchange_parts(parts(send, send_counts), parts(receive, receive_counts), nullptr, caller);
   }
+
+  /// The same on a stream.
   template <View S, WritableView R>
   void all_to_all(S&& send, Counts send_counts, R&& receive, Counts receive_counts, Stream& on,
                   Caller caller = Where::current()) {
@@ -223,37 +273,48 @@ class ProcessGroup {
     exchange_parts(parts(send, send_counts), parts(receive, receive_counts), &on, caller);
   }
 
-  /// Runs sends and receives side by side, so that ranks can swap data. Only their peers take part. The messages from
-  /// one rank to another match in order, and need equal counts and types. A send may wait for its receive, and a batch
-  /// for each of its peers to reach its first message.
+  /// Runs several sends and receives at once, so that ranks can swap data without a deadlock. Only the ranks that the
+  /// transfers name take part.
+  ///
+  /// The messages from one rank to another match in order, and a send and its receive need the same count and type. A
+  /// send may wait for its receive, and a batch may wait until each of its peers has reached its first message.
   void send_receive(const std::vector<Transfer>& batch, Caller caller = Where::current()) {
     exchange(batch, nullptr, caller);
   }
+
+  /// The same on a stream.
   void send_receive(const std::vector<Transfer>& batch, Stream& on, Caller caller = Where::current()) {
     exchange(batch, &on, caller);
   }
 
-  /// A batch of one.
+  /// Sends `data` to the rank `to`, and may wait until that rank receives it. To swap data, use `send_receive`.
   template <View V>
   void send(V&& data, int to, Caller caller = Where::current()) {
     exchange(std::array{Transfer::send(data, to)}, nullptr, caller);
   }
+
+  /// The same on a stream.
   template <View V>
   void send(V&& data, int to, Stream& on, Caller caller = Where::current()) {
     check_views<V, V, true>();
     exchange(std::array{Transfer::send(data, to)}, &on, caller);
   }
+
+  /// Fills `data` with the next message from the rank `from`, which must have the same count and type.
   template <WritableView V>
   void receive(V&& data, int from, Caller caller = Where::current()) {
     exchange(std::array{Transfer::receive(data, from)}, nullptr, caller);
   }
+
+  /// The same on a stream.
   template <WritableView V>
   void receive(V&& data, int from, Stream& on, Caller caller = Where::current()) {
     check_views<V, V, true>();
     exchange(std::array{Transfer::receive(data, from)}, &on, caller);
   }
 
-  /// Every rank's items, however many each has, by rank and in host memory. With a `root`, the others get nothing.
+  /// Collects every rank's items, however many each has. It returns a `std::vector` that holds a `std::vector` for each
+  /// rank. With a `root`, only that rank gets them, and the others get an empty result.
   template <View V>
   [[nodiscard]] auto gather(const V& mine, std::optional<int> root = {}, Caller caller = Where::current()) {
     if constexpr (detail::DeviceView<const V>) {

@@ -40,24 +40,29 @@ concept Borrowed = std::is_lvalue_reference_v<V> || requires(V view) { view.subs
 
 }  // namespace detail
 
-/// It borrows the memory.
+/// One send or one receive, for ProcessGroup::send_receive. It borrows the memory, so that cannot be a temporary
+/// vector.
 class Transfer {
  public:
+  /// A transfer that sends `data` to the rank `to`.
   template <View V>
     requires detail::Borrowed<V>
   [[nodiscard]] static Transfer send(V&& data, int to) noexcept {
     return {detail::operand(data), to, false};
   }
 
+  /// A transfer that fills `data` from the rank `from`.
   template <WritableView V>
     requires detail::Borrowed<V>
   [[nodiscard]] static Transfer receive(V&& data, int from) noexcept {
     return {detail::operand(data), from, true};
   }
 
+  /// @cond
   [[nodiscard]] int peer() const noexcept { return peer_; }
   [[nodiscard]] bool receives() const noexcept { return receives_; }
   [[nodiscard]] const detail::Operand& operand() const noexcept { return operand_; }
+  /// @endcond
 
  private:
   Transfer(const detail::Operand& memory, int peer, bool receives) noexcept

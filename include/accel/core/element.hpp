@@ -13,16 +13,28 @@
 
 namespace accel {
 
-enum class DataType : std::uint8_t { f32, f64, f16, bf16, i32, i64, u8 };
+/// Names the type of a tensor's elements at run time.
+enum class DataType : std::uint8_t {
+  f32,   ///< `float`.
+  f64,   ///< `double`.
+  f16,   ///< IEEE half precision: accel::half.
+  bf16,  ///< accel::bfloat16.
+  i32,   ///< `std::int32_t`.
+  i64,   ///< `std::int64_t`.
+  u8     ///< `std::uint8_t`.
+};
 
-/// Specialise this to admit an outside type that has the bits of one of accel's:
+/// Tells accel which DataType a C++ type is. Specialise it, with ElementOf as the base, to use another library's type
+/// that has the same bits as one of accel's:
+///
 /// `template <> struct accel::ElementTraits<c10::Half> : accel::ElementOf<accel::DataType::f16> {};`
 template <class T>
 struct ElementTraits {};
 
+/// The base for a specialisation of ElementTraits.
 template <DataType Type>
 struct ElementOf {
-  static constexpr DataType type = Type;
+  static constexpr DataType type = Type;  ///< The DataType whose bits the C++ type has.
 };
 
 // clang-format off
@@ -36,6 +48,7 @@ template <> struct ElementTraits<long long> : ElementOf<DataType::i64> {};
 template <> struct ElementTraits<std::uint8_t> : ElementOf<DataType::u8> {};
 // clang-format on
 
+/// The size of one element, in bytes.
 ACCEL_HOST_DEVICE constexpr std::size_t size_of(DataType type) noexcept {
   switch (type) {
     case DataType::f64:
@@ -48,15 +61,18 @@ ACCEL_HOST_DEVICE constexpr std::size_t size_of(DataType type) noexcept {
   }
 }
 
+/// The type's name, such as "bf16".
 constexpr std::string_view name_of(DataType type) noexcept {
   constexpr std::array<std::string_view, 7> names{"f32", "f64", "f16", "bf16", "i32", "i64", "u8"};
   return names[static_cast<std::size_t>(type)];
 }
 
-/// A type that ranks can do arithmetic on.
+/// A type that collectives can reduce: one of those that DataType lists, CUDA's `__half` or `__nv_bfloat16`, or any
+/// other that has ElementTraits.
 template <class T>
 concept Element = std::is_trivially_copyable_v<T> && size_of(ElementTraits<std::remove_cv_t<T>>::type) == sizeof(T);
 
+/// The DataType of the C++ type `T`.
 template <Element T>
 inline constexpr DataType data_type = ElementTraits<std::remove_cv_t<T>>::type;
 

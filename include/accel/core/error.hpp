@@ -15,9 +15,10 @@ namespace accel {
 /// The base of every error that accel throws. `what()` starts with "accel: ".
 class Error : public std::runtime_error {
  public:
+  /// Makes an error with this message. Each kind of error has this constructor.
   explicit Error(const std::string& message) : std::runtime_error(std::string(prefix) + message) {}
 
-  /// `what()` without the prefix.
+  /// The text of `what()` without "accel: ". Its wording may change between releases.
   [[nodiscard]] std::string_view message() const noexcept { return std::string_view(what()).substr(prefix.size()); }
 
  private:
@@ -42,13 +43,14 @@ class JobError : public Error {
   using Error::Error;
 };
 
-/// A rank did not arrive in time.
+/// A rank did not arrive at a call within the timeout.
 class TimeoutError : public JobError {
  public:
   using JobError::JobError;
 };
 
-/// Training cannot go on, because gradients stay non-finite or replicas have drifted apart.
+/// Training cannot go on: gradients keep overflowing, a model that is to be saved holds a NaN or an infinity, or the
+/// ranks' copies of the weights have drifted apart.
 class NumericError : public Error {
  public:
   using Error::Error;

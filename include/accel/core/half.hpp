@@ -9,13 +9,17 @@
 
 namespace accel {
 
-/// IEEE 754 binary16: 11 significant bits, at most 65504.
+/// A 16-bit float (IEEE 754 binary16, or fp16), with 11 significant bits and a largest value of 65504. It is for
+/// storage: arithmetic converts it to float.
 struct half {
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< The stored bits.
 
-  half() = default;
+  half() = default;  ///< Leaves the value uninitialised, as a float does.
+
+  /// Rounds to the nearest value, with ties to even.
   ACCEL_HOST_DEVICE explicit half(float value) noexcept : bits(narrow(detail::bit_cast<std::uint32_t>(value))) {}
 
+  /// Converts to float, exactly.
   ACCEL_HOST_DEVICE operator float() const noexcept {
     const std::uint32_t magnitude = bits & 0x7FFFU;
     std::uint32_t wide = (magnitude << 13U) + 0x38000000U;
@@ -35,13 +39,17 @@ struct half {
   }
 };
 
-/// The upper half of a float: 8 significant bits, and float's range.
+/// A 16-bit float (bf16) that is the upper half of a float, with 8 significant bits and float's range. It is for
+/// storage: arithmetic converts it to float.
 struct bfloat16 {
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< The stored bits.
 
-  bfloat16() = default;
+  bfloat16() = default;  ///< Leaves the value uninitialised, as a float does.
+
+  /// Rounds to the nearest value, with ties to even.
   ACCEL_HOST_DEVICE explicit bfloat16(float value) noexcept : bits(narrow(detail::bit_cast<std::uint32_t>(value))) {}
 
+  /// Converts to float, exactly.
   ACCEL_HOST_DEVICE operator float() const noexcept { return detail::bit_cast<float>(std::uint32_t{bits} << 16U); }
 
  private:

@@ -11,20 +11,27 @@
 
 namespace accel {
 
-/// Elements in device memory. It has no iterators, because the host may not be able to read them.
+/// Like `std::span`, for device memory. It has no iterators, because the host may not be able to read the elements.
+/// Wrap a device pointer in one to pass it to a collective, which takes any other range for host memory.
 template <class T>
 class DeviceSpan {
  public:
+  /// An empty span.
   DeviceSpan() = default;
+
+  /// Borrows `size` elements at `data`.
   DeviceSpan(T* data, std::size_t size) noexcept : data_(data), size_(size) {}
 
+  /// Makes a read-only span from a writable one.
   template <class Writable>
     requires std::is_same_v<const Writable, T>
   DeviceSpan(DeviceSpan<Writable> other) noexcept : data_(other.data()), size_(other.size()) {}
 
-  [[nodiscard]] T* data() const noexcept { return data_; }
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] T* data() const noexcept { return data_; }           ///< The address of the first element.
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }  ///< The number of elements.
+  [[nodiscard]] bool empty() const noexcept { return size_ == 0; }   ///< Whether there are no elements.
+
+  /// The `count` elements from `first` on. The bounds are not checked.
   [[nodiscard]] DeviceSpan subspan(std::size_t first, std::size_t count) const noexcept {
     return {data_ + first, count};
   }
@@ -36,16 +43,21 @@ class DeviceSpan {
 
 /// A borrowed pointer that remembers its element type. Any `T*` of an Element converts to it.
 struct AnyPointer {
-  void* address = nullptr;
-  DataType type = DataType::f32;
+  void* address = nullptr;        ///< The memory that it points to.
+  DataType type = DataType::f32;  ///< The type of the elements there.
 
+  /// A null pointer.
   AnyPointer() = default;
+
+  /// Points to memory whose element type is known only at run time.
   ACCEL_HOST_DEVICE AnyPointer(void* memory, DataType element) noexcept : address(memory), type(element) {}
 
+  /// Takes the element type from the pointer.
   template <Element T>
     requires(!std::is_const_v<T>)
   ACCEL_HOST_DEVICE AnyPointer(T* pointer) noexcept : address(pointer), type(ElementTraits<T>::type) {}
 
+  /// Whether the pointer is not null.
   ACCEL_HOST_DEVICE explicit operator bool() const noexcept { return address != nullptr; }
 
   /// Advances by whole elements. A null pointer stays null.
@@ -85,14 +97,16 @@ using ItemOf = std::remove_pointer_t<decltype(span_of(std::declval<V&>()).data()
 
 }  // namespace detail
 
-/// A DeviceSpan or Buffer, or a contiguous host range, of items that can be sent as bytes.
+/// Memory that a collective can read: a DeviceSpan, a Buffer, or a contiguous host range such as a `std::vector` or a
+/// `std::span`. Its items must be trivially copyable.
 template <class V>
 concept View = (detail::DeviceView<V> || detail::HostView<V>) && std::is_trivially_copyable_v<detail::ItemOf<V>>;
 
+/// A View whose items are not const, so that a collective can write them.
 template <class V>
 concept WritableView = View<V> && !std::is_const_v<detail::ItemOf<V>>;
 
-/// A view whose items can be reduced.
+/// A View whose items are of an Element type, so that they can be reduced.
 template <class V>
 concept ElementView = View<V> && Element<detail::ItemOf<V>>;
 

@@ -1,6 +1,5 @@
 /// @file
-/// A rank's share of an evaluation set. The set is cut into the same batches on any rank count, so rounding inside a
-/// batch cannot make a score depend on it. Batches go to the ranks round-robin, and nothing is padded or repeated.
+/// A rank's share of an evaluation set.
 #pragma once
 
 #include <accel/core/error.hpp>
@@ -18,11 +17,14 @@ namespace detail {
 struct EvalPartition;
 }  // namespace detail
 
+/// The samples of an evaluation set that this rank evaluates. The set is cut into batches, which go to the ranks in
+/// turn, and nothing is padded or repeated. The batches are the same on any rank count, so rounding inside a batch
+/// cannot make a score depend on that count.
 class EvalShard {
  public:
   class Batches;
 
-  /// Needs no group.
+  /// The share of rank `rank` out of `ranks`. It needs no group. With one, use `eval_shard`.
   EvalShard(int rank, int ranks, std::size_t size, std::size_t batch = 1)
       : rank_(static_cast<std::size_t>(rank)), ranks_(static_cast<std::size_t>(ranks)), last_(size) {
     detail::require(rank >= 0 && rank < ranks && batch > 0 && size <= std::size_t{1} << 40U,
@@ -31,15 +33,18 @@ class EvalShard {
     batch_ = std::min(batch, std::max<std::size_t>(size, 1));
   }
 
-  /// This rank's samples, ascending.
+  /// The positions of this rank's samples in the data set, in ascending order.
   [[nodiscard]] std::vector<std::size_t> indices() const { return indices_of(rank_); }
 
-  /// A shard for each round, holding one batch of this rank or none. All ranks get the same number of rounds, so each
-  /// can be gathered by itself, and the results follow one another in data-set order.
+  /// Cuts the shard into rounds, to evaluate and gather it in parts. Each round is an EvalShard with one batch for this
+  /// rank, or none if the data has run out. All ranks make the same number of rounds, so a collective inside the loop
+  /// is safe, and the rounds' results follow one another in the order of the data set.
   [[nodiscard]] Batches batches() const noexcept;
 
-  /// The samples of all ranks together are [first(), last()).
+  /// The first sample of all ranks' shards together.
   [[nodiscard]] std::size_t first() const noexcept { return first_; }
+
+  /// One past the last sample of all ranks' shards together.
   [[nodiscard]] std::size_t last() const noexcept { return last_; }
 
  private:
@@ -60,11 +65,16 @@ class EvalShard {
   std::size_t batch_ = 1;
 };
 
+/// The range of rounds that EvalShard::batches returns. It has `begin`, `end` and `empty` too.
 class EvalShard::Batches : public detail::Indexed<Batches> {
  public:
+  /// @private
   explicit Batches(const EvalShard& whole) noexcept : whole_(whole), turn_(whole.ranks_ * whole.batch_) {}
 
+  /// The number of rounds, which is the same on all ranks.
   [[nodiscard]] std::size_t size() const noexcept { return detail::divide_up(whole_.last_ - whole_.first_, turn_); }
+
+  /// This rank's shard in round `i`.
   [[nodiscard]] EvalShard operator[](std::size_t i) const noexcept {
     EvalShard part = whole_;
     part.first_ += i * turn_;
@@ -95,6 +105,7 @@ struct detail::EvalPartition {
 
 inline EvalShard::Batches EvalShard::batches() const noexcept { return Batches(*this); }
 
+/// This rank's share of an evaluation set of `size` samples, in batches of `batch`.
 template <class Group>
 [[nodiscard]] EvalShard eval_shard(const Group& group, std::size_t size, std::size_t batch = 1) {
   return {group.rank(), group.size(), size, batch};

@@ -1,9 +1,5 @@
 /// @file
-/// Gathers a model's outputs for scoring: each sample once, in data-set order, whatever their lengths, with no pad
-/// value. The outputs of a rank are one of:
-/// - a view of plain values, one for each sample, in host or device memory;
-/// - a host range of strings or vectors;
-/// - `Rows` or `Sequences` over a flat buffer in either memory, which come back as vectors.
+/// Gathers a model's outputs for scoring.
 #pragma once
 
 #include <accel/comm/process_group.hpp>
@@ -18,34 +14,37 @@
 
 namespace accel {
 
-/// `width` values for each sample.
+/// Tells `gather_for_eval` that a flat array holds the same number of values for each sample, such as its logits.
 template <View Values>
 struct Rows {
-  const Values& values;
-  std::size_t width;
+  const Values& values;  ///< The array, in host or device memory. It is borrowed.
+  std::size_t width;     ///< The number of values for each sample.
 };
+/// @private
 template <class Values>
 Rows(const Values&, std::size_t) -> Rows<Values>;
 
-/// `lengths[i]` values for sample i, starting at `i * stride` or, with no stride, right after the sample before.
+/// Tells `gather_for_eval` that a flat array holds a sequence of any length for each sample, such as generated tokens.
 template <View Values, View Lengths>
 struct Sequences {
-  const Values& values;
-  const Lengths& lengths;
-  std::size_t stride = 0;
+  const Values& values;    ///< The array, in host or device memory. It is borrowed.
+  const Lengths& lengths;  ///< The number of values for each sample. It is borrowed too.
+  std::size_t stride = 0;  ///< Sample `i` starts at `i * stride`. With 0, it starts right after the sample before.
 };
+/// @private
 template <class Values, class Lengths, class... Stride>
 Sequences(const Values&, const Lengths&, Stride...) -> Sequences<Values, Lengths>;
 
+/// The options of `gather_for_eval`.
 struct GatherOptions {
-  std::optional<int> root = {};  ///< Gather to this rank alone; the others get nothing.
+  std::optional<int> root = {};  ///< Gather to this rank alone. The others get an empty result.
 };
 
-/// `outputs[i]` belongs to sample `indices[i]`, and the indices ascend.
+/// What `gather_for_eval` returns when you give it your own indices.
 template <class Output>
 struct Gathered {
-  std::vector<std::size_t> indices;
-  std::vector<Output> outputs;
+  std::vector<std::size_t> indices;  ///< The samples that any rank evaluated, each once, in ascending order.
+  std::vector<Output> outputs;       ///< `outputs[i]` belongs to the sample `indices[i]`.
 };
 
 namespace detail {
@@ -126,7 +125,13 @@ auto gather_outputs(ProcessGroup<B>& group, std::size_t samples, const Outputs& 
 
 }  // namespace detail
 
-/// `outputs` are those of `shard.indices()`. Item i of the result belongs to sample `shard.first() + i`.
+/// Collects all ranks' outputs in a `std::vector`, with each sample once and in the order of the data set. Item `i`
+/// belongs to the sample `shard.first() + i`. This is a collective call.
+///
+/// `outputs` has one output for each of `shard.indices()`, in that order. It is one of these:
+/// - a View of plain values, in host or device memory;
+/// - a host range of strings or vectors, of any lengths;
+/// - Rows or Sequences over a flat array, which come back as a vector for each sample.
 template <class B, class Outputs>
 [[nodiscard]] auto gather_for_eval(ProcessGroup<B>& group, const EvalShard& shard, const Outputs& outputs,
                                    const GatherOptions& options = {}, detail::Where where = detail::Where::current()) {
@@ -143,8 +148,8 @@ template <class B, class Outputs>
   return all;
 }
 
-/// For a loader that is not accel's: `outputs` are those of `indices`, which may come in any order. Where a sample
-/// was repeated as padding, the lowest rank's first output is kept.
+/// The same for a loader of your own, and it returns a Gathered. `outputs` belong to the samples `indices`, which may
+/// come in any order. If the loader repeated a sample as padding, the lowest rank's first output is kept.
 template <class B, class Outputs>
 [[nodiscard]] auto gather_for_eval(ProcessGroup<B>& group, const std::vector<std::size_t>& indices,
                                    const Outputs& outputs, const GatherOptions& options = {},

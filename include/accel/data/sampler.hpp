@@ -1,7 +1,6 @@
 /// @file
-/// Divides a data set among the ranks. Step k holds the same samples on any rank count, all ranks make the same number
-/// of steps, and no sample is repeated or dropped. The position is an argument, so the sampler has no state. It
-/// allocates nothing, but for a plan of each epoch if it has a token budget.
+/// Divides a data set among the ranks. The sampler allocates nothing, but for a plan of each epoch if it has a token
+/// budget.
 #pragma once
 
 #include <accel/data/sampler_options.hpp>
@@ -34,20 +33,32 @@ ACCEL_INLINE std::string describe_budget(const TokenBudget& budget);
 
 }  // namespace detail
 
+/// Decides which samples each rank trains on in each step. A step holds the same samples on any rank count, all ranks
+/// make the same number of steps, and no sample is repeated as padding.
+///
+/// Loop over `steps(first, last)` to get each Step, and over a step to get each Batch of this rank. The sampler keeps
+/// no position, so to resume you only need the number of the step.
 class DistributedSampler {
  public:
-  /// Positions in the data set.
+  /// A range of samples' positions in the data set. It has `begin`, `end` and `empty` too.
   class Indices : public detail::Indexed<Indices> {
    public:
+    /// @cond
     Indices(const detail::Permutation& order, std::size_t first, std::size_t size) noexcept
         : order_(order), first_(first), size_(size) {}
     Indices(std::shared_ptr<const detail::EpochPlan> plan, std::size_t pass) noexcept
         : plan_(std::move(plan)), first_(plan_->pass_edges[pass]), size_(plan_->pass_edges[pass + 1] - first_) {}
+    /// @endcond
 
+    /// The number of samples.
     [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+    /// The position in the data set of this range's sample `i`.
     [[nodiscard]] std::size_t operator[](std::size_t i) const noexcept {
       return plan_ ? plan_->samples[first_ + i] : order_(first_ + i);
     }
+
+    /// Copies the positions into a vector.
     operator std::vector<std::size_t>() const { return {begin(), end()}; }
 
    private:
@@ -57,15 +68,23 @@ class DistributedSampler {
     std::size_t size_;
   };
 
-  /// The samples of one forward and backward pass. Never empty.
+  /// A micro-batch: the samples of one forward and backward pass on this rank. It is never empty.
   class Batch {
    public:
+    /// @private
     Batch(Indices indices, bool last, bool fixed) noexcept : indices_(std::move(indices)), last_(last), fixed_(fixed) {}
 
+    /// The samples' positions in the data set.
     [[nodiscard]] Indices indices() const noexcept { return indices_; }
+
+    /// The number of samples.
     [[nodiscard]] std::size_t size() const noexcept { return indices_.size(); }
-    [[nodiscard]] bool is_last() const noexcept { return last_; }    ///< Of this rank, in this step.
-    [[nodiscard]] bool is_fixed() const noexcept { return fixed_; }  ///< The same on any rank count.
+
+    /// Whether this is the rank's last batch in the step.
+    [[nodiscard]] bool is_last() const noexcept { return last_; }
+
+    /// Whether the batch is the same on any rank count, as it is with SamplerOptions::fixed_micro_batches.
+    [[nodiscard]] bool is_fixed() const noexcept { return fixed_; }
 
    private:
     Indices indices_;
@@ -76,7 +95,7 @@ class DistributedSampler {
   class Step;
   class Steps;
 
-  /// Needs no group.
+  /// Makes the sampler of rank `rank` out of `ranks`. It needs no group.
   DistributedSampler(int rank, int ranks, const SamplerOptions& options)
       : options_(options), rank_(static_cast<std::size_t>(rank)), ranks_(static_cast<std::size_t>(ranks)) {
     using detail::require;
@@ -89,27 +108,34 @@ class DistributedSampler {
     if (rank == 0) warn_of_idle_ranks();
   }
 
-  /// A collective call, which checks that all ranks have the same options.
+  /// Makes this rank's sampler. This is a collective call, which checks that all ranks have the same options.
   template <class B>
   DistributedSampler(ProcessGroup<B>& group, const SamplerOptions& options,
                      detail::Where where = detail::Where::current())
       : DistributedSampler(group.rank(), group.size(), agreed(group, options, nullptr, where)) {}
 
-  /// The same two, by the samples' lengths. `options.size` may be left 0.
+  /// Makes the sampler of rank `rank` out of `ranks`, for samples of different lengths. `options.size` may be left 0.
   ACCEL_INLINE DistributedSampler(int rank, int ranks, const SamplerOptions& options, TokenBudget budget);
+
+  /// Makes this rank's sampler for samples of different lengths. This is a collective call.
   template <class B>
   DistributedSampler(ProcessGroup<B>& group, const SamplerOptions& options, const TokenBudget& budget,
                      detail::Where where = detail::Where::current())
       : DistributedSampler(group.rank(), group.size(), agreed(group, options, &budget, where), budget) {}
 
+  /// The options that it was made with.
   [[nodiscard]] const SamplerOptions& options() const noexcept { return options_; }
+
+  /// The number of steps in a whole epoch.
   [[nodiscard]] std::size_t steps_per_epoch() const noexcept { return steps_per_epoch_; }
 
-  /// Steps are numbered from 0, across epochs.
+  /// The step with this number. Steps are numbered from 0, and the count runs on across epochs.
   [[nodiscard]] Step step(std::size_t index) const;
 
   /// The steps from `first` up to but not including `last`.
   [[nodiscard]] Steps steps(std::size_t first, std::size_t last) const noexcept;
+
+  /// The steps of one epoch. Epochs are numbered from 0.
   [[nodiscard]] Steps epoch(std::size_t epoch) const noexcept;
 
   // The rest is for accel itself.
@@ -201,9 +227,11 @@ class DistributedSampler {
   std::size_t pass_tokens_ = 0;
 };
 
-/// One update's samples, as the range of this rank's batches. There may be none.
+/// One training step, as the range of this rank's batches in it. A rank may have none, and must still call
+/// DataParallel::step. It has `begin`, `end` and `empty` too.
 class DistributedSampler::Step : public detail::Indexed<Step> {
  public:
+  /// @private
   Step(const DistributedSampler& sampler, std::size_t index, bool last)
       : index_(index), last_(last), fixed_(sampler.options_.fixed_micro_batches) {
     const SamplerOptions& options = sampler.options_;
@@ -232,14 +260,28 @@ class DistributedSampler::Step : public detail::Indexed<Step> {
     batches_ = detail::divide_up(units_, options.micro_batch == 0 ? global_size_ : options.micro_batch / unit_);
   }
 
+  /// The step's number, from 0 and across epochs.
   [[nodiscard]] std::size_t index() const noexcept { return index_; }
-  [[nodiscard]] std::size_t epoch() const noexcept { return epoch_; }
-  [[nodiscard]] bool is_last() const noexcept { return last_; }  ///< Of the `Steps` that it came from.
-  [[nodiscard]] bool ends_epoch() const noexcept { return ends_epoch_; }
-  [[nodiscard]] std::size_t global_size() const noexcept { return global_size_; }      ///< Samples, over all ranks.
-  [[nodiscard]] std::size_t global_tokens() const noexcept { return global_tokens_; }  ///< 0 without a TokenBudget.
 
+  /// The epoch that it belongs to, from 0.
+  [[nodiscard]] std::size_t epoch() const noexcept { return epoch_; }
+
+  /// Whether it is the last of the Steps that it came from.
+  [[nodiscard]] bool is_last() const noexcept { return last_; }
+
+  /// Whether it is the last step of its epoch.
+  [[nodiscard]] bool ends_epoch() const noexcept { return ends_epoch_; }
+
+  /// The number of its samples, over all ranks.
+  [[nodiscard]] std::size_t global_size() const noexcept { return global_size_; }
+
+  /// The number of its tokens, over all ranks. It is 0 without a TokenBudget.
+  [[nodiscard]] std::size_t global_tokens() const noexcept { return global_tokens_; }
+
+  /// The number of this rank's batches.
   [[nodiscard]] std::size_t size() const noexcept { return batches_; }
+
+  /// This rank's batch `i`.
   [[nodiscard]] Batch operator[](std::size_t i) const noexcept {
     if (plan_) return {{plan_, first_ + i}, i + 1 == batches_, fixed_};
     const auto edge = [this](std::size_t batch) {
@@ -267,12 +309,17 @@ class DistributedSampler::Step : public detail::Indexed<Step> {
   std::size_t batches_;
 };
 
+/// A range of consecutive steps. It has `begin`, `end` and `empty` too.
 class DistributedSampler::Steps : public detail::Indexed<Steps> {
  public:
+  /// @private
   Steps(DistributedSampler sampler, std::size_t first, std::size_t last) noexcept
       : sampler_(std::move(sampler)), first_(first), last_(std::max(first, last)) {}
 
+  /// The number of steps.
   [[nodiscard]] std::size_t size() const noexcept { return last_ - first_; }
+
+  /// Step `i` of this range, counted from its first.
   [[nodiscard]] Step operator[](std::size_t i) const { return {sampler_, first_ + i, i + 1 == size()}; }
 
  private:

@@ -1,6 +1,5 @@
 /// @file
-/// The sample order of PyTorch's DistributedSampler, for matching a run that was made with it. Unlike accel's own it
-/// takes O(size) memory, depends on the rank count, and pads by repeating samples.
+/// The sample order of PyTorch's DistributedSampler.
 #pragma once
 
 #include <accel/core/error.hpp>
@@ -14,15 +13,18 @@
 
 namespace accel {
 
+/// The options of `torch_sampler_order`, which mean what they do in PyTorch.
 struct TorchSamplerOptions {
-  std::size_t size = 0;
-  std::uint64_t seed = 0;
-  std::uint64_t epoch = 0;
-  bool shuffle = true;
-  bool drop_last = false;
+  std::size_t size = 0;     ///< The number of samples in the data set.
+  std::uint64_t seed = 0;   ///< The seed of the shuffle.
+  std::uint64_t epoch = 0;  ///< What you would pass to `set_epoch`.
+  bool shuffle = true;      ///< Take the samples in a random order.
+  bool drop_last = false;   ///< Make the ranks' shares equal by dropping samples, and not by repeating some.
 };
 
-/// What `list(DistributedSampler(...))` gives on `rank` after `set_epoch(epoch)`.
+/// The samples that PyTorch's distributed sampler gives `rank` in one epoch, for matching a run that was made with it.
+/// Unlike accel's own order, it depends on the rank count, repeats samples as padding, and takes memory for each
+/// sample.
 inline std::vector<std::size_t> torch_sampler_order(int rank, int ranks, const TorchSamplerOptions& options) {
   constexpr std::size_t largest = 0xFFFFFFFFU / 20 - 1;  // Past this, PyTorch shuffles in another way.
   detail::require(rank >= 0 && rank < ranks, "torch_sampler_order was given rank ", rank, " of ", ranks,

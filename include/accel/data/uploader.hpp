@@ -1,6 +1,5 @@
 /// @file
-/// Copies host memory to the device in the order of the group's stream, without waiting for that stream. Copies pass
-/// through a ring of pinned memory, and the host waits only for one that is most of a ring old. Not thread-safe.
+/// Copies host memory to the device without waiting.
 #pragma once
 
 #include <accel/comm/process_group.hpp>
@@ -12,18 +11,23 @@
 
 namespace accel {
 
+/// Copies batches from the host to the device, in the order of the group's stream, without waiting for that stream. The
+/// data passes through a ring of pinned memory, and the host waits only when that is nearly full. Use it from one
+/// thread at a time.
 template <Backend B>
 class Uploader {
   using Device = typename B::Device;
 
  public:
-  /// `group` must outlive it. To keep the host from waiting, let `ring_bytes` hold the uploads of four steps.
+  /// Allocates the ring. To keep the host from waiting, let `ring_bytes` hold the uploads of four steps. `group` must
+  /// outlive the uploader.
   explicit Uploader(ProcessGroup<B>& group, std::size_t ring_bytes = std::size_t{4} << 20U);
   Uploader(const Uploader&) = delete;
   Uploader& operator=(const Uploader&) = delete;
   ~Uploader();  ///< Waits for the group's streams.
 
-  /// Fills the front of `to`, which must live until the stream has passed the call. `from` can be reused at once.
+  /// Queues a copy of `from` to the front of `to`. You may reuse `from` at once, but `to` must live until the stream
+  /// has finished the copy.
   template <View From, WritableView To>
   void copy(From&& from, To&& to) {
     static_assert(std::same_as<const detail::ItemOf<From>, const detail::ItemOf<To>>, "from and to differ in type");

@@ -49,23 +49,34 @@ class Allocation {
 
 }  // namespace detail
 
+/// An array of `T` that owns its memory on a device. It can be moved but not copied, and collectives take it as it is.
 /// No stream may still be using the memory when the buffer is destroyed.
 template <class T, Device D, Memory Where = Memory::device>
   requires std::is_trivially_copyable_v<T>
 class Buffer {
  public:
+  /// Allocates `count` items, and sets them to zero.
   Buffer(const D& device, std::size_t count) : memory_(device, detail::buffer_bytes(count, sizeof(T)), Where) {}
+  /// @private
   explicit Buffer(detail::Allocation<D> memory) noexcept : memory_(std::move(memory)) {}
 
+  /// The address of the first item. The host cannot read a GPU's memory through it: use ProcessGroup::to_host.
   [[nodiscard]] T* data() noexcept { return static_cast<T*>(memory_.data()); }
+
+  /// The same, read-only.
   [[nodiscard]] const T* data() const noexcept { return static_cast<T*>(memory_.data()); }
+
+  /// The number of items.
   [[nodiscard]] std::size_t size() const noexcept { return memory_.bytes() / sizeof(T); }
 
+  /// Borrows the whole buffer, for example to take a `subspan` of it.
   [[nodiscard]] DeviceSpan<T> device_span() noexcept
     requires(Where == Memory::device)
   {
     return {data(), size()};
   }
+
+  /// The same, read-only.
   [[nodiscard]] DeviceSpan<const T> device_span() const noexcept
     requires(Where == Memory::device)
   {
@@ -76,6 +87,7 @@ class Buffer {
   detail::Allocation<D> memory_;
 };
 
+/// A Buffer in host memory that a stream can copy to and from without making the host wait.
 template <class T, Device D>
 using PinnedBuffer = Buffer<T, D, Memory::pinned>;
 

@@ -11,12 +11,17 @@
 
 namespace accel {
 
+/// Where memory is allocated.
 enum class Memory {
-  device,
+  device,  ///< The device's own memory.
   pinned,  ///< Host memory that a stream can copy to and from without making the host wait.
 };
 
-enum class StreamUse { compute, communication };
+/// What a new stream is for.
+enum class StreamUse {
+  compute,       ///< The model's work.
+  communication  ///< Collectives that should overlap that work. On a GPU it has the highest priority.
+};
 
 namespace detail {
 
@@ -48,9 +53,11 @@ concept StreamOf = std::movable<S> && requires(S& stream, Event& event, void* me
 
 }  // namespace detail
 
-/// A cheap, copyable handle. `allocate` gives zeroed memory aligned to 64 bytes or more, ready for any stream.
-/// Events are the only way to learn that work is done: `done()` never blocks, is true before the first record, and
-/// throws if the work failed. `ProcessGroup::wait` polls it under the job's deadline.
+/// Where a rank computes: Cpu or Cuda. A device is a cheap, copyable handle that allocates memory and makes streams and
+/// events. Code that uses only what both have runs on either.
+///
+/// `allocate` gives zeroed memory, aligned to 64 bytes or more and ready for any stream. To learn that work is done,
+/// record an event after it, and ask its `done()` or pass it to ProcessGroup::wait.
 template <class D>
 concept Device =
     std::copyable<D> && std::movable<typename D::Event> && detail::StreamOf<typename D::Stream, typename D::Event> &&

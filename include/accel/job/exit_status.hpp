@@ -4,10 +4,10 @@
 
 namespace accel {
 
-/// A rank's exit status when it ended because another failed. accel's launcher looks past it for the cause.
+/// The exit status of a rank that ended because another rank failed. Look at that rank for the cause.
 inline constexpr int exit_other_rank_failed = 69;
 
-/// The exit status of a job that stopped on request and can be resumed. It is no failure.
+/// The exit status of a job that was stopped by a signal and can be resumed. It is not a failure.
 inline constexpr int exit_stopped = 75;
 
 }  // namespace accel

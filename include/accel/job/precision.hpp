@@ -8,8 +8,8 @@
 
 namespace accel {
 
-/// The precision that `accelerate launch --mixed_precision` or the file in ACCEL_CONFIG asks for: f32 (for "no"), f16
-/// or bf16, or nothing if neither speaks. accel only passes it on: the program chooses its own types.
+/// The precision that `accelerate launch --mixed_precision` or the file in `ACCEL_CONFIG` asks for: f32 (for "no"), f16
+/// or bf16. It is empty if neither asks. accel only passes it on, and the program chooses its own types.
 std::optional<DataType> offered_precision();
 
 }  // namespace accel

@@ -32,10 +32,12 @@ inline std::string whole_digits(const std::string& text) {
 
 }  // namespace detail
 
+/// What an Amazon SageMaker training job gives a program: hyperparameters, data channels and output folders.
 class SageMaker {
  public:
   /// The job that this process is in, or nothing outside SageMaker.
   static std::optional<SageMaker> detect();
+  /// @private
   static std::optional<SageMaker> detect(const detail::LaunchInputs& inputs);
 
   /// The names of the hyperparameters, sorted, without SageMaker's own.
@@ -72,16 +74,16 @@ class SageMaker {
   /// The folder of a channel. One that is missing, or in Pipe mode, is a UsageError.
   [[nodiscard]] std::string channel(std::string_view name) const;
 
-  /// Whether each host has its own part of the channel. A DistributedSampler needs all of it on every host.
+  /// Whether each host has only its own part of the channel. A DistributedSampler needs all of it on every host.
   [[nodiscard]] bool is_sharded(std::string_view channel) const;
 
-  /// Uploaded as model.tar.gz. The hosts' files are merged, so write from the main rank alone.
+  /// The folder that is uploaded as `model.tar.gz`. The hosts' files are merged, so write from rank 0 alone.
   [[nodiscard]] std::string model_dir() const;
 
-  /// Uploaded as output.tar.gz.
+  /// The folder that is uploaded as `output.tar.gz`.
   [[nodiscard]] std::string output_dir() const;
 
-  /// Kept in step with the estimator's `checkpoint_s3_uri`, and restored after a spot interruption.
+  /// The folder that SageMaker copies to the estimator's `checkpoint_s3_uri`, and restores after a spot interruption.
   [[nodiscard]] std::string checkpoint_dir() const;
 
   /// Makes `reason` the job's FailureReason, unless this host has given one already. `launch` does so for its errors.

@@ -8,11 +8,12 @@
 
 namespace accel {
 
+/// A rank's place in its group and on its host. Two can be compared with `==`.
 struct World {
-  int rank = 0;
-  int size = 1;
-  int local_rank = 0;  ///< Among the ranks of this host.
-  int local_size = 1;
+  int rank = 0;        ///< This rank's number, from 0.
+  int size = 1;        ///< The number of ranks.
+  int local_rank = 0;  ///< This rank's number among the ranks of its host.
+  int local_size = 1;  ///< The number of ranks on this host.
 
   friend bool operator==(const World&, const World&) = default;
 };

@@ -16,13 +16,13 @@
 
 namespace accel {
 
-/// Where this rank's module and batches must be.
+/// The device of this rank. Move the module and each batch to it.
 template <Backend B>
 [[nodiscard]] torch::Device torch_device(const ProcessGroup<B>& group) {
   return detail::device_of(group);
 }
 
-/// Every rank gets the reduction of all ranks' `tensor`, in place.
+/// Combines all ranks' `tensor` element by element, and replaces each with the result.
 template <Backend B>
 void all_reduce(ProcessGroup<B>& group, const torch::Tensor& tensor, ReduceOp op = ReduceOp::sum,
                 detail::Where where = detail::Where::current()) {
@@ -33,7 +33,7 @@ void all_reduce(ProcessGroup<B>& group, const torch::Tensor& tensor, ReduceOp op
   });
 }
 
-/// Every rank gets the values of `root`'s tensor, in place.
+/// Copies the `tensor` of the rank `root` into every other rank's.
 template <Backend B>
 void broadcast(ProcessGroup<B>& group, const torch::Tensor& tensor, int root = 0,
                detail::Where where = detail::Where::current()) {
@@ -43,7 +43,7 @@ void broadcast(ProcessGroup<B>& group, const torch::Tensor& tensor, int root = 0
   });
 }
 
-/// All ranks' tensors, which have one shape, along a new first dimension.
+/// Returns all ranks' tensors, stacked along a new first dimension. They must have the same shape.
 template <Backend B>
 [[nodiscard]] torch::Tensor all_gather(ProcessGroup<B>& group, const torch::Tensor& tensor,
                                        detail::Where where = detail::Where::current()) {
@@ -56,7 +56,8 @@ template <Backend B>
   return all;
 }
 
-/// The first dimension has an item for each rank, and rank r gets the reduction of item r.
+/// Combines all ranks' `tensor`, and returns item r of the result on rank r. The first dimension must have one item for
+/// each rank.
 template <Backend B>
 [[nodiscard]] torch::Tensor reduce_scatter(ProcessGroup<B>& group, const torch::Tensor& tensor,
                                            ReduceOp op = ReduceOp::sum,
@@ -74,7 +75,7 @@ template <Backend B>
   return mine;
 }
 
-/// Every rank's tensor, whatever its shape, by rank and on the CPU. With a `root`, the others get nothing.
+/// Returns every rank's tensor, whatever its shape, on the CPU. With a `root`, the other ranks get an empty result.
 template <Backend B>
 [[nodiscard]] std::vector<torch::Tensor> gather(ProcessGroup<B>& group, const torch::Tensor& tensor,
                                                 std::optional<int> root = {},
@@ -82,7 +83,8 @@ template <Backend B>
   return detail::decode_tensors(group.gather(detail::encode_tensor(detail::row_major(group, tensor)), root, where));
 }
 
-/// As the other `gather_for_eval`, for a tensor of any shape for each sample. The results are on the CPU.
+/// Collects all ranks' outputs, with each sample once and in the order of the data set. `outputs` has a tensor of any
+/// shape for each of `shard.indices()`. The results are on the CPU.
 template <Backend B>
 [[nodiscard]] std::vector<torch::Tensor> gather_for_eval(ProcessGroup<B>& group, const EvalShard& shard,
                                                          const std::vector<torch::Tensor>& outputs,
@@ -91,8 +93,8 @@ template <Backend B>
   return detail::decode_tensors(gather_for_eval(group, shard, detail::encode_samples(group, outputs), options, where));
 }
 
-/// The same for a row of `outputs` for each sample. A rank with no sample may pass an undefined tensor, and one that
-/// `root` leaves out gets an empty one.
+/// The same for one tensor with a row for each sample. A rank with no sample may pass an undefined tensor. With a
+/// `root` in the options, the other ranks get an empty one.
 template <Backend B>
 [[nodiscard]] torch::Tensor gather_for_eval(ProcessGroup<B>& group, const EvalShard& shard,
                                             const torch::Tensor& outputs, const GatherOptions& options = {},
@@ -100,7 +102,7 @@ template <Backend B>
   return detail::stack_samples(gather_for_eval(group, shard, detail::rows_of(outputs), options, where));
 }
 
-/// The same two for a loader that is not accel's.
+/// The same for a loader of your own, with a tensor for each of the samples `indices`.
 template <Backend B>
 [[nodiscard]] Gathered<torch::Tensor> gather_for_eval(ProcessGroup<B>& group, const std::vector<std::size_t>& indices,
                                                       const std::vector<torch::Tensor>& outputs,
@@ -109,6 +111,8 @@ template <Backend B>
   auto all = gather_for_eval(group, indices, detail::encode_samples(group, outputs), options, where);
   return {std::move(all.indices), detail::decode_tensors(all.outputs)};
 }
+
+/// The same for a loader of your own, with a row for each of the samples `indices`.
 template <Backend B>
 [[nodiscard]] Gathered<torch::Tensor> gather_for_eval(ProcessGroup<B>& group, const std::vector<std::size_t>& indices,
                                                       const torch::Tensor& outputs, const GatherOptions& options = {},

@@ -17,13 +17,16 @@ namespace accel {
 template <class Dataset>
 class TorchLoader;
 
-/// For `torch::data::make_data_loader`, in a program that steps after every batch. The first loop over the loader goes
-/// from `first_step` to the end of its epoch, and each later one through the next epoch.
+/// Lets a DistributedSampler choose the batches of `torch::data::make_data_loader`. Give the loader no `batch_size`.
+/// Each loop over the loader runs one epoch. Every rank must have exactly one batch in each step: otherwise, use
+/// TorchLoader.
 class TorchSampler : public torch::data::samplers::Sampler<std::vector<std::size_t>> {
  public:
+  /// The first loop goes from `first_step` to the end of its epoch. To resume, pass what Checkpoints::resume returned.
   explicit TorchSampler(DistributedSampler sampler, std::size_t first_step = 0)
       : sampler_(std::move(sampler)), end_(first_step), step_(first_step) {}
 
+  /// @cond
   void reset(std::optional<std::size_t> new_size = {}) override {
     detail::require(!new_size || *new_size == sampler_.options().size, "a TorchSampler cannot change its size.");
     step_ = end_;
@@ -48,6 +51,7 @@ class TorchSampler : public torch::data::samplers::Sampler<std::vector<std::size
 
   void save(torch::serialize::OutputArchive& /*archive*/) const override { refuse_archive(); }
   void load(torch::serialize::InputArchive& /*archive*/) override { refuse_archive(); }
+  /// @endcond
 
  private:
   template <class Dataset>
@@ -65,7 +69,7 @@ class TorchSampler : public torch::data::samplers::Sampler<std::vector<std::size
   bool one_batch_each_ = true;
 };
 
-/// libtorch's data loader, for a loop over a sampler's steps and their batches. So a rank may have any number of
+/// libtorch's data loader, for a loop over the steps and batches of a DistributedSampler. A rank may have any number of
 /// batches in a step, or none.
 template <class Dataset>
 class TorchLoader {
@@ -73,6 +77,8 @@ class TorchLoader {
   using Batch = typename Dataset::BatchType;
 
  public:
+  /// Loads this rank's batches from `first_step` on. The sampler decides their size, so leave `batch_size` out of the
+  /// options.
   TorchLoader(Dataset dataset, const DistributedSampler& sampler, std::size_t first_step = 0,
               const torch::data::DataLoaderOptions& options = {}) {
     const std::size_t size = sampler.options().size;
@@ -85,7 +91,7 @@ class TorchLoader {
     loader_ = torch::data::make_data_loader(std::move(dataset), std::move(batches), options);
   }
 
-  /// This rank's next batch. Call it once for each batch of each step, from `first_step` on.
+  /// Returns this rank's next batch, as the data set's `BatchType`. Call it once for each batch of each step.
   [[nodiscard]] Batch next() {
     if (position_) ++*position_;
     for (int epochs = 0; !position_ || *position_ == loader_->end(); ++epochs) {

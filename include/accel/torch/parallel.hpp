@@ -15,18 +15,24 @@
 
 namespace accel {
 
-/// The first five are as in DataParallelOptions. Gradients are always summed as floats.
+/// The options of a TorchParallel. They must be the same on all ranks.
 struct TorchOptions {
+  /// For fp16, use LossScaler::dynamic, and call TorchParallel::backward to apply the scale.
   LossScaler scaler = LossScaler::off();
-  std::optional<double> clip_norm = {};
-  BucketOptions buckets = {};
-  bool sharded = false;  ///< Each rank updates some of the tensors, and has the optimizer's state of those alone.
+  std::optional<double> clip_norm = {};  ///< Scale the mean gradient down if its L2 norm is above this.
+  BucketOptions buckets = {};            ///< How gradients are sent. They are always stored as floats.
+  /// Let each rank update only some of the tensors, and hold only their optimizer state, as in ZeRO stage 1.
+  bool sharded = false;
+  /// The steps between checks that all ranks have the same weights, or 0 for no checks.
   std::size_t check_replicas_every = 1000;
-  bool accumulates = false;  ///< A step may have several backward passes, even though the first two steps had one each.
+  /// Set this if a later step may have several backward passes although the first two steps had one each. Otherwise
+  /// accel takes those two as the pattern.
+  bool accumulates = false;
 };
 
+/// The options of TorchParallel::backward.
 struct TorchPassOptions {
-  std::optional<bool> last = {};  ///< Whether no other pass follows in this step. Buckets leave during the last.
+  std::optional<bool> last = {};  ///< Whether this is the step's last pass, during which the gradients can be sent.
 };
 
 namespace detail {
@@ -46,16 +52,20 @@ concept UpdatesModule =
 
 }  // namespace detail
 
-/// A DataParallel whose parameters are those of `module.parameters()`, in that order. One that no rank has used in a
-/// step is left alone, as in PyTorch. On a GPU, the group computes on libtorch's current stream from now on.
+/// DistributedDataParallel (DDP) for a libtorch module. Keep your `zero_grad()` and `loss.backward()`, and call
+/// `ddp.step(optimizer)` in place of `optimizer.step()`.
+///
+/// It is a DataParallel whose parameters are those of `module.parameters()`, in that order. A parameter that no rank
+/// has used in a step is left alone, as in PyTorch. On a GPU, the group computes on libtorch's current stream from now
+/// on.
 template <Backend B>
 class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
   using Base = DataParallel<B>;
   using Where = detail::Where;
 
  public:
-  /// A collective call, which gives every rank rank 0's weights and buffers. `module` is a `torch::nn` or TorchScript
-  /// module on `torch_device(group)`. It must outlive this, and is a plain module again afterwards.
+  /// Gives every rank rank 0's weights and buffers. This is a collective call. `module` is a `torch::nn` or TorchScript
+  /// module on `torch_device(group)`. It must outlive the TorchParallel, and is a plain module again afterwards.
   TorchParallel(ProcessGroup<B>& group, detail::AnyTorchModule module, const TorchOptions& options = {},
                 Where where = Where::current())
       : HasModuleTensors{{std::move(module), detail::device_of(group)}},
@@ -67,7 +77,7 @@ class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
     module_tensors.note_update(true);
   }
 
-  /// `loss.backward()`, which also applies the loss scale and gives `status()` the loss.
+  /// Runs `loss.backward()` with the loss scale applied, and reports the loss for `status()`.
   void backward(const torch::Tensor& loss, const TorchPassOptions& options = {}) {
     adapter_.passes().backward(loss, {}, false, options.last);
   }
@@ -98,13 +108,16 @@ class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
     backward(loss, batch.size(), {.last = batch.is_last()});
   }
 
-  /// As DataParallel's, and they also take libtorch's optimizers. Within one of those or a function, `grad()` is the
-  /// clipped mean, and 16-bit parameters are floats. Afterwards the gradients are undefined.
+  /// Like DataParallel::step, and it also takes libtorch's optimizers. While one of those or your own function runs,
+  /// each parameter's `grad()` is the clipped mean, and 16-bit parameters are floats. Afterwards the gradients are
+  /// undefined.
   template <detail::UpdatesModule<B> First, detail::UpdatesModule<B>... More>
   void step(First&& first, More&&... more) {
     Base::step(as_update(first), as_update(more)...);
     require_not_a_second_step();
   }
+
+  /// Like DataParallel::apply, and it also takes libtorch's optimizers.
   template <detail::UpdatesModule<B> First, detail::UpdatesModule<B>... More>
   void apply(First&& first, More&&... more) {
     detail::follow_stream(this->group());
@@ -112,8 +125,8 @@ class TorchParallel : private detail::HasModuleTensors, public DataParallel<B> {
     require_not_a_second_step();
   }
 
-  /// `optimizer.step(closure)`, where the loss and the gradients are those over all ranks. Each call of `closure` is
-  /// one of this model's steps.
+  /// Runs `optimizer.step(closure)` with the loss and the gradients of all ranks. Each call of `closure` counts as one
+  /// step of this model.
   template <std::invocable Closure>
   torch::Tensor step(torch::optim::LBFGS& optimizer, Closure&& closure) {
     (void)adapter_.enrol(optimizer);

@@ -93,12 +93,14 @@ struct SyncBatchNormFunction : torch::autograd::Function<SyncBatchNormFunction> 
 
 }  // namespace detail
 
-/// In place of BatchNorm1d, 2d or 3d, with their options and their tensors' names. While a TorchParallel wraps it and
-/// it is in training mode, its forward and backward passes are collective calls. Otherwise it is a plain batch norm.
+/// A batch norm that takes its statistics from the batches of all ranks. It replaces `BatchNorm1d`, `2d` and `3d`, with
+/// the same options and the same names for its tensors. Use it through SyncBatchNorm.
 class SyncBatchNormImpl : public torch::nn::BatchNormImplBase<0, SyncBatchNormImpl> {
  public:
   using BatchNormImplBase::BatchNormImplBase;
 
+  /// Normalises `input`, whose second dimension is the channels. In training mode, and while a TorchParallel wraps the
+  /// module, this and its backward pass are collective calls. Otherwise it is a plain batch norm.
   torch::Tensor forward(const torch::Tensor& input) {
     if (!is_training() || !link_ || link_->exchange.expired()) return BatchNormImplBase::forward(input);
     _check_input_dim(input);
@@ -110,11 +112,13 @@ class SyncBatchNormImpl : public torch::nn::BatchNormImplBase<0, SyncBatchNormIm
   }
 
   /// `clone()` calls this on the copy, which no TorchParallel wraps.
+  /// @private
   void reset() override {
     link_.reset();
     BatchNormImplBase::reset();
   }
 
+  /// @private
   void pretty_print(std::ostream& stream) const override {
     stream << "accel::SyncBatchNorm(" << options.num_features() << ')';
   }
@@ -149,6 +153,8 @@ class SyncBatchNormImpl : public torch::nn::BatchNormImplBase<0, SyncBatchNormIm
   c10::intrusive_ptr<detail::NormLink> link_;
 };
 
+/// The module holder for SyncBatchNormImpl, as `torch::nn::BatchNorm2d` is for its implementation. It is made from
+/// `torch::nn::BatchNormOptions`.
 TORCH_MODULE(SyncBatchNorm);
 
 }  // namespace accel

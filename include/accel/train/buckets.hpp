@@ -1,6 +1,5 @@
 /// @file
-/// Gradient averaging by itself, for a trainer that has its own optimizer, and perhaps its own gradient memory.
-/// A step is: `begin_pass`, add into the gradients and mark each `ready`, `finish`, use the gradients, `clear`.
+/// Gradient averaging by itself.
 #pragma once
 
 #include <accel/comm/process_group.hpp>
@@ -21,49 +20,64 @@ template <Backend B>
 class StepEngine;
 }  // namespace detail
 
+/// The options of one backward pass.
 struct PassOptions {
-  bool last = true;  ///< The step's last pass sends buckets as they fill. The others only accumulate.
+  /// Whether this is the step's last pass, which sends the gradients. Earlier passes only accumulate them.
+  bool last = true;
 };
 
+/// Averages gradients over the ranks and does nothing else, for a trainer that has its own optimizer and perhaps its
+/// own memory for gradients. Most programs want DataParallel instead.
+///
+/// In each step, call `begin_pass`, add into each gradient and call `ready` for it, call `finish`, use the averaged
+/// gradients, and call `clear`.
 template <Backend B>
 class GradientBuckets {
  public:
-  using Stream = typename B::Device::Stream;
+  using Stream = typename B::Device::Stream;  ///< The device's queue of work.
 
-  /// A collective call, which checks that all ranks describe the same model, and clears the gradients.
-  /// `op` is mean or sum, over ranks.
+  /// Checks that all ranks describe the same model, and clears the gradients. This is a collective call. `op` says
+  /// whether the result is the mean or the sum over the ranks.
   GradientBuckets(ProcessGroup<B>& group, std::vector<Parameter> parameters, const BucketOptions& options = {},
                   ReduceOp op = ReduceOp::mean, detail::Where where = detail::Where::current());
   GradientBuckets(const GradientBuckets&) = delete;
   GradientBuckets& operator=(const GradientBuckets&) = delete;
   ~GradientBuckets();
 
+  /// The number of buckets that the gradients are sent in.
   [[nodiscard]] std::size_t bucket_count() const noexcept;
 
-  /// The parameter's gradient, in device memory. The address never changes.
+  /// The gradient of the parameter at this position, in device memory. The address never changes.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
     return static_cast<T*>(gradient(parameter, data_type<T>));
   }
 
+  /// Begins a backward pass.
   void begin_pass(const PassOptions& options = {});
 
-  /// Says that this pass will not write the gradient again after the work now on `stream`, by default the group's.
-  /// Gradients may be marked in any order, from any thread, or not at all. `address` is checked against `grad`.
+  /// Says that the parameter's gradient is complete for this pass, once the work now on the group's stream is done. It
+  /// may then be sent, so do not write it again. You may call this in any order, from any thread, or not at all.
   void ready(std::size_t parameter) { mark(parameter, nullptr, {}); }
-  void ready(std::size_t parameter, const void* address) { mark(parameter, nullptr, address); }
-  void ready(std::size_t parameter, Stream& stream) { mark(parameter, &stream, {}); }
-  template <detail::Handle T>
-  void ready(std::size_t parameter, T* native_stream) = delete;  ///< Pass a Stream: see `Cuda::adopt`.
 
-  /// Sends whatever is unsent. Later work on the group's stream sees the reduced gradients. Every rank calls this once
-  /// a step, even if it made no pass.
+  /// The same, and checks that `address` is where accel has this gradient.
+  void ready(std::size_t parameter, const void* address) { mark(parameter, nullptr, address); }
+
+  /// The same for a gradient that is written on another stream.
+  void ready(std::size_t parameter, Stream& stream) { mark(parameter, &stream, {}); }
+
+  /// Refuses a `cudaStream_t`, which would otherwise pass for an address. Wrap it with Cuda::adopt.
+  template <detail::Handle T>
+  void ready(std::size_t parameter, T* native_stream) = delete;
+
+  /// Sends the gradients that have not been sent yet. Later work on the group's stream sees the reduced gradients.
+  /// Every rank calls this once in each step, even if it made no pass.
   void finish();
 
-  /// Waits for the newest `finish`.
+  /// Waits for the latest `finish`, and returns the gradients' norm and whether they are finite.
   [[nodiscard]] const GradientReport& report();
 
-  /// Zeroes the gradients, on the group's stream. It ends every step, skipped ones too.
+  /// Sets the gradients to zero, on the group's stream. Call it at the end of every step, skipped ones too.
   void clear();
 
  private:

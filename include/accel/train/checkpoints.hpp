@@ -1,7 +1,5 @@
 /// @file
-/// Saves a run when that is due, a signal asks or a rank is lost, and resumes it on any rank count. Every call but
-/// `add...` is collective. Memory that is added is borrowed, and must outlive the Checkpoints. Rank 0's values are the
-/// ones saved, except by `add_per_rank`.
+/// Saves and resumes a run.
 #pragma once
 
 #include <accel/data/sampler.hpp>
@@ -41,32 +39,40 @@ class StopPoll;
 
 }  // namespace detail
 
+/// The options of Checkpoints.
 struct CheckpointOptions {
-  std::string directory = {};
-  std::size_t every = 0;        ///< Steps between saves, or 0 to save only on a stop or by `save()`.
-  std::size_t keep = 3;         ///< How many of the newest stay.
+  std::string directory = {};   ///< The folder for the files. It is made if it is missing.
+  std::size_t every = 0;        ///< The steps between saves, or 0 to save only on a stop or by `save()`.
+  std::size_t keep = 3;         ///< How many of the newest checkpoints to keep.
   bool stop_on_signals = true;  ///< SIGTERM, SIGINT, SIGUSR1, SIGHUP and SIGPIPE make all ranks save and stop.
-  /// False saves only a checksum of each parameter that was declared `frozen`. Load those weights before `resume`.
+  /// Save the weights that have Parameter::frozen set. If false, only a checksum of each is saved, and you must load
+  /// them before `resume`.
   bool frozen_weights = true;
-  /// When the job loses a rank, the others save the last finished step, if they have all of it.
+  /// When the job loses a rank, let the others save the last finished step, if they hold all of its state.
   bool save_on_failure = true;
-  /// A save returns once the state has been copied, and a thread writes the copy. See `wait`.
+  /// Let a save return once the state has been copied, while a thread writes the file. See Checkpoints::wait.
   bool background = false;
-  /// If all ranks see the directory, each writes its part of the file. Otherwise rank 0 writes all of it.
+  /// Let each rank write its part of the file, if all of them see the directory. Otherwise rank 0 writes all of it.
   bool by_rank = false;
 };
 
-/// When an array of `add_replicated` is written.
+/// Tells Checkpoints::add_replicated when your program writes an array.
 enum class Changes : std::uint8_t {
-  at_any_time,     ///< It is copied at the end of every step.
+  at_any_time,     ///< At any point of a step. accel then copies it at the end of every step.
   only_in_update,  ///< Only by the function that is given to `step` or `apply`, so it needs no copy.
 };
 
+/// What Checkpoints::after did.
 struct CheckpointOutcome {
-  bool saved = false;     ///< With `background`, it may still be on its way to the disk.
-  bool stopping = false;  ///< The work is saved, and every rank should return now.
+  bool saved = false;     ///< It saved a checkpoint. With `background`, the file may not be written yet.
+  bool stopping = false;  ///< The job was asked to stop and the work is saved, so every rank should return now.
 };
 
+/// Saves a run at intervals, on a signal, or when a rank is lost, and resumes it on any rank count. Make it, add any
+/// state of your own, call `resume` once, and call `after` at the end of every step.
+///
+/// All calls are collective, except those that add state. Memory that you add is borrowed, and must outlive the
+/// Checkpoints. Rank 0's values are the ones that are saved, except by `add_per_rank` and `add_sharded`.
 template <Backend B>
 class Checkpoints {
   using Where = detail::Where;
@@ -74,17 +80,17 @@ class Checkpoints {
   using Moment = std::array<std::uint64_t, 2>;     // The steps so far, and the models' other changes.
 
  public:
-  /// Holds only what is added, for a trainer that has no DataParallel.
+  /// Saves only the count of steps and what you add, for a trainer that has no DataParallel.
   Checkpoints(ProcessGroup<B>& group, const CheckpointOptions& options, Where where = Where::current());
 
-  /// Holds weights, buffers, the loss scale and the count of updates. Add your own optimizer's state.
+  /// Saves the model's weights and buffers, the loss scale and the count of updates. Add your own optimizer's state.
   Checkpoints(DataParallel<B>& ddp, const CheckpointOptions& options, Where where = Where::current());
 
-  /// Holds the optimizer's state too.
+  /// Saves the model and the optimizer's state.
   Checkpoints(DataParallel<B>& ddp, Optimizer<B>& optimizer, const CheckpointOptions& options,
               Where where = Where::current());
 
-  /// The same for a TorchParallel and one of libtorch's optimizers.
+  /// Saves a TorchParallel and the state of one of libtorch's optimizers.
   template <detail::ForeignOptimizer T>
   Checkpoints(DataParallel<B>& ddp, T& optimizer, const CheckpointOptions& options, Where where = Where::current())
       : Checkpoints(ddp, options, where) {
@@ -94,29 +100,34 @@ class Checkpoints {
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
 
-  /// Waits for a save in the background. If the job has lost a rank, this is where the others save.
+  /// Waits for a save in the background. If the job has lost a rank, this is where the other ranks save.
   ~Checkpoints();
 
-  /// A further model of the group. It keeps its own count of steps, so it may make any number in each of the run's.
+  /// Adds another model of the same group. It keeps its own count of steps, so it may make any number of them in each
+  /// step of the run.
   void add(const std::string& name, DataParallel<B>& ddp) { add_model(name, ddp, nullptr); }
+
+  /// Adds another model, and its optimizer.
   void add(const std::string& name, DataParallel<B>& ddp, Optimizer<B>& optimizer) { add_model(name, ddp, &optimizer); }
 
-  /// A further optimizer, of a model that these hold.
+  /// Adds another optimizer of a model that is already saved here.
   void add(Optimizer<B>& optimizer);
 
-  /// The same two for one of libtorch's optimizers.
+  /// Adds another TorchParallel, and its libtorch optimizer.
   template <detail::ForeignOptimizer T>
   void add(const std::string& name, DataParallel<B>& ddp, T& optimizer) {
     add(name, ddp);
     add(optimizer);
   }
+
+  /// Adds another libtorch optimizer of a model that is already saved here.
   template <detail::ForeignOptimizer T>
   void add(T& optimizer) {
     add_foreign(
         [&](detail::ModuleAdapter& module) { return detail::ForeignOptimizerState<T>::list(optimizer, module); });
   }
 
-  /// One of libtorch's schedulers. Step it before `after`.
+  /// Adds one of libtorch's learning-rate schedulers. Call its `step()` before `after`.
   template <detail::ForeignScheduler T>
   void add(const std::string& name, T& scheduler) {
     add_foreign([&](detail::ModuleAdapter& module) {
@@ -124,54 +135,65 @@ class Checkpoints {
     });
   }
 
-  /// A tensor in device memory.
+  /// Adds a tensor in device memory.
   void add(const Tensor& tensor) { add_own(own(tensor), false); }
 
-  /// An array in host or device memory, which must keep its size and address.
+  /// Adds an array in host or device memory, which must keep its size and address.
   template <WritableView V>
     requires ElementView<V>
   void add(const std::string& name, V& array) {
     add_own(own(name, array), false);
   }
 
-  /// A number on the host.
+  /// Adds a number in host memory.
   template <class T>
     requires std::is_arithmetic_v<T> && (!std::is_const_v<T>)
   void add(const std::string& name, T& value) {
     add_own(own(name, value), false);
   }
 
+  /// Adds a loss scaler that you use by itself. That of a DataParallel is saved with it.
   void add(const std::string& name, LossScaler& scaler) { add_own(own(name, scaler), false); }
 
-  /// Anything else, such as a loader's position. All ranks call `save`, and all get rank 0's result in `load`.
-  /// A rank that returns other bytes, and not none, causes a warning.
+  /// Adds anything else, such as a loader's position, as bytes. To save, all ranks call `save`. To resume, all get rank
+  /// 0's bytes in `load`. If another rank returns different bytes, and not an empty string, accel warns.
   void add_bytes(const std::string& name, std::function<std::string()> save,
                  std::function<void(std::string_view)> load);
 
-  /// Like `add` and `add_bytes`, for state that all ranks have alike whenever they call `after`. Any of them can then
-  /// save it alone. `after` copies it each time, so `save` must be quick, and make no collective call.
+  /// Like `add`, for a tensor that is the same on all ranks whenever they call `after`. Any rank can then save it when
+  /// another is lost, so prefer this to `add` where it is true.
   void add_replicated(const Tensor& tensor, Changes changes = Changes::at_any_time) {
     add_own(own(tensor), true, changes);
   }
+
+  /// The same for an array in host or device memory.
   template <WritableView V>
     requires ElementView<V>
   void add_replicated(const std::string& name, V& array, Changes changes = Changes::at_any_time) {
     add_own(own(name, array), true, changes);
   }
+
+  /// The same for a number or a LossScaler.
   template <class State>
     requires(!std::is_const_v<State>) && (std::is_arithmetic_v<State> || std::is_same_v<State, LossScaler>)
   void add_replicated(const std::string& name, State& state) {
     add_own(own(name, state), true);
   }
+
+  /// Like `add_bytes`, for state that is the same on all ranks. `after` calls `save` in every step, so that must be
+  /// quick and make no collective call.
   void add_replicated(const std::string& name, std::function<std::string()> save,
                       std::function<void(std::string_view)> load);
 
-  /// An array or a number of which each rank has its own, and gets its own back. Another rank count is refused.
+  /// Adds an array of which each rank has its own, and gets its own back. The run cannot then resume on another rank
+  /// count.
   template <WritableView V>
     requires ElementView<V>
   void add_per_rank(const std::string& name, V& array) {
     add_row(name, detail::operand(array));
   }
+
+  /// The same for a number.
   template <class T>
     requires std::is_arithmetic_v<T> && (!std::is_const_v<T>)
   void add_per_rank(const std::string& name, T& value) {
@@ -180,55 +202,60 @@ class Checkpoints {
     add_per_rank(name, items);
   }
 
-  /// The same for any rank count: `load` gets the bytes of each rank that saved, and takes this rank's share of them.
+  /// Adds bytes of which each rank has its own, in a way that can resume on any rank count. `load` gets the bytes of
+  /// every rank that saved, and takes this rank's share of them.
   void add_per_rank(const std::string& name, std::function<std::string()> save,
                     std::function<void(const std::vector<std::string>&)> load);
 
-  /// One of your optimizer's arrays of `ddp.shard().state_size`. It moves between rank counts, sharded or not.
+  /// Adds an array of your own optimizer's state, which has Shard::state_size elements and is laid out as
+  /// DataParallel::shard says. It resumes on any rank count, sharded or not.
   template <WritableView V>
     requires ElementView<V>
   void add_sharded(const std::string& name, V& array) {
     add_by_parameter(name, nullptr, detail::operand(array));
   }
 
-  /// The same for a model that has been added.
+  /// The same for a model that you added with `add`.
   template <WritableView V>
     requires ElementView<V>
   void add_sharded(const std::string& name, const DataParallel<B>& ddp, V& array) {
     add_by_parameter(name, &ddp, detail::operand(array));
   }
 
-  /// Restores everything from the newest good checkpoint, and returns the step to go on with: 0 if there is none.
-  /// The sampler must give the same samples as before.
+  /// Restores everything from the newest good checkpoint, and returns the number of the step to go on with. That is 0
+  /// if there is no checkpoint. The sampler must give the same samples as in the run that saved.
   [[nodiscard]] std::size_t resume(const DistributedSampler& sampler);
 
-  /// The same for a sampler that may differ from the checkpoint's. With the same size, seed and `shuffle` it is set to
-  /// go on at the very next sample, and otherwise at the start of its data. Later starts of the run call this too.
+  /// Like `resume`, for a sampler that may differ from that of the checkpoint, say in its batch size. If its size, seed
+  /// and `shuffle` are the same, it is set to go on at the very next sample, and otherwise at the start of its data.
+  /// Later starts of the run must call this too.
   [[nodiscard]] std::size_t resume_with_new(DistributedSampler& sampler);
 
-  /// The same for a loader of your own.
+  /// Like `resume` with a sampler, for a loader of your own.
   [[nodiscard]] std::size_t resume();
 
-  /// Call this when a step is over. With a DataParallel it costs next to nothing unless it saves.
+  /// Call this at the end of every step. It saves if that is due or if the job was asked to stop, and says whether to
+  /// stop. With a DataParallel it costs next to nothing unless it saves.
   [[nodiscard]] CheckpointOutcome after(const DistributedSampler::Step& step);
 
-  /// The same for a loader of your own, with the number of the step that is over, from 0. Ask `interrupted()` after
-  /// the last.
+  /// The same for a loader of your own. `step` is the number of the step that has just ended, from 0. After the last
+  /// one, call `interrupted()` too.
   [[nodiscard]] CheckpointOutcome after(std::size_t step);
 
-  /// For long work between steps, such as evaluation: whether a signal has asked any rank to stop. If so the last
-  /// finished step is saved, and every rank should return now.
+  /// Whether a signal has asked any rank to stop. If so, the last finished step is saved, and every rank should return
+  /// now. Call it now and then during long work between steps, such as evaluation.
   [[nodiscard]] bool interrupted();
 
-  /// Saves the last finished step now, as after a run's last. If these were made from a group, `after` must have been
-  /// told of it.
+  /// Saves the last finished step now, say at the end of the run. If the Checkpoints was made from a group, call
+  /// `after` for that step first.
   void save();
 
-  /// Returns when a save in the background is on the disk, or throws its error. `after` throws that too, as soon as it
-  /// is known.
+  /// Waits until a save in the background is on the disk, or throws its error. `after` throws that error too, as soon
+  /// as it is known.
   void wait();
 
-  /// Saves it in another directory, in place of the others there, say because it is the best so far.
+  /// Saves the last finished step in another directory, and removes the other checkpoints there. Use it to keep the
+  /// best model so far.
   void save_to(const std::string& directory);
 
  private:

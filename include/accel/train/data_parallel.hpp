@@ -1,6 +1,5 @@
 /// @file
-/// A data-parallel training step. It divides once by the global count, so the rank count and the accumulation do not
-/// change the gradient, and it owns the order unscale, check, clip, update.
+/// A data-parallel training step.
 ///
 /// Scale, verdict, norm and update count stay on the device. With one of accel's optimizers a step reads each reduced
 /// gradient twice, allocates nothing, and waits for nothing newer than two steps.
@@ -29,23 +28,27 @@
 
 namespace accel {
 
+/// The options of a DataParallel. They must be the same on all ranks.
 struct DataParallelOptions {
-  LossScaler scaler = LossScaler::off();  ///< For fp16, LossScaler::dynamic().
-  std::optional<double> clip_norm = {};   ///< The largest L2 norm of the mean gradient.
-  LossKind loss = LossKind::sum;
-  BucketOptions buckets = {};
-  std::vector<Tensor> buffers = {};
-  bool sharded = false;  ///< Makes `sharding` at least Sharding::optimizer.
-  /// Sums passes exactly, so that the weights' bits depend on neither the rank count nor the buckets. It needs the
-  /// same passes on any rank count, which is the sampler's `fixed_micro_batches`.
+  LossScaler scaler = LossScaler::off();  ///< How the loss is scaled. For fp16, use LossScaler::dynamic.
+  std::optional<double> clip_norm = {};   ///< Scale the mean gradient down if its L2 norm is above this.
+  LossKind loss = LossKind::sum;          ///< Whether a pass's loss is a sum or a mean over what it counts.
+  BucketOptions buckets = {};             ///< How gradients are stored and sent.
+  std::vector<Tensor> buffers = {};       ///< State that is not trained, such as batch-norm statistics.
+  bool sharded = false;                   ///< A short way to set `sharding` to at least Sharding::optimizer.
+  /// Add gradients exactly, so that the weights have the same bits on any rank count and with any buckets. The passes
+  /// must then be the same on any rank count too: set SamplerOptions::fixed_micro_batches.
   bool reproducible = false;
-  std::size_t check_replicas_every = 1000;  ///< Steps, or 0 for never.
-  /// A parameter that no rank marked ready keeps its value, its optimizer state and its own count of steps.
+  /// The steps between checks that all ranks have the same weights, or 0 for no checks.
+  std::size_t check_replicas_every = 1000;
+  /// Leave a parameter alone in a step in which no rank called `ready` for it. It keeps its value, its optimizer state
+  /// and its own count of steps. Otherwise its gradient counts as zero.
   bool skip_unused = false;
-  /// Each rank updates 1/N of the weights. The level says what it then holds only 1/N of.
-  Sharding sharding = Sharding::none;
-  std::vector<Unit> units = {};  ///< In forward order. See DataParallel::use.
-  bool whole_tensors = false;    ///< A shard is made of whole tensors, for an optimizer of yours that needs them.
+  Sharding sharding = Sharding::none;  ///< What the ranks divide among them to save memory, as ZeRO and FSDP do.
+  /// The model's layers or blocks, in forward order, for sharding gradients and weights. See DataParallel::use.
+  std::vector<Unit> units = {};
+  /// Give each rank whole tensors to update, for an optimizer of yours that needs them, such as Muon.
+  bool whole_tensors = false;
 };
 
 template <Backend B>
@@ -78,6 +81,12 @@ concept AnyOptimizer = std::invocable<T&> || AreOptimizers<B, T>;
 
 }  // namespace detail
 
+/// Trains one model on all ranks, as PyTorch's DistributedDataParallel (DDP) does. In each step, call `backward_pass`
+/// for each of this rank's batches, and then `step`.
+///
+/// A step adds up the gradients of all ranks and passes, and divides once by the number of samples or tokens in all of
+/// them, so that each has the same weight. It then removes the loss scale, checks that the gradients are finite, clips
+/// them, and updates the weights.
 template <Backend B>
 class DataParallel {
   using Device = typename B::Device;
@@ -85,47 +94,58 @@ class DataParallel {
   using Optimizers = std::span<Optimizer<B>* const>;  // Null for a function.
 
  public:
-  /// A collective call. It checks that all ranks describe the same model, and gives them rank 0's weights and buffers.
-  /// `group` and the model's memory must outlive it.
+  /// Checks that all ranks describe the same model, and gives them rank 0's weights and buffers. This is a collective
+  /// call. `group` and the model's memory must outlive the DataParallel.
   DataParallel(ProcessGroup<B>& group, std::vector<Parameter> parameters, const DataParallelOptions& options = {},
                Where where = Where::current());
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
   ~DataParallel();
 
+  /// The group that it trains on.
   [[nodiscard]] ProcessGroup<B>& group() const noexcept { return group_; }
+
+  /// The model's parameters. Other calls name a parameter by its position in this list.
   [[nodiscard]] const std::vector<Parameter>& parameters() const noexcept;
 
-  /// The weights that this rank updates. After `finish`, a sharded run has the gradients of these alone.
+  /// The parts of the weights that this rank updates. In a sharded run, a rank has the reduced gradients of these
+  /// alone.
   [[nodiscard]] const Shard& shard() const noexcept;
 
-  /// For your own optimizer: where a slice of `shard()` has its stored weights and its reduced gradient.
+  /// The weights of one slice of `shard()`, in device memory, for your own optimizer to update.
   template <Element T = float>
   [[nodiscard]] T* shard_weights(const Slice& slice) const {
     return static_cast<T*>(stored_weights(slice, data_type<T>));
   }
+
+  /// The reduced gradient of one slice of `shard()`, in device memory, for your own optimizer to read.
   template <Element T = float>
   [[nodiscard]] T* shard_grad(const Slice& slice) const {
     return static_cast<T*>(reduced_gradient(slice, data_type<T>));
   }
 
-  /// The parameter's gradient, in device memory. The address never changes. A unit's needs the scope of a pass's `use`.
+  /// The parameter's gradient, in device memory. The address never changes. If the parameter is in a Unit, call this
+  /// within the scope of BackwardPass::use.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
     return static_cast<T*>(gradient(parameter, data_type<T>));
   }
 
-  /// The weights as the model reads them, in device memory. The address never changes. A unit's need a scope.
+  /// The parameter's weights as the model reads them, in device memory. The address never changes. If the parameter is
+  /// in a Unit, call this within the scope of `use`.
   template <Element T = float>
   [[nodiscard]] const T* weights(std::size_t parameter) const {
     return static_cast<const T*>(working_weights(parameter, data_type<T>));
   }
 
-  /// Lets a forward pass use a unit's weights, and begins to fetch the next unit's. One scope is open at a time.
-  /// Ranks need not ask alike: one that needs less serves the others from within its next collective call.
+  /// Lets a forward pass read a unit's weights for as long as the result lives, and begins to fetch those of the next
+  /// unit. Only one scope may be open at a time.
+  ///
+  /// Ranks need not use the same units. One that needs fewer sends the others its part of the weights from within its
+  /// next collective call.
   UnitScope use(std::size_t unit, Where where = Where::current());
 
-  /// Begins the pass over one of a sampler's batches.
+  /// Begins the backward pass over a DistributedSampler::Batch, which knows its size and whether it is the step's last.
   template <detail::BatchLike Batch>
   [[nodiscard]] BackwardPass<B> backward_pass(const Batch& batch) {
     bool fixed = true;
@@ -133,12 +153,13 @@ class DataParallel {
     return begin_pass(batch.is_last(), static_cast<double>(batch.size()), fixed);
   }
 
-  /// Begins a pass over data from any other loader.
+  /// Begins a backward pass over data from any other loader.
   [[nodiscard]] BackwardPass<B> backward_pass(const PassOptions& options = {}) {
     return begin_pass(options.last, 1, true);
   }
 
-  /// `finish`, then `apply`. Every rank calls it for every step, even one in which it made no pass.
+  /// Ends the step: reduces the gradients and updates the weights. It is `finish` and then `apply`, and takes the
+  /// optimizers that `apply` does. Every rank calls it in every step, even one in which it made no pass.
   template <detail::AnyOptimizer<B> First, detail::AnyOptimizer<B>... More>
   void step(First&& first, More&&... more) {
     const std::array optimizers{as_optimizer(first), as_optimizer(more)...};
@@ -151,15 +172,16 @@ class DataParallel {
     }
   }
 
-  /// Sends whatever is unsent and judges the result, which `status()` then gives. `apply` or `discard` comes next.
+  /// Sends the gradients that have not been sent yet, and decides whether the step can be applied. You may then look at
+  /// `status()`, and must call `apply` or `discard`.
   void finish();
 
-  /// Updates the weights unless the step is skipped, and clears the gradients. Each argument is one of accel's
-  /// optimizers, or a function that is your own. No two may share a parameter.
+  /// Updates the weights, unless the step is skipped, and clears the gradients. Each argument is one of accel's
+  /// optimizers, or your own as a function with no arguments. No two may share a parameter.
   ///
-  /// With a function, this waits for the verdict, and unless the step is skipped calls it, before accel's optimizers
-  /// and with the gradients unscaled, divided and clipped. It must update the weights of `shard()` that are not frozen
-  /// or another's, and its device work goes on the group's stream.
+  /// A function makes the host wait to learn whether the step is skipped. If it is not, the function runs before
+  /// accel's optimizers, and sees the unscaled, clipped mean gradients. It must update the weights of `shard()` that
+  /// are neither frozen nor another optimizer's, and put its device work on the group's stream.
   template <detail::AnyOptimizer<B> First, detail::AnyOptimizer<B>... More>
   void apply(First&& first, More&&... more) {
     const std::array optimizers{as_optimizer(first), as_optimizer(more)...};
@@ -172,49 +194,59 @@ class DataParallel {
     }
   }
 
-  /// Vetoes a finished step. All ranks must do so alike, which is checked; for one rank's doubts use `request_skip`.
+  /// Drops the step's gradients after `finish`, with no update. All ranks must do so together, which is checked. If
+  /// only one rank knows that the step is bad, use `request_skip`.
   void discard(Where where = Where::current());
 
-  /// The status of the newest finished step, or of the one `age` steps before it, up to 2. It is good until the next
-  /// `finish`. Asking for the newest makes the host wait for the device.
+  /// The status of the latest finished step, or of the one `age` steps before it, up to 2. The reference is valid until
+  /// the next `finish`. Asking for the latest makes the host wait for the device.
   [[nodiscard]] const StepStatus& status(std::size_t age = 0);
 
-  /// `status(2)`, which never waits, or null in the first two steps.
+  /// The status of two steps ago, or null in the first two steps. It never waits, so use it to log from a GPU.
   [[nodiscard]] const StepStatus* settled_status();
 
-  /// From now on every rank calls `listener` once for each step, in order, at the very end of the step two later. That
-  /// never waits. It replaces an earlier function, and an empty one ends the calls.
+  /// Has `listener` called with the status of every step, in order and on every rank. So that the host need not wait,
+  /// the call for step 5 comes at the very end of step 7. A new listener replaces the old one, and an empty one ends
+  /// the calls.
   void on_status(std::function<void(const StepStatus&)> listener);
 
-  /// Waits for the statuses that the listener has yet to hear of, and delivers them. Call it after the last step.
+  /// Waits for the statuses that the listener has not had yet, and gives them to it. Call it after the last step.
   void settle();
 
-  /// Any rank may ask, from any thread, before `finish`. All ranks then skip this step.
+  /// Makes all ranks skip this step's update. Any one rank may call it, from any thread, before `finish`.
   void request_skip() noexcept { requests_ |= detail::skip_request; }
 
-  /// Likewise. Two steps later `stopping()` becomes true on all ranks.
+  /// Asks all ranks to stop: two steps later, `stopping()` becomes true on each. Any one rank may call it, from any
+  /// thread.
   void request_stop() noexcept {
     program_stops_ = true;
     pass_on_stop();
   }
+
+  /// Whether a request to stop has taken effect. It becomes true in the same step on all ranks.
   [[nodiscard]] bool stopping() const noexcept;
 
-  /// Collective calls, between steps, which wait for the device. A frozen parameter, and any that is tied to it, keeps
-  /// its value, its optimizer state and its own count of steps. Its gradient is ignored, and need not be marked.
+  /// Stops training the parameters at these positions, and any that are tied to them. Each keeps its value, its
+  /// optimizer state and its own count of steps. Its gradient is ignored, and needs no `ready`. This is a collective
+  /// call between steps, which waits for the device.
   void freeze(const std::vector<std::size_t>& parameters, Where where = Where::current());
+
+  /// Trains these parameters again after `freeze`. This is a collective call between steps, which waits for the device.
   void unfreeze(const std::vector<std::size_t>& parameters, Where where = Where::current());
 
-  /// By `freeze`, or by its own `frozen`.
+  /// Whether the parameter is frozen, by `freeze` or by Parameter::frozen.
   [[nodiscard]] bool is_frozen(std::size_t parameter) const;
 
-  /// Gives every rank rank 0's buffers. Call it before evaluating.
+  /// Gives every rank rank 0's buffers. This is a collective call. Make it before evaluating.
   void sync_buffers(Where where = Where::current());
 
-  /// The same for weights, and their working copies. Call it after loading new ones on rank 0. Sharded weights that
-  /// accel holds come from their owners instead, which may have changed them through `shard_weights`.
+  /// Gives every rank rank 0's weights, and refreshes their 16-bit copies. This is a collective call. Make it after you
+  /// load new weights on rank 0. Sharded weights that accel holds come from the ranks that own them instead, which may
+  /// have changed them through `shard_weights`.
   void sync_weights(Where where = Where::current());
 
-  /// A collective call, which throws a NumericError that names the rank and the tensor if weights have drifted apart.
+  /// Checks that all ranks have the same weights, and otherwise throws a NumericError that names the rank and the
+  /// tensor. This is a collective call.
   void check_replicas(Where where = Where::current());
 
   // The rest is for accel itself.

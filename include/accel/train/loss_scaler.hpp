@@ -13,14 +13,16 @@
 
 namespace accel {
 
+/// The options of LossScaler::dynamic.
 struct LossScalerOptions {
-  float start = 65536;
-  double growth = 2;
-  double backoff = 0.5;
-  int interval = 2000;                    ///< Finite steps in a row before the scale grows.
-  std::optional<float> floor = 0x1p-10F;  ///< Below 1, because a loss may be a sum over many tokens.
-  std::optional<float> cap = 0x1p24F;
-  int patience = 20;  ///< Overflows in a row at the floor before training stops.
+  float start = 65536;   ///< The first scale.
+  double growth = 2;     ///< The factor on the scale after `interval` steps with no overflow.
+  double backoff = 0.5;  ///< The factor on the scale after an overflow.
+  int interval = 2000;   ///< The steps in a row with no overflow before the scale grows.
+  /// The lowest scale, if any. It is below 1 because a loss may be a sum over many tokens.
+  std::optional<float> floor = 0x1p-10F;
+  std::optional<float> cap = 0x1p24F;  ///< The highest scale, if any.
+  int patience = 20;  ///< The overflows in a row at the lowest scale after which a NumericError ends training.
 };
 
 class LossScaler;
@@ -32,15 +34,18 @@ inline std::string describe(const LossScaler& scaler);
 
 }  // namespace detail
 
+/// Chooses the factor that the loss is multiplied by, so that small fp16 gradients do not round to zero, as PyTorch's
+/// GradScaler does. Give one to DataParallelOptions::scaler, which does the rest. With GradientBuckets, call `scale`
+/// and `update` yourself.
 class LossScaler {
  public:
-  /// For fp16: shrinks on overflow and grows after a quiet spell.
+  /// A scaler for fp16. The scale shrinks after an overflow, and grows after many steps without one.
   static LossScaler dynamic(const LossScalerOptions& options = {}) { return LossScaler(options); }
 
-  /// Never changes. Steps that overflow are still skipped.
+  /// A scaler whose scale never changes. Steps that overflow are still skipped.
   static LossScaler fixed(float scale) { return LossScaler({.start = scale, .floor = scale, .cap = scale}); }
 
-  /// For fp32 and bf16.
+  /// A fixed scale of 1, for fp32 and bf16.
   static LossScaler off() { return fixed(1); }
 
   /// What to multiply the loss by.
@@ -49,7 +54,8 @@ class LossScaler {
   /// Whether the last `patience` steps all overflowed with the scale at its floor.
   [[nodiscard]] ACCEL_HOST_DEVICE bool stuck() const noexcept { return overflows_at_floor_ >= patience_; }
 
-  /// Moves on by a step. Read `scale()` first, to unscale that step's gradients.
+  /// Adjusts the scale after a step whose gradients were finite, or were not. Read `scale()` first, to unscale that
+  /// step's gradients.
   ACCEL_HOST_DEVICE void advance(bool finite) noexcept {
     const auto scale = static_cast<double>(scale_);
     if (!finite) {
@@ -67,7 +73,8 @@ class LossScaler {
     if (grown <= static_cast<double>(FLT_MAX)) scale_ = static_cast<float>(grown);
   }
 
-  /// `advance` by a GradientReport. Returns whether to apply the update, and throws a NumericError when stuck.
+  /// Calls `advance` with what a GradientReport found, and returns whether to apply the update. It throws a
+  /// NumericError if the scaler is `stuck()`.
   template <class Report>
   bool update(const Report& report) {
     advance(report.finite);
@@ -75,17 +82,18 @@ class LossScaler {
     return report.finite;
   }
 
-  /// What changes as training goes on.
+  /// The part of a scaler that changes during training.
   struct State {
-    float scale = 1;
-    int quiet_steps = 0;
-    bool dynamic = false;
+    float scale = 1;       ///< The present scale.
+    int quiet_steps = 0;   ///< The steps with no overflow since the scale was last adjusted.
+    bool dynamic = false;  ///< Whether the scale can change.
   };
 
+  /// The state to save in a checkpoint of your own.
   [[nodiscard]] State state() const noexcept { return {scale_, quiet_steps_, cap_ == 0 || floor_ < cap_}; }
 
-  /// Goes on from a saved state, within this scaler's own floor and cap. A scale that was fixed says nothing of
-  /// what the gradients can bear, and is ignored.
+  /// Goes on from a saved state, within this scaler's own floor and cap. The state of a fixed scaler is ignored, as it
+  /// does not tell which scale suits the gradients.
   void restore(const State& state) {
     if (!state.dynamic) return;
     detail::require(detail::is_finite(state.scale) && state.scale >= 0, "a saved loss scale is ", state.scale,

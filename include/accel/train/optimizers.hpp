@@ -16,20 +16,24 @@
 
 namespace accel {
 
+/// The options of AdamW. The defaults are PyTorch's.
 struct AdamWOptions {
-  Schedule lr = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double weight_decay = 0.01;                                       ///< For parameters that do not have their own.
-  std::vector<std::size_t> parameters = {detail::every_parameter};  ///< The positions of those that it updates.
+  Schedule lr = 1e-3;          ///< The learning rate: a number or a schedule.
+  double beta1 = 0.9;          ///< The decay of the gradient's moving average.
+  double beta2 = 0.999;        ///< The decay of the squared gradient's moving average.
+  double epsilon = 1e-8;       ///< Is added to the denominator, to keep it from 0.
+  double weight_decay = 0.01;  ///< The decoupled weight decay, for parameters that do not set their own.
+  /// The positions of the parameters that it updates. By default, all of them.
+  std::vector<std::size_t> parameters = {detail::every_parameter};
 };
 
+/// The options of Sgd. The defaults are PyTorch's.
 struct SgdOptions {
-  Schedule lr = 1e-3;
-  double momentum = 0;
-  double weight_decay = 0;                                          ///< For parameters that do not have their own.
-  std::vector<std::size_t> parameters = {detail::every_parameter};  ///< The positions of those that it updates.
+  Schedule lr = 1e-3;       ///< The learning rate: a number or a schedule.
+  double momentum = 0;      ///< The share of the last step's velocity that is kept, or 0 for plain SGD.
+  double weight_decay = 0;  ///< The L2 penalty, for parameters that do not set their own.
+  /// The positions of the parameters that it updates. By default, all of them.
+  std::vector<std::size_t> parameters = {detail::every_parameter};
 };
 
 /// The base of AdamW and Sgd, for a program that chooses between them. Do not derive from it: give your own optimizer
@@ -43,11 +47,15 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = delete;
   virtual ~Optimizer();
 
-  /// The rate of the step whose status has these `updates`: the schedule's, times the `lr_scale()` of that time.
+  /// The learning rate of the update that follows `updates` earlier ones: the schedule's rate, times `lr_scale()` as it
+  /// was then. To log a step's rate, pass StepStatus::updates.
   [[nodiscard]] double learning_rate(std::uint64_t updates) const;
 
-  /// A collective call, which waits for the device. Sets the factor on the schedule, from the next update on.
+  /// Sets a factor on the schedule's rate, from the next update on. This is a collective call, which waits for the
+  /// device.
   void set_lr_scale(double scale, detail::Where where = detail::Where::current());
+
+  /// The present factor on the schedule's rate. It is 1 at first.
   [[nodiscard]] double lr_scale() const noexcept { return scales_.back().scale; }
 
   // The rest is for accel itself.
@@ -110,10 +118,12 @@ class Optimizer {
   detail::StreamGuard<B> guard_;
 };
 
+/// Adam with decoupled weight decay, which computes what PyTorch's does. Pass it to DataParallel::step.
 template <Backend B>
 class AdamW : public Optimizer<B> {
  public:
-  /// A collective call, which checks that all ranks have the same options.
+  /// Makes an optimizer for the parameters of `ddp`. This is a collective call, which checks that all ranks have the
+  /// same options.
   explicit AdamW(DataParallel<B>& ddp, const AdamWOptions& options = {},
                  detail::Where where = detail::Where::current());
 
@@ -126,10 +136,12 @@ class AdamW : public Optimizer<B> {
   float epsilon_;
 };
 
+/// Stochastic gradient descent with momentum, which computes what PyTorch's does. Pass it to DataParallel::step.
 template <Backend B>
 class Sgd : public Optimizer<B> {
  public:
-  /// A collective call, which checks that all ranks have the same options.
+  /// Makes an optimizer for the parameters of `ddp`. This is a collective call, which checks that all ranks have the
+  /// same options.
   explicit Sgd(DataParallel<B>& ddp, const SgdOptions& options = {}, detail::Where where = detail::Where::current());
 
  private:

@@ -15,37 +15,43 @@
 
 namespace accel {
 
-/// Parameters are named by their position in the list. Two with the same `data`, or the same `grad`, are tied: they
-/// share one gradient, which is sent when each of them has been marked ready.
+/// Describes one tensor of a model's weights. A model is a list of these in the order of the forward pass, and other
+/// calls name a parameter by its position in that list. All pointers are borrowed, and point to device memory.
+///
+/// Two parameters with the same `data`, or the same `grad`, are tied. They share one gradient, which is sent when
+/// `ready` has been called for each of them.
 struct Parameter {
-  std::string name;
-  std::vector<std::size_t> shape;
-  AnyPointer data = {};                    ///< The weights. accel's optimizers need float; GradientBuckets needs none.
-  AnyPointer grad = {};                    ///< Where the gradient is, if not in accel's arena.
-  AnyPointer working_copy = {};            ///< A 16-bit copy of float weights, which DataParallel keeps current.
-  bool frozen = false;                     ///< Has no gradient and is never updated. See also DataParallel::freeze.
-  std::optional<float> weight_decay = {};  ///< In place of the optimizer's.
-  float lr_scale = 1;                      ///< A factor on the rate of accel's optimizers.
+  std::string name;                ///< Its name in messages and files.
+  std::vector<std::size_t> shape;  ///< Its size in each dimension.
+  AnyPointer data = {};            ///< The weights. accel's optimizers need floats. GradientBuckets does not need this.
+  AnyPointer grad = {};            ///< The gradient, if you keep it yourself. Otherwise accel allocates it.
+  AnyPointer working_copy = {};    ///< A 16-bit copy of float weights, which DataParallel keeps up to date.
+  /// It has no gradient and is never updated. To freeze it only for a while, use DataParallel::freeze.
+  bool frozen = false;
+  std::optional<float> weight_decay = {};  ///< Its own weight decay, in place of the optimizer's.
+  float lr_scale = 1;                      ///< A factor on its learning rate in accel's optimizers.
 
-  /// In place of `data` and `working_copy`: accel holds the weights, so it can shard them, and the model reads them in
-  /// this type from DataParallel::weights. Trained ones have floats behind them, and frozen ones do not.
+  /// Set this in place of `data` and `working_copy` to let accel hold the weights, so that it can shard them. The model
+  /// then reads them in this type from DataParallel::weights. Unless they are frozen, accel also keeps them as floats.
   std::optional<DataType> working_type = {};
-  /// Gives such weights their first values, from element `offset` on, in host memory. A rank asks only for the parts
-  /// that it stores, so a value must depend on its position alone. Without it they are zero.
+  /// Gives weights that accel holds their first values, by filling `values`, in host memory, with the elements from
+  /// `offset` on. A rank asks only for the parts that it stores, so a value must depend on its position alone. Without
+  /// this function, the weights start at zero.
   std::function<void(std::size_t offset, std::span<float> values)> initial = {};
-  std::optional<std::size_t> tied_to = {};  ///< Ties such weights to those of an earlier parameter.
+  /// Ties weights that accel holds to those of the earlier parameter at this position.
+  std::optional<std::size_t> tied_to = {};
 
-  /// In elements, for memory that is not row-major, such as channels-last. The gradient and any optimizer's state are
-  /// laid out alike, with no gaps. Files are always row-major.
+  /// The stride of each dimension, in elements, for memory that is not row-major, such as channels-last. There may be
+  /// no gaps. The gradient and the optimizer's state are laid out alike, and files are always row-major.
   std::vector<std::size_t> strides = {};
 };
 
-/// State that is not trained, such as batch-norm statistics.
+/// Describes state that is not trained, such as batch-norm statistics. PyTorch calls it a buffer.
 struct Tensor {
-  std::string name;
-  std::vector<std::size_t> shape;
-  AnyPointer data = {};
-  std::vector<std::size_t> strides = {};  ///< As a Parameter's.
+  std::string name;                       ///< Its name in messages and files.
+  std::vector<std::size_t> shape;         ///< Its size in each dimension.
+  AnyPointer data = {};                   ///< The values, in device memory. They are borrowed.
+  std::vector<std::size_t> strides = {};  ///< As Parameter::strides.
 
   // The rest is for accel itself.
 

@@ -12,8 +12,11 @@
 
 namespace accel {
 
-/// What a pass's loss is, over the tokens or samples that it counts.
-enum class LossKind : std::uint8_t { sum, mean };
+/// How a pass's loss combines the tokens or samples that it counts.
+enum class LossKind : std::uint8_t {
+  sum,  ///< It is their sum.
+  mean  ///< It is their mean. Call BackwardPass::count first, and always multiply by BackwardPass::loss_scale.
+};
 
 namespace detail {
 
@@ -28,50 +31,66 @@ class UnitSchedule;
 
 }  // namespace detail
 
-/// A handle that is good until the next pass or the end of the step.
+/// One backward pass over one batch. Through it, the model gets the loss scale and the memory for its gradients, and
+/// says when each gradient is complete. It comes from DataParallel::backward_pass, and is valid until the next pass or
+/// the end of the step.
 template <Backend B>
 class BackwardPass {
  public:
+  /// The device's queue of work.
   using Stream = typename B::Device::Stream;
 
+  /// @private
   BackwardPass(detail::StepEngine<B>& engine, detail::LossAccumulator<B>& losses, detail::UnitSchedule<B>& units,
                std::uint64_t number) noexcept
       : engine_(&engine), losses_(&losses), units_(&units), number_(number) {}
 
-  /// What to multiply the loss by, in device memory, good in the order of the group's stream.
+  /// Points to the factor to multiply the loss by. It is in device memory, so read it in work on the group's stream.
   [[nodiscard]] const float* loss_scale() const;
 
-  /// Lets the backward pass use a unit's weights and add into its gradients. Units come from last to first, each once
-  /// at most. Sharded gradients are sent when the scope has ended.
+  /// Lets the pass read a unit's weights and add into its gradients, for as long as the result lives. Take the units
+  /// from last to first, each at most once. Sharded gradients are sent after the scope has ended.
   UnitScope use(std::size_t unit, detail::Where where = detail::Where::current()) const;
 
-  /// The gradient to add into, in device memory. The address never changes. A unit's needs the scope of `use`.
+  /// The parameter's gradient, in device memory. Add into it, and do not overwrite it. The address never changes. If
+  /// the parameter is in a Unit, call this within the scope of `use`.
   template <Element T = float>
   [[nodiscard]] T* grad(std::size_t parameter) const {
     return static_cast<T*>(gradient(parameter, data_type<T>));
   }
 
-  /// As GradientBuckets::ready.
+  /// Says that the parameter's gradient is complete for this pass, once the work now on the group's stream is done. It
+  /// may then be sent, so do not write it again. You may call this in any order, and from any thread.
   void ready(std::size_t parameter) const { mark(parameter, nullptr, {}); }
-  void ready(std::size_t parameter, const void* address) const { mark(parameter, nullptr, address); }
-  void ready(std::size_t parameter, Stream& stream) const { mark(parameter, &stream, {}); }
-  template <detail::Handle T>
-  void ready(std::size_t parameter, T* native_stream) const = delete;  ///< Pass a Stream: see `Cuda::adopt`.
 
-  /// How many tokens or samples the loss covers: a host number, or a pointer to device memory. By default, the
-  /// batch's samples, or 1 for a pass without a batch.
+  /// The same, and checks that `address` is where accel has this gradient.
+  void ready(std::size_t parameter, const void* address) const { mark(parameter, nullptr, address); }
+
+  /// The same for a gradient that is written on another stream.
+  void ready(std::size_t parameter, Stream& stream) const { mark(parameter, &stream, {}); }
+
+  /// Refuses a `cudaStream_t`, which would otherwise pass for an address. Wrap it with Cuda::adopt.
+  template <detail::Handle T>
+  void ready(std::size_t parameter, T* native_stream) const = delete;
+
+  /// Says how many tokens or samples the loss covers. The step divides its gradient by the total over all ranks and
+  /// passes. Without this call, a pass counts its batch's samples, or 1 if it has no batch.
   template <class Number>
     requires std::is_arithmetic_v<Number>
   void count(Number items) const {
     set_count({static_cast<double>(items)});
   }
+
+  /// The same for a count in device memory, which is a float, a double, or an integer of 32 or 64 bits.
   template <detail::ScalarElement T>
   void count(const T* items) const {
     set_count({0, items, data_type<T>});
   }
 
-  /// The unscaled loss, for StepStatus alone.
+  /// Reports the pass's loss, without the loss scale. It is optional, and is used only for StepStatus::loss.
   void loss(double value) const { set_loss({value}); }
+
+  /// The same for a loss in device memory.
   template <detail::ScalarElement T>
   void loss(const T* value) const {
     set_loss({0, value, data_type<T>});

@@ -20,17 +20,22 @@ class TensorFiles;
 
 }  // namespace detail
 
-/// Holds the headers, and keeps the files open. Any thread may use it.
+/// Reads names, shapes and single tensors from safetensors files, say to learn a model's size before you build it. It
+/// needs no group, keeps the files open, and may be used from any thread.
 class Safetensors {
  public:
-  /// `path` is a safetensors file, an index of shards, or a folder with `model.safetensors` or its index. A checkpoint
-  /// is read as the plain file that it is, and its checksums are not compared.
+  /// Opens a safetensors file, the index of a model in several files, or a folder with `model.safetensors` or its
+  /// index. A checkpoint is read as a plain file, and its checksums are not verified.
   ACCEL_INLINE explicit Safetensors(const std::string& path);
 
-  /// Of the file, or of the first shard.
+  /// The value of this key in the metadata of the file, or of the first of several. It is empty if there is no such
+  /// key.
   [[nodiscard]] ACCEL_INLINE std::optional<std::string> metadata(std::string_view key) const;
 
-  [[nodiscard]] ACCEL_INLINE std::vector<std::string> names() const;  ///< Sorted.
+  /// The names of all tensors, sorted.
+  [[nodiscard]] ACCEL_INLINE std::vector<std::string> names() const;
+
+  /// A tensor's shape, or nothing if there is no such tensor.
   [[nodiscard]] ACCEL_INLINE std::optional<std::vector<std::size_t>> shape(std::string_view name) const;
 
   /// A tensor's data as it is stored. Throws if there is no such tensor.

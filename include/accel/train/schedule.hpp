@@ -1,6 +1,5 @@
 /// @file
-/// Learning rates as a function of the number of applied updates, so neither the rank count nor a skipped step moves
-/// them. A schedule is plain data that the device evaluates; a user's own function is tabulated.
+/// Learning rates. A schedule is plain data that the device evaluates, so a user's own function is tabulated.
 #pragma once
 
 #include <accel/core/error.hpp>
@@ -14,20 +13,20 @@
 
 namespace accel {
 
-/// Rises in a line to `peak` over `warmup` updates, and falls in a line to `end` at `total`.
+/// A learning rate that rises in a straight line to `peak`, and then falls in a straight line to `end`.
 struct WarmupLinear {
-  double peak = 0;
-  std::uint64_t warmup = 0;
-  std::uint64_t total = 0;
-  double end = 0;
+  double peak = 0;           ///< The highest rate.
+  std::uint64_t warmup = 0;  ///< The number of updates over which it rises.
+  std::uint64_t total = 0;   ///< The number of updates, warm-up included, after which it has fallen to `end`.
+  double end = 0;            ///< The rate from then on.
 };
 
-/// The same, falling along half a cosine.
+/// A learning rate that rises in a straight line to `peak`, and then falls along half a cosine to `end`.
 struct WarmupCosine {
-  double peak = 0;
-  std::uint64_t warmup = 0;
-  std::uint64_t total = 0;
-  double end = 0;
+  double peak = 0;           ///< The highest rate.
+  std::uint64_t warmup = 0;  ///< The number of updates over which it rises.
+  std::uint64_t total = 0;   ///< The number of updates, warm-up included, after which it has fallen to `end`.
+  double end = 0;            ///< The rate from then on.
 };
 
 namespace detail {
@@ -53,15 +52,23 @@ struct ScheduleAccess;
 
 }  // namespace detail
 
+/// The learning rate as a function of the number of updates so far. A skipped step does not move it, and neither does
+/// the rank count.
 class Schedule {
  public:
+  /// A constant rate.
   Schedule(double constant) : Schedule(detail::Curve{constant, constant}) {}
+
+  /// A warm-up, and then a linear decay.
   Schedule(const WarmupLinear& s) : Schedule(detail::Curve{s.peak, s.end, s.warmup, s.total, false}) {
     require_total();
   }
+
+  /// A warm-up, and then a cosine decay.
   Schedule(const WarmupCosine& s) : Schedule(detail::Curve{s.peak, s.end, s.warmup, s.total, true}) { require_total(); }
 
-  /// `rate(k)` for each k below `updates`. The last rate holds from there on.
+  /// A schedule from your own function. It calls `rate(k)` now, for each `k` below `updates`, and stores the results.
+  /// The last of them holds from then on.
   template <std::invocable<std::uint64_t> Rate>
   static Schedule tabulate(std::uint64_t updates, Rate&& rate) {
     detail::require(updates > 0 && updates <= 100'000'000, "a schedule was tabulated for ", updates,

@@ -8,26 +8,28 @@
 
 namespace accel {
 
-/// What a rank holds only 1/N of. Each level also shards what the one before does, as ZeRO's three stages do.
+/// What the ranks divide among them, so that each of N ranks holds only 1/N of it. Each level also divides what the one
+/// before does.
 enum class Sharding : std::uint8_t {
-  none,
-  optimizer,  ///< The optimizer's state, and the float weights behind a 16-bit `working_type`.
-  gradients,  ///< The gradients of units.
-  weights,    ///< The weights of units.
+  none,       ///< Nothing: every rank holds everything, as in DDP.
+  optimizer,  ///< The optimizer's state, and the float copy of a 16-bit `working_type`, as in ZeRO stage 1.
+  gradients,  ///< Also the gradients of each Unit, as in ZeRO stage 2.
+  weights,    ///< Also the weights of each Unit, as in ZeRO stage 3 and FSDP.
 };
 
-/// `count` elements of a parameter, from `offset` on.
+/// Consecutive elements of one parameter, which this rank updates.
 struct Slice {
-  std::size_t parameter = 0;
-  std::size_t offset = 0;
-  std::size_t count = 0;
-  std::size_t state = 0;  ///< Where their optimizer state goes, in an array of `Shard::state_size`.
+  std::size_t parameter = 0;  ///< The parameter's position.
+  std::size_t offset = 0;     ///< The first element, counted from the start of the parameter.
+  std::size_t count = 0;      ///< The number of elements.
+  std::size_t state = 0;      ///< Where their optimizer state starts, in an array of Shard::state_size elements.
 };
 
-/// What this rank updates: everything that is trained or, with sharding, its 1/N of that.
+/// What this rank updates: all trained weights or, with sharding, its part of them. You need it only to write your own
+/// optimizer.
 struct Shard {
-  std::vector<Slice> slices;
-  std::size_t state_size = 0;
+  std::vector<Slice> slices;   ///< The pieces of the parameters.
+  std::size_t state_size = 0;  ///< The number of elements that each array of the optimizer's state needs.
 };
 
 }  // namespace accel

@@ -9,15 +9,18 @@
 
 namespace accel {
 
-/// Parameters that are used together, such as a layer's. One that is in no unit, or in several, is always there.
+/// Parameters that are used together, such as those of one layer. With sharded weights, a rank fetches them a unit at a
+/// time. A parameter that is in no unit, or in several, is always whole on every rank.
 struct Unit {
-  std::string name;
-  std::vector<std::size_t> parameters;  ///< Their positions.
+  std::string name;                     ///< Its name in messages.
+  std::vector<std::size_t> parameters;  ///< The positions of its parameters.
 };
 
-/// While it lives, work on the group's stream may use one unit. It must not outlive its DataParallel.
+/// What DataParallel::use and BackwardPass::use return. While it lives, work on the group's stream may use that unit.
+/// It can be moved but not copied, and must not outlive its DataParallel.
 class [[nodiscard]] UnitScope {
  public:
+  /// @private
   explicit UnitScope(bool& open) noexcept : open_(&open) {}
 
  private:

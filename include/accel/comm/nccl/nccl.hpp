@@ -17,9 +17,12 @@ namespace detail {
 class NcclEngine;
 }  // namespace detail
 
+/// The backend for NVIDIA GPUs, with one rank for each GPU on any number of hosts. It needs the CMake target
+/// `accel::nccl`.
 class Nccl {
  public:
-  using Device = Cuda;
+  using Device = Cuda;  ///< Each of its ranks computes on a GPU.
+  /// @cond
   static constexpr bool checks_calls = false;
   static constexpr bool spans_hosts = true;
 
@@ -30,13 +33,17 @@ class Nccl {
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
   ~Nccl();
+  /// @endcond
 
+  /// The GPU that this rank computes on.
   [[nodiscard]] const Cuda& device() const noexcept { return device_; }
 
+  /// @cond
   void run(const detail::Collective& collective, Cuda::Stream& stream);
   void exchange(std::span<const detail::PeerTransfer> transfers, Cuda::Stream& stream);
   void check();
   void abort() noexcept;
+  /// @endcond
 
  private:
   Cuda device_;

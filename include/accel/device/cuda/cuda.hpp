@@ -1,6 +1,5 @@
 /// @file
-/// One NVIDIA GPU as a Device. Allocating and freeing can wait for all of the GPU's work, collectives too, so do both
-/// outside the training loop.
+/// One NVIDIA GPU as a Device.
 #pragma once
 
 #include <accel/core/element.hpp>
@@ -21,12 +20,19 @@ template <> struct ElementTraits<__half> : ElementOf<DataType::f16> {};
 template <> struct ElementTraits<__nv_bfloat16> : ElementOf<DataType::bf16> {};
 // clang-format on
 
+/// One NVIDIA GPU as a Device. Allocating and freeing can wait for all of the GPU's work, collectives too, so do both
+/// outside the training loop.
 class Cuda {
  public:
-  static constexpr std::string_view name = "cuda";
-  static constexpr bool host_memory = false;
+  static constexpr std::string_view name = "cuda";  ///< The name of this kind of device.
+  static constexpr bool host_memory = false;        ///< The host cannot read this device's memory directly.
 
+  /// A CUDA event. It has `done()`, as Cpu::Event does, and `get()`, which returns the `cudaEvent_t`.
   using Event = detail::CudaEvent;
+
+  /// A CUDA stream. It has the members of Cpu::Stream except `run`, and they do not wait for the work. `get()` returns
+  /// the `cudaStream_t`, and `gpu()` the index of its GPU. To pass `for_each` or `reduce` a function object of your
+  /// own, include `<accel/device/cuda/kernels.cuh>` in a file that nvcc compiles.
   using Stream = detail::CudaStream;
 
   /// The visible GPU of that index, which becomes the calling thread's current device.
@@ -40,15 +46,18 @@ class Cuda {
     detail::select_gpu(index);
   }
 
+  /// The GPU's index among those that this process sees.
   [[nodiscard]] int index() const noexcept { return index_; }
 
+  /// What `cudaGetDeviceProperties` says of this GPU.
   [[nodiscard]] cudaDeviceProp properties() const {
     cudaDeviceProp properties{};
     cuda::check(cudaGetDeviceProperties(&properties, index_), "reading the GPU's properties");
     return properties;
   }
 
-  /// Throws if the GPU would have to emulate arithmetic in `type`, as a V100 or T4 does bf16, slower than fp32.
+  /// Throws a DeviceError if the GPU would have to emulate arithmetic in `type`. A V100 or T4 emulates bf16, which is
+  /// then slower than fp32.
   void require_native(DataType type) const {
     if (type != DataType::bf16) return;
     const cudaDeviceProp gpu = properties();
@@ -57,8 +66,8 @@ class Cuda {
                                   ") has no bf16 tensor cores, which came with 8.0. Use fp16 with loss scaling."));
   }
 
-  /// Neither kind is ordered against the default stream. Communication gets the highest priority, so that a bucket's
-  /// few blocks do not queue behind the backward pass.
+  /// Makes a new stream, which is not ordered against CUDA's default stream. One for communication gets the highest
+  /// priority, so that its work does not queue behind the backward pass.
   [[nodiscard]] Stream make_stream(StreamUse use = StreamUse::compute) const {
     detail::select_gpu(index_);
     int normal = 0;
@@ -71,11 +80,13 @@ class Cuda {
     return {index_, stream, true};
   }
 
-  /// A stream of this GPU that stays the caller's, and must outlive the result.
+  /// Wraps a stream that you made on this GPU. It stays yours, and must outlive the result.
   [[nodiscard]] Stream adopt(cudaStream_t stream) const noexcept { return {index_, stream, false}; }
 
+  /// Makes an event that has not been recorded.
   [[nodiscard]] Event make_event() const { return Event(index_); }
 
+  /// Allocates zeroed memory, or throws a DeviceError. A Buffer does this for you, and frees it too.
   [[nodiscard]] void* allocate(std::size_t bytes, Memory where) const {
     detail::select_gpu(index_);
     const detail::RelaxedCapture relaxed;
@@ -92,6 +103,7 @@ class Cuda {
     return owner.release();
   }
 
+  /// Frees memory from `allocate`. Pass the same size and kind of memory.
   void deallocate(void* memory, std::size_t /*bytes*/, Memory where) const noexcept {
     if (where == Memory::pinned) return detail::CudaRelease<void*, cudaFreeHost>{index_}(memory);
     detail::CudaRelease<void*, cudaFree>{index_}(memory);
@@ -119,8 +131,10 @@ class Cuda {
 
 static_assert(Device<Cuda>);
 
+/// @cond
 inline void detail::CudaStream::reserve_scratch() {
   if (!partial_sums_) partial_sums_.reset(Cuda(gpu()).allocate(max_partial_sums * sizeof(double), Memory::device));
 }
+/// @endcond
 
 }  // namespace accel

@@ -9,18 +9,21 @@
 
 namespace accel::cuda {
 
-/// The sizes of a launch. It also notes the caller's line, for the error message.
+/// The sizes of a kernel launch. It also notes the caller's source line, for the error message.
 struct Grid {
+  /// `block_count` blocks of `block_size` threads each.
   Grid(dim3 block_count, dim3 block_size, const std::source_location& caller = std::source_location::current())
       : blocks(block_count), threads(block_size), where(caller) {}
 
+  /// @cond
   dim3 blocks;
   dim3 threads;
   std::source_location where;
+  /// @endcond
 };
 
-/// `kernel<<<blocks, threads, 0, stream>>>(arguments...)`, checked, and nothing at all if there are no blocks.
-/// Unlike that syntax it gets this launch's own status, never one left over from an earlier call.
+/// Launches `kernel` on `stream`, and throws a DeviceError if that fails. It does nothing if there are no blocks.
+/// Unlike CUDA's own syntax it checks this launch's status, and never one that is left over from an earlier call.
 template <class... Parameters, class... Arguments>
 void launch(const Cuda::Stream& stream, const Grid& grid, void (*kernel)(Parameters...),
             const Arguments&... arguments) {
