@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.domains.cpp import CPPDomain
 from sphinx.environment import BuildEnvironment
@@ -68,7 +69,14 @@ def copy_pages(app: Sphinx) -> None:
 
 
 def check_reference(app: Sphinx, env: BuildEnvironment) -> None:
-    """Warns of a public name that is on no page of the reference."""
+    """Warns of what Doxygen lets pass: a name that is not public, has no description, or is on no page."""
+    warn = getLogger(__name__).warning
+    for page in filter(lambda page: page.startswith("docs/site/reference/"), env.found_docs):
+        for signature, description in env.get_doctree(page).findall(addnodes.desc):
+            if "detail::" in signature.astext():
+                warn("%s names accel::detail. Hide it, or extend docs/site/signatures.sed.", signature.astext())
+            if not description.astext().strip():
+                warn("%s has no description", signature.astext())
     shown = env.domains.standard_domain.anonlabels
     for file in XML.glob("namespaceaccel*.xml"):
         namespace = ElementTree.parse(file)
@@ -76,7 +84,7 @@ def check_reference(app: Sphinx, env: BuildEnvironment) -> None:
         names |= {entry.get("id"): entry.findtext("name") for entry in namespace.iterfind(".//*[@id][@prot='public']")}
         for target, name in names.items():
             if target not in shown and name and name != "accel::cuda" and "<" not in name:  # Nor specialisations.
-                getLogger(__name__).warning("%s is on no page in docs/site/reference", name)
+                warn("%s is on no page in docs/site/reference", name)
 
 
 class SearchableNames(CPPDomain):
