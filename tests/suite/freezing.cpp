@@ -111,7 +111,7 @@ std::string adapt(const std::string& before, std::size_t from, bool saves_base, 
     } catch (const accel::UsageError& error) {
       check_mentions(error.what(), {"leaves out the frozen weights 'model/p1'", "Nothing was changed"});
       CHECK(model.weights(0) == Floats{0});
-      CHECK(ddp.updates() == 0);
+      CHECK(ddp.engine().is_fresh());
       if (group.is_main()) folder.write(name_at(from + 1), "refused");
       return;
     }

@@ -2,6 +2,7 @@
 /// One message of a batch for ProcessGroup::send_receive.
 #pragma once
 
+#include <accel/comm/backend.hpp>
 #include <accel/core/view.hpp>
 
 #include <cstddef>
@@ -58,13 +59,10 @@ class Transfer {
     return {detail::operand(data), from, true};
   }
 
-  /// @cond
-  [[nodiscard]] int peer() const noexcept { return peer_; }
-  [[nodiscard]] bool receives() const noexcept { return receives_; }
-  [[nodiscard]] const detail::Operand& operand() const noexcept { return operand_; }
-  /// @endcond
-
  private:
+  template <Backend>
+  friend class ProcessGroup;
+
   Transfer(const detail::Operand& memory, int peer, bool receives) noexcept
       : operand_(memory), peer_(peer), receives_(receives) {}
 

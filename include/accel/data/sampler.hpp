@@ -138,7 +138,8 @@ class DistributedSampler {
   /// The steps of one epoch. Epochs are numbered from 0.
   [[nodiscard]] Steps epoch(std::size_t epoch) const noexcept;
 
-  // The rest is for accel itself.
+  /// @cond
+  /// For checkpoints. Like everything that names `detail`, these are not public.
 
   /// Goes on from where another sampler stopped. The origin's epoch has only the samples from its position on, and no
   /// step if they make none. Earlier epochs are empty, and earlier steps are as they would be without an origin.
@@ -152,8 +153,8 @@ class DistributedSampler {
   /// Where a step begins.
   [[nodiscard]] detail::SamplerOrigin start_of(std::size_t step) const;
 
-  [[nodiscard]] std::size_t pass_tokens() const noexcept { return pass_tokens_; }  ///< 0 for no limit.
-  [[nodiscard]] std::string budget_text() const { return budget_text_ ? *budget_text_ : ""; }
+  [[nodiscard]] detail::BudgetSettings budget() const { return {pass_tokens_, budget_text_ ? *budget_text_ : ""}; }
+  /// @endcond
 
  private:
   static constexpr std::size_t largest = std::size_t{1} << 60U;
@@ -347,7 +348,7 @@ namespace detail {
 
 /// All that decides which samples a sampler's steps hold.
 inline std::string describe_order(const DistributedSampler& sampler) {
-  std::string text = describe_order(sampler.options()) + sampler.budget_text();
+  std::string text = describe_order(sampler.options()) + sampler.budget().text;
   const SamplerOrigin& from = sampler.origin();
   if (from == SamplerOrigin{}) return text;
   return cat(text, "origin = step ", from.step, " at sample ", from.position, " of epoch ", from.epoch, '\n');

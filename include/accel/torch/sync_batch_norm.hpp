@@ -123,8 +123,7 @@ class SyncBatchNormImpl : public torch::nn::BatchNormImplBase<0, SyncBatchNormIm
     stream << "accel::SyncBatchNorm(" << options.num_features() << ')';
   }
 
-  // The rest is for accel itself.
-
+  /// @private
   void join(const std::shared_ptr<detail::NormExchange>& exchange) {
     const auto update = [this](const detail::NormExchange::Sums& sums) { update_running_statistics(sums); };
     link_ = c10::make_intrusive<detail::NormLink>(exchange, exchange->add_layer(options.num_features(), update));

@@ -59,11 +59,15 @@ namespace detail {
 template <Backend B>
 class DriftCheck;
 template <Backend B>
+class Models;
+template <Backend B>
 class Participation;
 template <Backend B>
 class StatusFeed;
 template <Backend B>
 class StatusLog;
+template <Backend B>
+class WeightLoader;
 template <Backend B>
 class WeightSync;
 
@@ -249,7 +253,24 @@ class DataParallel {
   /// tensor. This is a collective call.
   void check_replicas(Where where = Where::current());
 
-  // The rest is for accel itself.
+  /// @cond
+  /// For the rest of accel. Like everything that names `detail`, these are not public.
+  [[nodiscard]] detail::StepEngine<B>& engine() const noexcept { return *engine_; }
+  [[nodiscard]] const detail::WeightSync<B>& weight_sync() const noexcept { return *weights_; }
+  [[nodiscard]] detail::StatusFeed<B>& feed() const noexcept { return *feed_; }
+  [[nodiscard]] const detail::StepState* step_state() const noexcept { return state_.data(); }
+
+  /// Null unless a framework owns the tensors. Files then hold tied ones under each of their names, as its own do.
+  [[nodiscard]] detail::ModuleAdapter* adapter() const noexcept { return adapter_; }
+  /// @endcond
+
+ protected:
+  void set_adapter(detail::ModuleAdapter& adapter) noexcept { adapter_ = &adapter; }
+
+ private:
+  friend Optimizer<B>;
+  friend detail::Models<B>;
+  friend detail::WeightLoader<B>;
 
   /// Like `request_stop`, for a stop that a resumed run must not repeat.
   void pass_on_stop() noexcept {
@@ -257,27 +278,8 @@ class DataParallel {
     asked_to_stop_ = true;
   }
 
-  [[nodiscard]] detail::StepEngine<B>& engine() const noexcept { return *engine_; }
-  [[nodiscard]] const detail::WeightSync<B>& weight_sync() const noexcept { return *weights_; }
-  [[nodiscard]] detail::StatusFeed<B>& feed() const noexcept { return *feed_; }
-  [[nodiscard]] const detail::StepState* step_state() const noexcept { return state_.data(); }
-  [[nodiscard]] std::weak_ptr<const void> lifetime() const noexcept { return lifetime_; }
-  [[nodiscard]] double clip_norm() const noexcept { return clip_norm_; }            ///< 0 for none.
-  [[nodiscard]] bool was_asked_to_stop() const noexcept { return asked_to_stop_; }  ///< On this rank, ever.
-
-  [[nodiscard]] bool skips_unused() const noexcept { return skip_unused_; }
-
-  /// Null unless a framework owns the tensors. Files then hold tied ones under each of their names, as its own do.
-  [[nodiscard]] detail::ModuleAdapter* adapter() const noexcept { return adapter_; }
-  void follow_module() const {
-    if (adapter_ != nullptr) adapter_->follow_module();
-  }
-
   /// `sync_weights`, when accel itself has written them.
   void spread_weights(Where where);
-
-  /// Throws inside the function of `on_status`, where the weights are newer than the status.
-  void require_outside_listener(const char* call) const;
 
   /// Applied so far. It waits for the device.
   [[nodiscard]] std::uint64_t updates();
@@ -288,10 +290,6 @@ class DataParallel {
   /// A collective call, when the tensors of `state()` have been replaced by those after this many steps.
   void restored(std::uint64_t steps);
 
- protected:
-  void set_adapter(detail::ModuleAdapter& adapter) noexcept { adapter_ = &adapter; }
-
- private:
   template <class T>
   static Optimizer<B>* as_optimizer([[maybe_unused]] T& any) noexcept {
     Optimizer<B>* optimizer = nullptr;
@@ -323,7 +321,7 @@ class DataParallel {
   void end_update();
 
   ProcessGroup<B>& group_;
-  double clip_norm_;
+  double clip_norm_;  // 0 for none.
   std::size_t check_every_;
   bool skip_unused_;
   detail::ModuleAdapter* adapter_ = nullptr;

@@ -16,6 +16,13 @@
 
 namespace accel {
 
+template <Backend B>
+class Checkpoints;
+
+namespace detail {
+class OptimizerRoster;
+}
+
 /// The options of AdamW. The defaults are PyTorch's.
 struct AdamWOptions {
   Schedule lr = 1e-3;          ///< The learning rate: a number or a schedule.
@@ -58,25 +65,9 @@ class Optimizer {
   /// The present factor on the schedule's rate. It is 1 at first.
   [[nodiscard]] double lr_scale() const noexcept { return scales_.back().scale; }
 
-  // The rest is for accel itself.
-
-  void require_for(const DataParallel<B>& ddp) const;
-
-  [[nodiscard]] DataParallel<B>& model() const noexcept { return ddp_; }
-  [[nodiscard]] std::weak_ptr<const void> lifetime() const noexcept { return lifetime_; }
-  [[nodiscard]] const std::vector<bool>& tensors() const noexcept { return tensors_; }  ///< Its own, by gradient.
-
-  /// The name of its first parameter, which tells it from the model's other optimizers. Empty if it has all.
-  [[nodiscard]] std::string label() const;
-
+  /// @private
   /// Its arrays, as one tensor for each array and parameter, and its `lr_scale`.
   [[nodiscard]] detail::State state();
-  [[nodiscard]] bool has_state() const noexcept { return !arrays_.empty() || lr_scale() != 1; }
-  [[nodiscard]] const std::string& settings() const noexcept { return settings_; }
-
-  /// Computes this step's rates. `update` follows, for one or more runs of segments.
-  void prepare(const detail::StepState* step, const detail::WeightInfo* targets, const std::uint64_t* missed);
-  virtual void update(const detail::UpdateContext& context) = 0;
 
  protected:
   Optimizer(DataParallel<B>& ddp, const Schedule& schedule, double weight_decay,
@@ -94,10 +85,25 @@ class Optimizer {
   }
 
  private:
+  friend DataParallel<B>;
+  friend Checkpoints<B>;
+  friend detail::Models<B>;
+  friend detail::OptimizerRoster;
+
   struct ScaleChange {
     std::uint64_t from;  ///< Updates.
     double scale;
   };
+
+  void require_for(const DataParallel<B>& ddp) const;
+
+  /// The name of its first parameter, which tells it from the model's other optimizers. Empty if it has all.
+  [[nodiscard]] std::string label() const;
+  [[nodiscard]] bool has_state() const noexcept { return !arrays_.empty() || lr_scale() != 1; }
+
+  /// Computes this step's rates. `update` follows, for one or more runs of segments.
+  void prepare(const detail::StepState* step, const detail::WeightInfo* targets, const std::uint64_t* missed);
+  virtual void update(const detail::UpdateContext& context) = 0;
 
   /// For the bias corrections.
   [[nodiscard]] virtual std::pair<double, double> betas() const { return {0, 0}; }
@@ -108,7 +114,7 @@ class Optimizer {
   std::string settings_;
   float weight_decay_;
   std::vector<ScaleChange> scales_{{0, 1}};  // Oldest first.
-  std::vector<bool> tensors_;
+  std::vector<bool> tensors_;                // Its own, by gradient.
   std::size_t stride_ = 0;
   Buffer<std::size_t, Device> shifts_;
   Buffer<double, Device> table_;

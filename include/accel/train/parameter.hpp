@@ -10,7 +10,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace accel {
@@ -52,10 +51,6 @@ struct Tensor {
   std::vector<std::size_t> shape;         ///< Its size in each dimension.
   AnyPointer data = {};                   ///< The values, in device memory. They are borrowed.
   std::vector<std::size_t> strides = {};  ///< As Parameter::strides.
-
-  // The rest is for accel itself.
-
-  std::string_view file_type = {};  ///< See TensorHeader.
 };
 
 namespace detail {

@@ -63,24 +63,24 @@ class Models {
       if (tensor.header.name.starts_with("buffer/")) tensor.role = StateTensor::Role::buffer;
     }
     const Model& model = models_.emplace_back(Model{name, &ddp});
-    lifetimes_.push_back(ddp.lifetime());
+    lifetimes_.push_back(ddp.lifetime_);
     if (!model.is_main()) state.push_back(steps_tensor(models_.size() - 1));
     return model.with_prefix(std::move(state));
   }
 
   [[nodiscard]] State add(Optimizer<B>& optimizer) {
-    const Model* const found = find(&optimizer.model());
+    const Model* const found = find(&optimizer.ddp_);
     require(found != nullptr, "an optimizer was added to Checkpoints that do not hold its model. ",
             "Make them from the model, or add it first with add(name, ddp).");
     Model& model = models_[static_cast<std::size_t>(found - models_.data())];
     for (const Optimizer<B>* other : model.optimizers) {
       require(other != &optimizer, "an optimizer is in these Checkpoints already. Add it once.");
-      for (std::size_t t = 0; t < other->tensors().size(); ++t) {
-        if (other->tensors()[t] && optimizer.tensors()[t]) model.ddp->engine().roster().refuse_shared(t);
+      for (std::size_t t = 0; t < other->tensors_.size(); ++t) {
+        if (other->tensors_[t] && optimizer.tensors_[t]) model.ddp->engine().roster().refuse_shared(t);
       }
     }
     model.optimizers.push_back(&optimizer);
-    lifetimes_.push_back(optimizer.lifetime());
+    lifetimes_.push_back(optimizer.lifetime_);
     sort_by(model.optimizers, [](const Optimizer<B>* one) { return one->label(); });
     return model.with_prefix(optimizer.state());
   }
@@ -99,7 +99,7 @@ class Models {
   }
 
   void follow_modules() const {
-    for (const Model& model : models_) model.ddp->follow_module();
+    for (const Model& model : models_) follow_module(model.ddp->adapter());
   }
 
   /// The optimizers' settings, a line each, whatever the order of adding.
@@ -108,7 +108,7 @@ class Models {
     for (const std::size_t m : by_name()) {
       for (const Optimizer<B>* optimizer : models_[m].optimizers) {
         const std::string label = optimizer->label();
-        for (const std::string_view line : split_lines(optimizer->settings())) {
+        for (const std::string_view line : split_lines(optimizer->settings_)) {
           text += cat(text.empty() ? "" : "\n", line, label.empty() ? "" : " in the optimizer of " + quote(label),
                       models_[m].suffix());
         }
@@ -132,12 +132,12 @@ class Models {
         scales.push_back(parameter.lr_scale);
         scaled += hash(cat(parameter.name, ' ', parameter.lr_scale));
       }
-      const double limit = model.ddp->clip_norm();
+      const double limit = model.ddp->clip_norm_;
       text += cat(first_setting, ' ', limit > 0 ? cat(limit) : "none", model.suffix(),
                   "\nweight_decay of single parameters ", tally(decays), model.suffix());
       if (!scales.empty())
         text += cat("\nlr_scale of single parameters ", tally(scales), " with hash ", scaled % 10000, model.suffix());
-      if (model.ddp->skips_unused()) text += cat("\nskip_unused", model.suffix());
+      if (model.ddp->skip_unused_) text += cat("\nskip_unused", model.suffix());
     }
     return text;
   }
@@ -235,7 +235,7 @@ class Models {
 
   /// On this rank. A model whose phase ends would not carry its request to the other ranks in time.
   [[nodiscard]] bool were_asked_to_stop() const {
-    return has_added() && any([](const Model& model) { return model.ddp->was_asked_to_stop(); });
+    return has_added() && any([](const Model& model) { return model.ddp->asked_to_stop_.load(); });
   }
 
   [[nodiscard]] bool stopping() const {

@@ -52,7 +52,8 @@ std::size_t Checkpoints<B>::start(const DistributedSampler* sampler, bool may_be
   settings_ = models_->settings();
   if (sampler != nullptr && models_->is_reproducible()) {
     settings_ += detail::cat("\nreproducible micro-batches of ", sampler->options().micro_batch);
-    if (sampler->pass_tokens() > 0) settings_ += detail::cat(" samples and ", sampler->pass_tokens(), " tokens");
+    if (const std::size_t tokens = sampler->budget().pass_tokens)
+      settings_ += detail::cat(" samples and ", tokens, " tokens");
   }
   settings_ += models_->own_settings();
   group_.synchronize();

@@ -195,8 +195,8 @@ void ProcessGroup<B>::exchange(std::span<const Transfer> transfers, Stream* on, 
   const detail::CallGuard alone = executor_->guard(call);
   auto& batch = executor_->new_batch();
   for (const Transfer& one : transfers) {
-    batch.push_back(detail::make_transfer(one.operand(), one.peer(), one.receives(), caller));
-    if (Device::host_memory || on == nullptr || !one.operand().on_host) continue;
+    batch.push_back(detail::make_transfer(one.operand_, one.peer_, one.receives_, caller));
+    if (Device::host_memory || on == nullptr || !one.operand_.on_host) continue;
     detail::refuse(executor_->context(), batch.back().call,
                    "is on a stream, and needs device memory. Pass a DeviceSpan or a Buffer.");
   }

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace accel::detail {
@@ -16,6 +17,12 @@ struct SamplerOrigin {
   std::size_t position = 0;
 
   bool operator==(const SamplerOrigin&) const = default;
+};
+
+/// What a checkpoint keeps of a token budget.
+struct BudgetSettings {
+  std::size_t pass_tokens;  ///< 0 for no limit.
+  std::string text;         ///< What decides the steps' samples, a line each.
 };
 
 /// One rank's passes in an epoch.

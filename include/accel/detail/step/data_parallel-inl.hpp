@@ -187,11 +187,6 @@ void DataParallel<B>::on_status(std::function<void(const StepStatus&)> listener)
 }
 
 template <Backend B>
-void DataParallel<B>::require_outside_listener(const char* call) const {
-  feed_->require_outside(call);
-}
-
-template <Backend B>
 void DataParallel<B>::settle() {
   engine_->require_turn(!engine_->is_reduced(), "settle");
   feed_->deliver(0);
@@ -219,14 +214,14 @@ bool DataParallel<B>::is_frozen(std::size_t parameter) const {
 
 template <Backend B>
 void DataParallel<B>::sync_buffers(Where where) {
-  follow_module();
+  detail::follow_module(adapter_);
   weights_->broadcast_buffers(engine_->caller(where));
   if constexpr (Device::host_memory) group_.synchronize();
 }
 
 template <Backend B>
 void DataParallel<B>::sync_weights(Where where) {
-  follow_module();
+  detail::follow_module(adapter_);
   spread_weights(where);
 }
 
@@ -241,7 +236,7 @@ void DataParallel<B>::spread_weights(Where where) {
 
 template <Backend B>
 void DataParallel<B>::check_replicas(Where where) {
-  follow_module();
+  detail::follow_module(adapter_);
   drift_->begin(engine_->steps(), engine_->caller(where));
   drift_->conclude();
 }
@@ -259,7 +254,8 @@ detail::State DataParallel<B>::state() {
     if (plan.tied_to[p] != p && adapter_ == nullptr) continue;
     state.push_back(weights_->store().tensor(plan.tied_to[p], "model/" + plan.parameters[p].name));
   }
-  for (const Tensor& one : weights_->buffers()) state.push_back(detail::whole_tensor("buffer/", one));
+  for (auto& buffer : detail::buffer_tensors("buffer/", weights_->buffers(), adapter_))
+    state.push_back(std::move(buffer));
   state.push_back(detail::whole_tensor("accel/updates", {}, {&state_.data()->updates, DataType::i64}, false));
   state.back().exposed = true;  // So that a later update is noticed.
   const DeviceSpan<LossScaler> scaler(&state_.data()->scaler, 1);

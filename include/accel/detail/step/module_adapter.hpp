@@ -5,7 +5,11 @@
 #include <accel/detail/step/state.hpp>
 #include <accel/train/status.hpp>
 
+#include <cstddef>
 #include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
 
 namespace accel::detail {
 
@@ -23,6 +27,9 @@ class ModuleAdapter {
   /// Whether passes have left gradients that the program has not dropped.
   [[nodiscard]] virtual bool has_gradients() const = 0;
 
+  /// The TensorHeader::file_type of the buffer at this position.
+  [[nodiscard]] virtual std::string_view file_type_of(std::size_t buffer) const = 0;
+
   /// Adds what a checkpoint must hold beside the weights and buffers.
   virtual void list(State& state) = 0;
   virtual void restored(std::uint64_t steps) = 0;
@@ -33,6 +40,21 @@ class ModuleAdapter {
  protected:
   ~ModuleAdapter() = default;
 };
+
+/// In these two, `adapter` is null for a model without a framework.
+inline void follow_module(ModuleAdapter* adapter) {
+  if (adapter != nullptr) adapter->follow_module();
+}
+
+inline State buffer_tensors(const std::string& prefix, const std::vector<Tensor>& buffers,
+                            const ModuleAdapter* adapter) {
+  State state;
+  for (const Tensor& buffer : buffers) {
+    state.push_back(whole_tensor(prefix, buffer));
+    if (adapter != nullptr) state.back().header.file_type = adapter->file_type_of(state.size() - 1);
+  }
+  return state;
+}
 
 /// A framework's header gives these a function `list`, which returns the State of such an object. An optimizer's is
 /// empty if it is another module's.

@@ -29,7 +29,7 @@ class OptimizerRoster {
     for (std::size_t t = 0; t < entries_.size(); ++t) {
       const Optimizer* found = nullptr;
       for (const Optimizer* one : optimizers) {
-        if (one == nullptr || !one->tensors()[t]) continue;
+        if (one == nullptr || !one->tensors_[t]) continue;
         if (found != nullptr) refuse_shared(t);
         found = one;
       }
@@ -52,7 +52,7 @@ class OptimizerRoster {
   template <class Optimizer>
   void enrol(const Optimizer& optimizer) noexcept {
     for (std::size_t t = 0; t < entries_.size(); ++t) {
-      if (optimizer.tensors()[t]) entries_[t] = {&optimizer, optimizer.has_state(), entries_[t].claimed};
+      if (optimizer.tensors_[t]) entries_[t] = {&optimizer, optimizer.has_state(), entries_[t].claimed};
     }
   }
 
@@ -78,7 +78,7 @@ class OptimizerRoster {
   template <class Optimizer>
   [[nodiscard]] const std::string* claimed_outside(const std::vector<Optimizer*>& optimizers) const noexcept {
     for (std::size_t t = 0; t < entries_.size(); ++t) {
-      const auto has_it = [t](const Optimizer* one) { return one->tensors()[t]; };
+      const auto has_it = [t](const Optimizer* one) { return one->tensors_[t]; };
       if (entries_[t].claimed && std::none_of(optimizers.begin(), optimizers.end(), has_it)) return &plan_.name_of(t);
     }
     return nullptr;

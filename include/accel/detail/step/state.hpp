@@ -98,7 +98,6 @@ inline StateTensor whole_tensor(std::string name, const std::vector<std::size_t>
 inline StateTensor whole_tensor(const std::string& prefix, const Tensor& described) {
   require_dense(described);
   StateTensor tensor = whole_tensor(prefix + described.name, described.shape, described.data, false);
-  tensor.header.file_type = described.file_type;
   tensor.strides = described.strides;
   return tensor;
 }

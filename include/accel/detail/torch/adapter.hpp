@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -84,6 +85,9 @@ class TorchAdapter final : public TorchOptimizers {
   }
 
   [[nodiscard]] bool has_gradients() const override { return passes_.holds_any(); }
+  [[nodiscard]] std::string_view file_type_of(std::size_t buffer) const override {
+    return tensors_.file_type_of(buffer);
+  }
 
   void list(State& state) override {
     forget_earlier_optimizers();

@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -53,6 +54,7 @@ class ModuleTensors {
   [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
   [[nodiscard]] const std::vector<Parameter>& parameters() const noexcept { return parameters_; }
   [[nodiscard]] const std::vector<Tensor>& buffers() const noexcept { return buffers_; }
+  [[nodiscard]] std::string_view file_type_of(std::size_t buffer) const { return file_types_[buffer]; }
 
   /// Null if the tensor is not the module's.
   [[nodiscard]] const Entry* find(const torch::Tensor& tensor) const {
@@ -152,12 +154,14 @@ class ModuleTensors {
     if (!stored.is_contiguous()) tensor.strides = {stored.strides().begin(), stored.strides().end()};
     if (!type) {
       const auto width = static_cast<std::size_t>(stored.element_size());
-      tensor.file_type = file_type(stored.scalar_type());
       tensor.shape.push_back(width);
       for (std::size_t& stride : tensor.strides) stride *= width;
       if (!tensor.strides.empty()) tensor.strides.push_back(1);
     }
-    if (!entry.is_parameter || !type) return buffers_.push_back(std::move(tensor));
+    if (!entry.is_parameter || !type) {
+      file_types_.push_back(type ? "" : file_type(stored.scalar_type()));
+      return buffers_.push_back(std::move(tensor));
+    }
     entry.parameter = parameters_.size();
     Parameter& parameter = parameters_.emplace_back(Parameter{entry.name, tensor.shape, tensor.data});
     parameter.frozen = !entry.trained;
@@ -219,6 +223,7 @@ class ModuleTensors {
   std::unordered_map<const void*, std::size_t> by_tensor_;
   std::vector<Parameter> parameters_;
   std::vector<Tensor> buffers_;
+  std::vector<std::string_view> file_types_;  // By buffer.
   bool has_untraced_writes_ = false;
   bool shows_masters_ = false;
 };

@@ -46,9 +46,9 @@ std::vector<ModelTensor> list_tensors(DataParallel<B>& ddp,
     all.push_back({ddp.weight_sync().store().tensor(first, {})});
     add_alias(untied ? all.back() : all[first], parameter.name, parameter.shape);
   }
-  for (const Tensor& buffer : ddp.weight_sync().buffers()) {
-    all.push_back({whole_tensor("", buffer), true});
-    add_alias(all.back(), buffer.name, buffer.shape);
+  for (const StateTensor& buffer : buffer_tensors("", ddp.weight_sync().buffers(), ddp.adapter())) {
+    all.push_back({buffer, true});
+    add_alias(all.back(), buffer.header.name, buffer.header.shape);
   }
   return all;
 }

@@ -4,6 +4,7 @@
 
 #include <accel/detail/comm/agreement.hpp>
 #include <accel/detail/step/engine.hpp>
+#include <accel/detail/step/status_feed.hpp>
 #include <accel/detail/weights/loader.hpp>
 #include <accel/detail/weights/saver.hpp>
 #include <accel/train/weights.hpp>
@@ -19,7 +20,7 @@ LoadReport load_weights(DataParallel<B>& ddp, const std::string& path, const Loa
   detail::StepEngine<B>& engine = ddp.engine();
   engine.require_turn(engine.phase() == detail::StepPhase::idle, "load_weights");
   engine.units().require_closed("load_weights()");
-  ddp.follow_module();
+  detail::follow_module(ddp.adapter());
   const detail::Caller caller = engine.caller(where);
   auto tensors = detail::list_tensors(ddp, options.rename);
   std::erase_if(tensors, [](const detail::ModelTensor& tensor) { return tensor.aliases.empty(); });
@@ -32,8 +33,8 @@ template <Backend B>
 void save_weights(DataParallel<B>& ddp, const std::string& path, const SaveOptions& options, detail::Where where) {
   detail::StepEngine<B>& engine = ddp.engine();
   engine.require_turn(!engine.is_reduced(), "save_weights");
-  ddp.require_outside_listener("save_weights()");
-  ddp.follow_module();
+  ddp.feed().require_outside("save_weights()");
+  detail::follow_module(ddp.adapter());
   auto tensors = detail::list_tensors(ddp, options.rename, ddp.adapter() != nullptr);
   detail::WeightSaver<B>(ddp.group(), std::move(tensors), options, engine.caller(where)).save(path);
 }
