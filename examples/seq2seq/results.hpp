@@ -13,7 +13,7 @@ namespace seq2seq {
 /// Generates a few of them.
 void show_samples(Report& report, const Dataset& data, Model& model, std::size_t epoch);
 
-/// Scores all of their predictions, and writes the results.
+/// Shows a few of their predictions, scores all, and writes the results.
 void report_scores(Report& report, const Dataset& data, const std::vector<Tokens>& generated);
 
 }  // namespace seq2seq

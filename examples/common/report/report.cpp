@@ -154,7 +154,8 @@ void Report::start_training(std::size_t first_step, std::size_t last_step, const
   overflow_key_ = std::string("overflowed in ") + precision;
   if (quiet_) return;
   if (first_step_ > 0 && first_step_ == last_step) {
-    say("Training is over already. To train again, give another --out or remove " + folders_.checkpoints);
+    say("This run is finished, so it is only scored. To train again, give another --out or remove " +
+        folders_.checkpoints);
   } else {
     say(formatted("Training in %s for %zu steps of %s", precision, last_step - first_step_, steps.c_str()));
   }

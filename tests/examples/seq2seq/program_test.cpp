@@ -80,7 +80,7 @@ TEST_CASE("with no data it trains on a generated task, and says so") {
   Folder folder;
   folder.must_run("ACCEL_BACKEND=shm seq2seq --max-steps 1 --global-batch 4");
   CHECK(has(folder.output, "No --data was given"));
-  CHECK(has(folder.output, "CER "));
+  CHECK(has(folder.output, "CER is the character error rate"));
 }
 
 TEST_CASE("long pairs fit, and users' text stays text") {
@@ -107,6 +107,8 @@ TEST_CASE("--test scores all of its file, and a lexicon's WER is the share of wr
 
   folder.write("test", "ba\tb a ʔ\nbä\tb\n" + std::string(50, 'b') + "\tb\n");
   folder.must_run(on(2, "--init out/model.safetensors --eval-only --test test"));
+  CHECK(has(folder.output, "  ba -> b a ʔ  (right)\n"));
+  CHECK(has(folder.output, "WER 66.67%\n  PER is the phoneme error rate"));
   CHECK(folder.json("out/metrics.json").at("test_words") == 3);
   CHECK(folder.json("out/metrics.json").at("wer") == 2.0 / 3);
 }

@@ -140,7 +140,8 @@ TEST_CASE("a run that is cut short, stopped and killed ends as the unbroken one,
 
   const std::string picture = folder.read("out/loss.svg");
   folder.must_run(on(1, flags));
-  CHECK(has(folder.output, "Training is over already"));
+  CHECK(has(folder.output, "This run is finished"));
+  CHECK(has(folder.output, "To train again"));
   CHECK(same_file(folder, "model.safetensors", "out", "whole"));
   CHECK(folder.read("out/loss.svg") == picture);
   const auto again = folder.json("out/metrics.json");
