@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(accel VERSION 0.1.0 DESCRIPTION "Data-parallel training in C++20, with no framework" LANGUAGES CXX)
+project(accel VERSION 0.2.0 DESCRIPTION "Data-parallel training in C++20, with no framework" LANGUAGES CXX)
 
 option(ACCEL_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(ACCEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -19,6 +19,7 @@ endif()
 
 set(accel_sources ${PROJECT_SOURCE_DIR}/src)
 include(cmake/Compiled.cmake)
+include(cmake/OptionalPart.cmake)
 include(cmake/Torch.cmake)  # Before NCCL, which it may choose.
 include(cmake/Nccl.cmake)
 include(cmake/Gloo.cmake)

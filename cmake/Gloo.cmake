@@ -3,21 +3,12 @@
 #   ACCEL_GLOO  AUTO, ON (its absence is an error) or OFF
 #   Gloo_ROOT   where to look first
 
-set(ACCEL_GLOO AUTO CACHE STRING "Build the Gloo backend: AUTO, ON or OFF")
-set_property(CACHE ACCEL_GLOO PROPERTY STRINGS AUTO ON OFF)
-if(NOT ACCEL_GLOO)
-  return()
-endif()
+accel_optional_part(GLOO accel::gloo)
 
 find_path(GLOO_INCLUDE_DIR gloo/transport/tcp/device.h HINTS ${Gloo_ROOT} ENV Gloo_ROOT PATH_SUFFIXES include)
 find_library(GLOO_LIBRARY gloo HINTS ${Gloo_ROOT} ENV Gloo_ROOT PATH_SUFFIXES lib lib64)
 if(NOT GLOO_INCLUDE_DIR OR NOT GLOO_LIBRARY)
-  set(accel_why "Gloo was not found. Install libgloo-dev, or set Gloo_ROOT.")
-  if(NOT ACCEL_GLOO STREQUAL "AUTO")
-    message(FATAL_ERROR "accel: ACCEL_GLOO is ${ACCEL_GLOO}, but ${accel_why}")
-  endif()
-  message(STATUS "accel: building without the Gloo backend, because ${accel_why}")
-  return()
+  accel_do_without(GLOO "the Gloo backend" "Gloo was not found. Install libgloo-dev, or set Gloo_ROOT.")
 endif()
 
 add_library(accel_gloo INTERFACE)

@@ -11,7 +11,7 @@ install(EXPORT accelTargets NAMESPACE accel:: DESTINATION share/cmake/accel)
 # A program written for one release works with every later one.
 write_basic_package_version_file(accelConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/accelConfig.cmake ${PROJECT_BINARY_DIR}/accelConfigVersion.cmake cmake/Nccl.cmake
-              cmake/CudaLibrary.cmake cmake/Compiled.cmake cmake/Gloo.cmake cmake/Torch.cmake
+              cmake/CudaLibrary.cmake cmake/Compiled.cmake cmake/Gloo.cmake cmake/Torch.cmake cmake/OptionalPart.cmake
         DESTINATION share/cmake/accel)
 
 configure_file(cmake/accel.pc.in accel.pc @ONLY)

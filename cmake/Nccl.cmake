@@ -5,19 +5,7 @@
 #   NCCL_ROOT                 where to look first; a Python that has NCCL's wheel, as PyTorch's does, is asked last
 #   CMAKE_CUDA_ARCHITECTURES  by default 75, 80 and 90, and with CUDA 12 also 70
 
-set(ACCEL_NCCL AUTO CACHE STRING "Build the Nccl backend: AUTO, ON or OFF")
-set_property(CACHE ACCEL_NCCL PROPERTY STRINGS AUTO ON OFF)
-if(NOT ACCEL_NCCL)
-  return()
-endif()
-
-macro(accel_do_without_nccl why)
-  if(ACCEL_NCCL STREQUAL "AUTO")
-    message(STATUS "accel: building without the Nccl backend, because ${why}")
-    return()
-  endif()
-  message(FATAL_ERROR "accel: ACCEL_NCCL is ${ACCEL_NCCL}, but ${why}")
-endmacro()
+accel_optional_part(NCCL accel::nccl)
 
 if(NOT CMAKE_CUDA_COMPILER AND DEFINED ENV{CUDACXX})
   set(CMAKE_CUDA_COMPILER "$ENV{CUDACXX}" CACHE FILEPATH "CUDA compiler")
@@ -25,20 +13,21 @@ endif()
 find_program(CMAKE_CUDA_COMPILER nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
              PATH_SUFFIXES bin)
 if(NOT CMAKE_CUDA_COMPILER)
-  accel_do_without_nccl("nvcc was not found. Put it on PATH, or set CUDA_HOME.")
+  accel_do_without(NCCL "the Nccl backend" "nvcc was not found. Put it on PATH, or set CUDA_HOME.")
 endif()
 execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE accel_nvcc_version ERROR_QUIET)
 string(REGEX MATCH "release ([0-9]+)" accel_nvcc_version "${accel_nvcc_version}")
 set(accel_cuda_major "${CMAKE_MATCH_1}")
 if(NOT accel_cuda_major GREATER_EQUAL 12)
-  accel_do_without_nccl("${CMAKE_CUDA_COMPILER} is older than CUDA 12, which brought C++20.")
+  accel_do_without(NCCL "the Nccl backend" "${CMAKE_CUDA_COMPILER} is older than CUDA 12, which brought C++20.")
 endif()
 
 include("${CMAKE_CURRENT_LIST_DIR}/CudaLibrary.cmake")
 accel_find_cuda_library(NCCL HEADER nccl.h NAMES nccl libnccl.so.2 WHEELS nccl
                         ROOTS ${NCCL_ROOT} ${accel_torch_nccl} HINTS $ENV{NCCL_ROOT} $ENV{NCCL_HOME})
 if(NOT NCCL_LIBRARY)
-  accel_do_without_nccl("NCCL was not found. Install libnccl-dev or nvidia-nccl-cu${accel_cuda_major}, or set NCCL_ROOT.")
+  accel_do_without(NCCL "the Nccl backend"
+                   "NCCL was not found. Install libnccl-dev or nvidia-nccl-cu${accel_cuda_major}, or set NCCL_ROOT.")
 endif()
 message(STATUS "accel: using ${NCCL_LIBRARY}")
 

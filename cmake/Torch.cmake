@@ -5,11 +5,7 @@
 #   ACCEL_TORCH  AUTO, ON (its absence is an error) or OFF
 #   Torch_ROOT   where to look first, before CMAKE_PREFIX_PATH. With ON, python3's PyTorch is the last resort.
 
-set(ACCEL_TORCH AUTO CACHE STRING "Define accel::torch: AUTO, ON or OFF")
-set_property(CACHE ACCEL_TORCH PROPERTY STRINGS AUTO ON OFF)
-if(NOT ACCEL_TORCH)
-  return()
-endif()
+accel_optional_part(TORCH accel::torch)
 
 if(TARGET torch)
   set(accel_torch_libraries torch)
@@ -32,12 +28,8 @@ print(*u.find_spec('torch').submodule_search_locations, sys.prefix, sep=';', end
               NO_CMAKE_PATH NO_SYSTEM_ENVIRONMENT_PATH)
   endif()
   if(NOT ACCEL_TORCH_LIBRARY OR NOT ACCEL_TORCH_INCLUDE_DIR)
-    set(accel_why "libtorch was not found. Set Torch_ROOT to the folder that has its include and lib.")
-    if(NOT ACCEL_TORCH STREQUAL "AUTO")
-      message(FATAL_ERROR "accel: ACCEL_TORCH is ${ACCEL_TORCH}, but ${accel_why}")
-    endif()
-    message(STATUS "accel: building without accel::torch, because ${accel_why}")
-    return()
+    accel_do_without(TORCH accel::torch
+                     "libtorch was not found. Set Torch_ROOT to the folder that has its include and lib.")
   endif()
   message(STATUS "accel: using the libtorch in ${accel_torch_folder}")
 

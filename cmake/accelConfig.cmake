@@ -4,6 +4,7 @@ cmake_policy(VERSION 3.22)
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 include("${CMAKE_CURRENT_LIST_DIR}/accelTargets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/OptionalPart.cmake")
 
 get_filename_component(accel_sources "${CMAKE_CURRENT_LIST_DIR}/../../accel/src" ABSOLUTE)
 if(NOT TARGET accel::compiled)
