@@ -3,6 +3,10 @@ add_test(NAME docs_pages COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DI
 
 add_subdirectory(snippets)
 
+add_test(NAME first_example COMMAND first)
+set_tests_properties(first_example PROPERTIES ENVIRONMENT "ACCEL_BACKEND=shm;ACCEL_NPROC=2"
+                     PASS_REGULAR_EXPRESSION "The sum over 2 ranks is 3")
+
 add_test(NAME groups_example COMMAND groups)
 set_tests_properties(groups_example PROPERTIES ENVIRONMENT "ACCEL_BACKEND=shm;ACCEL_NPROC=3"
                      PASS_REGULAR_EXPRESSION "rank 1: 3 on its host, 1 across, was passed 0, owns 1 to 7")
