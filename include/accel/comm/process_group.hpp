@@ -337,9 +337,11 @@ class ProcessGroup {
     }
   }
 
+  /// @cond
   /// For the rest of accel. Like everything that names `detail`, it is not public.
   [[nodiscard]] detail::CollectiveExecutor<B>& executor() const noexcept { return *executor_; }
   [[nodiscard]] const std::string& who() const noexcept;
+  /// @endcond
 
  private:
   /// A view that is cut into a part for each rank.

@@ -339,10 +339,12 @@ inline DistributedSampler::Steps DistributedSampler::epoch(std::size_t epoch) co
   return steps(first_step_of(epoch), first_step_of(epoch + 1));
 }
 
+/// @cond
 inline detail::SamplerOrigin DistributedSampler::start_of(std::size_t step) const {
   const Step found = this->step(step);
   return {step, found.epoch_, found.position_};
 }
+/// @endcond
 
 namespace detail {
 

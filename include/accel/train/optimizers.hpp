@@ -21,7 +21,7 @@ class Checkpoints;
 
 namespace detail {
 class OptimizerRoster;
-}
+}  // namespace detail
 
 /// The options of AdamW. The defaults are PyTorch's.
 struct AdamWOptions {
