@@ -3,6 +3,7 @@ target_sources(api_tests PRIVATE fine_tuning.cpp)
 target_sources(api_tests PRIVATE sharding.cpp)
 target_sources(api_tests PRIVATE recovery.cpp)
 target_sources(api_tests PRIVATE buffers.cpp)
+target_sources(api_tests PRIVATE layouts.cpp)
 
 # tests/system/packaging compiles the CUDA half with nvcc. This target serves clang-tidy.
 if(TARGET accel_nccl_double)

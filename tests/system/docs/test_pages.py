@@ -132,6 +132,12 @@ class Pages(unittest.TestCase):
         paths = {str(header.relative_to(ROOT / "include")) for header in HEADERS}
         self.assertEqual({path for path in paths if "/detail/" not in path}, set(listed))
 
+    def test_every_released_variable_is_still_read(self):
+        listed = re.findall(r"^[A-Z_]+$", (ROOT / "tests/api/variables.txt").read_text(), re.MULTILINE)
+        source = "".join(header.read_text() for header in HEADERS)
+        self.assertIn("ACCEL_NPROC", listed)
+        self.assertEqual([name for name in listed if f'"{name}"' not in source], [])
+
     def test_every_variable_is_documented(self):
         read = {name for header in HEADERS for name in re.findall(r'"(ACCEL_[A-Z_]+)"', header.read_text())}
         self.assertEqual(read - set(re.findall(r"ACCEL_[A-Z_]+", prose(ROOT / "docs/variables.md"))), set())
