@@ -107,7 +107,7 @@ int run(int argc, char** argv) {
   bool untimed = false;
   const std::vector<Flag> flags{
       {0, "repeats", "N", "timed launches of each kind (500)", number_into(repeats, 1, 100'000)},
-      {0, "untimed", "", "run everything once, for the test double", switch_on(untimed)}};
+      {0, "untimed", "", "run everything once, for the simulated GPU", switch_on(untimed)}};
   if (!parse_flags(argc, argv, "Times NCCL's send of 1 KiB to oneself, on one GPU.", flags)) return 0;
   for (const bool blocking : {true, false}) {
     const std::string mode = blocking ? "blocking" : "non-blocking";

@@ -185,7 +185,7 @@ int run(int argc, char** argv) {
       {0, "width", "N", "time the step of 48 layers this wide; may be repeated (724)",
        [&](std::string_view n) { o.widths.push_back(number<std::size_t>(n, 1, 32768)); }},
       {0, "repeats", "N", "timed runs of each (20)", number_into(o.repeats, 1, 100'000)},
-      {0, "untimed", "", "run everything once, for a sanitizer or the test double", switch_on(o.untimed)}};
+      {0, "untimed", "", "run everything once, for a sanitizer or the simulated GPU", switch_on(o.untimed)}};
   if (!parse_flags(argc, argv, "Times accel's kernels and its gradient step on one GPU.", flags)) return 0;
   if (o.widths.empty()) o.widths.push_back(724);
   (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);  // A later failure then loses no figure.

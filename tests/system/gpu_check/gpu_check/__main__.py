@@ -1,4 +1,4 @@
-"""Builds the GPU path, and tests and times it on this machine's GPUs. docs/gpu.md describes the steps."""
+"""Builds the GPU path, and tests and times it on this machine's GPUs. docs/testing.md describes the steps."""
 
 import argparse
 import math
@@ -31,7 +31,7 @@ def parse() -> argparse.Namespace:
     add("--only", metavar="STEP[,STEP]", type=step_names, action="extend", help=f"of {', '.join(NAMES)}")
     add("--logs", metavar="FOLDER", type=Path, help="where the log and the summary go (logs/ in the build)")
     add("--built", metavar="FOLDER", type=Path, help="use the programs of this build instead of building in build-gpu/")
-    add("--rehearse", action="store_true", help="run the steps on the test double, which says nothing about a GPU")
+    add("--rehearse", action="store_true", help="run the steps on the simulated GPU, which says nothing about a GPU")
     add("--pack", action="store_true", help="on Debian or Ubuntu, gather into build-pack/ what a GPU machine lacks")
     options = parser.parse_args()
     if options.pack and (options.only or options.logs or options.built or options.rehearse):
@@ -59,7 +59,7 @@ def report(runner: Runner, machine: Machine) -> str:
     if again := [step.name for step in runner.steps if step.verdict > Verdict.passed]:
         closing.append(f"To do: ./run gpu-check --only {','.join([n for n in again if n != 'build'] or again)}")
     if machine.rehearsal:
-        closing.append("This was a rehearsal on the test double. Nothing ran on a GPU.")
+        closing.append("This was a rehearsal on the simulated GPU. Nothing ran on a GPU.")
     text = summary(machine.versions(), runner.steps, closing)
     runner.log.with_name("summary.txt").write_text(text)
     return text

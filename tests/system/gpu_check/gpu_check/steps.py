@@ -1,4 +1,4 @@
-"""The steps, the most telling first. docs/gpu.md describes them."""
+"""The steps, the most telling first. docs/testing.md describes them."""
 
 import itertools
 import json
