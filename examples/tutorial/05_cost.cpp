@@ -28,6 +28,14 @@ double seconds(auto& group, const auto& work) {
   return best;
 }
 
+/// Like a backward pass, this does a few operations for every weight and sample, but it learns nothing. It is not
+/// inlined, so that both measurements time the same machine code.
+[[gnu::noinline]] void backward(const std::vector<float>& weights, std::vector<float>& gradient, int samples) {
+  for (int sample = 0; sample < samples; ++sample) {
+    for (std::size_t i = 0; i < weights.size(); ++i) gradient[i] = 0.5F * gradient[i] + weights[i];
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -39,12 +47,6 @@ int main(int argc, char** argv) {
     const std::span<float> all(gradient);
     course::Ring ring(group);
 
-    // Like a backward pass, this does a few operations for every weight and sample. It learns nothing.
-    const auto backward = [&](int samples) {
-      for (int sample = 0; sample < samples; ++sample) {
-        for (std::size_t i = 0; i < size; ++i) gradient[i] = 0.5F * gradient[i] + weights[i];
-      }
-    };
     // Half of the ring's rounds also add, so take the mean of the two kinds.
     const auto round_seconds = [&](std::size_t count) {
       const auto two_rounds = [&] {
@@ -67,10 +69,10 @@ int main(int argc, char** argv) {
     }
 
     for (const int samples : {1, 4, 16, 64}) {
-      const double alone = seconds(group, [&] { backward(group.is_main() ? n * samples : 0); });
+      const double alone = seconds(group, [&] { backward(weights, gradient, group.is_main() ? n * samples : 0); });
       const double predicted = alone / n + communication;
       const double measured = seconds(group, [&] {
-        backward(samples);
+        backward(weights, gradient, samples);
         for (std::size_t at = 0; at < size; at += size / calls)
           ring.all_reduce(all.subspan(at, size / calls), [](auto) {});
       });
