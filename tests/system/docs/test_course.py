@@ -103,7 +103,7 @@ class Course(unittest.TestCase):
     def test_buckets_overlap_unless_there_is_only_one(self):
         """It asks for an order of events in any one step, and not for a speed."""
         for flag in ("", "--mistake"):
-            self.shell(f"make lesson6 && ACCEL_NPROC=2 ACCEL_TRACE=trace.json ./lesson6 {flag}")
+            run = self.shell(f"make lesson6 && ACCEL_NPROC=2 ACCEL_TRACE=trace.json ./lesson6 {flag}")
             events = json.loads((self.folder / "trace.json").read_text())
             spans = {(e["name"], e["pid"], e["args"]["step"]): e for e in events if e["ph"] == "X"}
             # The first half, because a single bucket too may start just before the pass has ended.
@@ -113,6 +113,9 @@ class Course(unittest.TestCase):
                 if name == "backward"
             ]
             self.assertEqual(any(early), not flag)
+            # Without its own thread a bucket would be as early, but would hold the pass up, and all of it be exposed.
+            total, exposed = re.search(r"Communication takes (.*?) ms, of which (.*?) ms", run.stderr).groups()
+            self.assertTrue(flag or total != exposed)
 
     def test_memory_is_as_predicted(self):
         rows = re.findall(r"([\d.]+) +([\d.]+)\n", self.shell("make lesson9 && ACCEL_NPROC=4 ./lesson9").stdout)
