@@ -1,5 +1,7 @@
 #include "saved_runs.hpp"
 
+#include <accel/detail/step/engine.hpp>
+
 namespace test::freezing {
 
 TEST_CASE("frozen buckets are neither sent nor waited for, and what a model writes there is ignored") {
