@@ -65,7 +65,7 @@ int main(int argc, char** argv) {
     if (group.is_main()) {
       std::printf("latency %.1f us, bandwidth %.1f GB/s\n", latency * 1e6, bandwidth / 1e9);
       std::printf("1 MiB in %zu allreduce call(s) should take %.2f ms\n", calls, communication * 1e3);
-      std::printf("samples a rank   one rank's step   predicted speed-up   measured\n");
+      std::printf("samples a rank    C, on one rank   predicted speed-up   measured\n");
     }
 
     for (const int samples : {1, 4, 16, 64}) {

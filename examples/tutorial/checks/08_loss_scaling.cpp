@@ -20,6 +20,9 @@ int main() {
           check::expect_near(mean.value_or(0), (group.size() + 1) / 2.0, "the gradient of step ", step);
         }
       }
+      const float sign = group.is_main() ? 1.0F : -1.0F;
+      check::expect(!scaler.step(group, accel::half(sign * 100 * scaler.scale)),
+                    "the ranks overflow with different signs, but the step is not skipped");
     });
   });
 }

@@ -54,5 +54,14 @@ int main() {
     std::filesystem::remove_all(folder);
     train(2, 7);
     check::expect_near(train(3, 20), unbroken, "after a stop at step 7, the last weight");
+
+    // A run of no steps that goes on from that checkpoint gets back just what it holds.
+    check::on_ranks({1}, [](auto& group) {
+      Trainer trainer;
+      accel::Checkpoints checkpoints(group, {.directory = folder, .stop_on_signals = false});
+      add_state(checkpoints, trainer);
+      (void)checkpoints.resume();
+      check::expect(trainer.gradient == 0 && trainer.rate == 0, "the checkpoint holds more than it needs");
+    });
   });
 }

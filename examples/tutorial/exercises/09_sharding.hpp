@@ -7,8 +7,8 @@
 
 /// One step of SGD with momentum. `gradient` is this rank's own, and the rank count divides its size. `velocity` is
 /// the optimizer's state. It is empty at first, and should get only this rank's share.
-inline void momentum_step(accel::ProcessGroup<accel::Shm>& group, std::vector<float>& weights,
-                          std::vector<float>& gradient, std::vector<float>& velocity) {
+void momentum_step(auto& group, std::vector<float>& weights, std::vector<float>& gradient,
+                   std::vector<float>& velocity) {
   group.all_reduce(gradient);
   velocity.resize(weights.size());
   for (std::size_t i = 0; i < weights.size(); ++i) {

@@ -5,8 +5,8 @@
 
 #include <vector>
 
-inline void momentum_step(accel::ProcessGroup<accel::Shm>& group, std::vector<float>& weights,
-                          std::vector<float>& gradient, std::vector<float>& velocity) {
+void momentum_step(auto& group, std::vector<float>& weights, std::vector<float>& gradient,
+                   std::vector<float>& velocity) {
   const std::size_t share = weights.size() / static_cast<std::size_t>(group.size());
   const std::size_t first = share * static_cast<std::size_t>(group.rank());
   std::vector<float> sum(share);
