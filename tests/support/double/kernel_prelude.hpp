@@ -60,10 +60,6 @@ inline void __syncwarp(unsigned mask = ~0U) { cuda_double::exchange(mask, 0, cud
 inline void __threadfence() {}
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int lane) {
-  return cuda_double::shuffle(mask, value, static_cast<unsigned>(lane) % 32);
-}
-template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
   return cuda_double::shuffle(mask, value, cuda_double::lane() ^ static_cast<unsigned>(lane_mask));
 }
@@ -75,10 +71,6 @@ T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
 template <class T>
 T atomicAdd(T* target, std::type_identity_t<T> value) {
   return cuda_double::replace(target, static_cast<T>(*target + value));
-}
-template <class T>
-T atomicMax(T* target, std::type_identity_t<T> value) {
-  return cuda_double::replace(target, *target < value ? value : *target);
 }
 
 template <class T>

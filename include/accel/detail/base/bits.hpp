@@ -11,6 +11,8 @@
 
 namespace accel::detail {
 
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
+
 /// std::bit_cast, which device code cannot call.
 template <class To, class From>
   requires(sizeof(To) == sizeof(From))

@@ -156,22 +156,22 @@ class Cpu {
   /// Allocates zeroed memory, aligned to 64 bytes or more. Large blocks ask for huge pages, which makes passes over
   /// them faster. A Buffer does this for you, and frees it too.
   [[nodiscard]] void* allocate(std::size_t bytes, Memory /*where*/) const {
-    if (bytes < huge_page) return std::memset(::operator new(bytes, line), 0, bytes);
-    const std::size_t length = detail::round_up(bytes, huge_page);
+    if (bytes < detail::huge_page_bytes) return std::memset(::operator new(bytes, line), 0, bytes);
+    const std::size_t length = detail::round_up(bytes, detail::huge_page_bytes);
     void* memory = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) detail::throw_errno(detail::cat("allocating ", bytes, " bytes of host memory"));
-    (void)::madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);  // A last one would be mostly waste.
+    // Only whole pages: a last one would be mostly waste.
+    (void)::madvise(memory, bytes - bytes % detail::huge_page_bytes, MADV_HUGEPAGE);
     return memory;
   }
 
   /// Frees memory from `allocate`. Pass the same size and kind of memory.
   void deallocate(void* memory, std::size_t bytes, Memory /*where*/) const noexcept {
-    if (bytes < huge_page) return ::operator delete(memory, line);
-    ::munmap(memory, detail::round_up(bytes, huge_page));
+    if (bytes < detail::huge_page_bytes) return ::operator delete(memory, line);
+    ::munmap(memory, detail::round_up(bytes, detail::huge_page_bytes));
   }
 
  private:
-  static constexpr std::size_t huge_page = std::size_t{2} << 20U;
   static constexpr std::align_val_t line{64};
 
   CpuOptions options_;

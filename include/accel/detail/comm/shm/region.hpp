@@ -4,6 +4,7 @@
 #pragma once
 
 #include <accel/core/error.hpp>
+#include <accel/detail/base/bits.hpp>
 #include <accel/detail/base/fd.hpp>
 #include <accel/detail/control/group_context.hpp>
 #include <accel/detail/net/socket.hpp>
@@ -17,8 +18,6 @@
 #include <memory>
 
 namespace accel::detail {
-
-inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
 /// A one-byte message with room for a descriptor.
 class FdMessage {
