@@ -348,9 +348,14 @@ inline detail::SamplerOrigin DistributedSampler::start_of(std::size_t step) cons
 
 namespace detail {
 
+/// The part of `describe_order` that the program chose: the options and the token budget.
+inline std::string describe_settings(const DistributedSampler& sampler) {
+  return describe_order(sampler.options()) + sampler.budget().text;
+}
+
 /// All that decides which samples a sampler's steps hold.
 inline std::string describe_order(const DistributedSampler& sampler) {
-  std::string text = describe_order(sampler.options()) + sampler.budget().text;
+  std::string text = describe_settings(sampler);
   const SamplerOrigin& from = sampler.origin();
   if (from == SamplerOrigin{}) return text;
   return cat(text, "origin = step ", from.step, " at sample ", from.position, " of epoch ", from.epoch, '\n');

@@ -40,7 +40,7 @@ class SamplerRecord {
 
   /// Where `sampler` must begin so that it takes the run over.
   [[nodiscard]] SamplerOrigin origin_for(const DistributedSampler& sampler) const {
-    const std::string order = describe_order(sampler.options()) + sampler.budget().text;
+    const std::string order = describe_settings(sampler);
     if (order == before(value("origin").empty() ? "next" : "origin")) return place("origin").value_or(SamplerOrigin{});
     const SamplerRecord now(order, steps_, file_);
     for (const char* const key : {"size", "seed", "shuffle"}) {
