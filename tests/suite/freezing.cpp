@@ -114,6 +114,7 @@ std::string adapt(const std::string& before, std::size_t from, bool saves_base, 
       check_mentions(error.what(), {"leaves out the frozen weights 'model/p1'", "Nothing was changed"});
       CHECK(model.weights(0) == Floats{0});
       CHECK(ddp.engine().is_fresh());
+      CHECK(group.to_host(accel::DeviceSpan(&ddp.step_state()->updates, 1))[0] == 0);
       if (group.is_main()) folder.write(name_at(from + 1), "refused");
       return;
     }
